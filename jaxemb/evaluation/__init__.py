@@ -1,0 +1,1 @@
+"""Scores for word vectors on published benchmarks."""

@@ -1,0 +1,27 @@
+"""What every evaluation returns, and how it finds a benchmark's words."""
+
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+
+class SectionScore(TypedDict):
+    section: str
+    score: float | None
+    covered: int
+    total: int
+
+
+class Score(TypedDict):
+    """`score` is over the `covered` items, whose words all have vectors, and None if undefined."""
+
+    file: str
+    metric: str
+    score: float | None
+    covered: int
+    total: int
+    sections: NotRequired[list[SectionScore]]
+
+
+def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:
+    """Each lower-cased word's row. Of `Paris` and `paris`, the more frequent one stands for both."""
+    return {words[row].lower(): row for row in reversed(range(len(words)))}

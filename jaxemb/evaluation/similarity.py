@@ -1,0 +1,83 @@
+"""Word similarity: Spearman's rho between cosines and people's ratings of word pairs."""
+
+import itertools
+import logging
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxemb.errors import JaxembError
+from jaxemb.evaluation.scores import Score, rows_ignoring_case
+from jaxemb.evaluation.tables import Row, read_rows
+from jaxemb.files.reading import Decoding
+from jaxemb.vectors.table import VectorTable, unit
+
+_RATING = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
+_COLUMN_NAMES = (
+    re.compile(r"(word|w|term)[1a]"),
+    re.compile(r"(word|w|term)[2b]"),
+    re.compile(r"sim(ilarity|lex999)?(score)?|score|rating|relatedness|human(mean)?|mean|gold"),
+)
+_EXPECTED = "two words and a rating (more columns need a header with word1, word2 and score)"
+
+log = logging.getLogger(__name__)
+
+
+class Pair(NamedTuple):
+    first: str
+    second: str
+    rating: float
+
+
+def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:
+    """Reads word, word, rating. Comments, and a title or header above the pairs, are skipped."""
+    pairs: list[Pair] = []
+    columns = None
+    for row in read_rows(path, decoding, columns=3):
+        if named := _named_columns(row):
+            columns = named
+        elif pair := _pair(row, columns):
+            pairs.append(pair)
+        elif row.line.lstrip(' "').startswith("#"):
+            continue
+        elif pairs or (len(row.fields) >= 3 and _RATING.fullmatch(row.fields[-1]) and row.number > 5):
+            raise row.refusal(path, _EXPECTED)
+    if not pairs:
+        raise JaxembError(f"{path} is not a similarity file: no line has {_EXPECTED}.")
+    return pairs
+
+
+def _named_columns(row: Row) -> list[int] | None:
+    names = row.names()
+    found = [
+        next((column for column, name in enumerate(names) if pattern.fullmatch(name)), -1)
+        for pattern in _COLUMN_NAMES
+    ]
+    return None if -1 in found else found
+
+
+def _pair(row: Row, columns: list[int] | None) -> Pair | None:
+    if columns is None:
+        fields = list(itertools.dropwhile(lambda field: not field, row.fields))
+    else:
+        fields = [row.fields[column] for column in columns if column < len(row.fields)]
+    if len(fields) != 3 or not all(fields) or not _RATING.fullmatch(fields[2]):
+        return None
+    if fields[0] == "#" or fields[0].startswith("# "):
+        return None
+    return Pair(fields[0], fields[1], float(fields[2].replace(",", ".")))
+
+
+def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
+    from scipy.stats import spearmanr  # It takes longer to import than most queries take.
+
+    rows = rows_ignoring_case(table.words)
+    covered = [pair for pair in pairs if {pair.first.lower(), pair.second.lower()} <= rows.keys()]
+    first = unit(table.vectors[[rows[pair.first.lower()] for pair in covered]])
+    second = unit(table.vectors[[rows[pair.second.lower()] for pair in covered]])
+    cosines, ratings = np.vecdot(first, second), [pair.rating for pair in covered]
+    defined = len(set(ratings)) > 1 and len(set(cosines.tolist())) > 1
+    score = float(spearmanr(cosines, ratings).statistic) if defined else None
+    return Score(file=file, metric="spearman", score=score, covered=len(covered), total=len(pairs))

@@ -1,0 +1,54 @@
+"""Reads a benchmark file as rows of fields, whichever separator it was saved with."""
+
+import csv
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.reading import Decoding, read_lines
+
+_SAMPLE_LINES = 200
+
+
+class Row(NamedTuple):
+    number: int
+    line: str
+    fields: list[str]
+
+    def refusal(self, path: Path, expected: str) -> JaxembError:
+        return JaxembError(f"{path}, line {self.number}: expected {expected}, not {excerpt(self.line)}.")
+
+    def names(self) -> list[str]:
+        """The fields as column names: `Word 1` and `word_1` are both `word1`."""
+        return [re.sub(r"[\W_]", "", field).lower() for field in self.fields]
+
+
+def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:
+    """Every line that holds something, split so that most have at least `columns` fields."""
+    lines = [(number, line) for number, line in enumerate(read_lines(path, decoding), 1)]
+    sample = [line for _, line in lines if line.strip()][:_SAMPLE_LINES]
+
+    def filled_rows(split: Callable[[str], list[str]]) -> int:
+        return sum(len(list(filter(None, split(line)))) >= columns for line in sample)
+
+    splitters = [_splitter("\t"), _splitter(";"), _splitter(","), _splitter("|"), str.split]
+    # A title has spaces in it too, so an explicit separator wins unless it is far behind.
+    enough = max(map(filled_rows, splitters)) / 2
+    split = next(split for split in splitters if filled_rows(split) >= enough)
+    rows = (Row(number, line, split(line)) for number, line in lines)
+    return [row for row in rows if any(row.fields)]
+
+
+def _splitter(delimiter: str) -> Callable[[str], list[str]]:
+    def split(line: str) -> list[str]:
+        try:
+            fields = next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
+        except csv.Error:  # A lone quotation mark is a word.
+            fields = line.split(delimiter)
+        while fields and not fields[-1].strip():
+            fields.pop()
+        return [field.strip() for field in fields]
+
+    return split

@@ -1,0 +1,1 @@
+"""Opening and writing files: compression, text encodings and atomic replacement."""

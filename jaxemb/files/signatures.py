@@ -1,0 +1,34 @@
+"""Names the files that people hand us by mistake, from their first bytes."""
+
+import re
+
+_SIGNATURES = {
+    rb"\x80[\x02-\x05]": (
+        "a Python pickle, such as gensim's save() writes. Pickles can run code, so they are never "
+        "opened; write the vectors with save_word2vec_format() instead"
+    ),
+    rb"\xba\x16\x4f\x2f": "a fastText .bin model; use the .vec file that comes with it",
+    # Early fastText files have no magic number. They open with seven small int32 settings,
+    # then the loss and the model, each a number from 1 to 3.
+    rb"(?:...\x00){7}(?:[\x01-\x03]\x00\x00\x00){2}": (
+        "a fastText .bin model in the early layout; use the .vec file that comes with it"
+    ),
+    rb"\x93NUMPY": "a NumPy .npy array, which holds no words",
+    rb"\x89HDF": "an HDF5 file",
+    rb"PK\x03\x04": "a zip archive; unpack it first",
+    rb".{257}ustar[\x00 ]": "a tar archive; unpack it first",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it first",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it first, or use gzip, bzip2 or xz",
+    rb"PAR1\x15": "a Parquet table; save it as text or JSON Lines",
+    rb"%PDF-\d": "a PDF document; save it as plain text",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
+    rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the file itself",
+}
+
+
+def identify(head: bytes) -> str | None:
+    """Words that complete "this file is ...", if `head` starts a known foreign format."""
+    for signature, description in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return description
+    return None

@@ -1,0 +1,111 @@
+"""Outputs appear whole or not at all: each is written under a temporary name, then renamed."""
+
+import bz2
+import contextlib
+import gzip
+import json
+import lzma
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from jaxemb.errors import JaxembError
+
+PARTIAL_SUFFIX = ".partial"
+
+_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    # No name or time in the header, so that equal content gives equal bytes.
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
+    ".bz2": lambda file: bz2.open(file, "wb"),
+    ".xz": lambda file: lzma.open(file, "wb"),
+}
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded. A URL is refused, lest `gs://a` become a folder named `gs:`."""
+    if re.match(r"[a-z][a-z0-9]+://", os.fspath(path)):
+        raise JaxembError(f"{path} is a URL. Give a path on this machine.")
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:  # A name such as ~draft.txt, where the rest is no user.
+        return Path(path)
+
+
+@contextlib.contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Turns a full disk, a read-only folder and the like into a message that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise JaxembError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Mend that or choose another place, then run the command again."
+        ) from None
+
+
+def check_free(path: Path, *, overwrite: bool) -> None:
+    """Raises unless a file may be written at `path`."""
+    if path.is_dir():
+        raise JaxembError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        raise JaxembError(f"{path} is a device or a pipe. Give the name of a regular file.")
+    if path.exists() and not overwrite:
+        raise JaxembError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+@contextlib.contextmanager
+def atomic_file(path: Path, *, overwrite: bool = False) -> Iterator[IO[bytes]]:
+    """Opens a file that becomes `path` on success. A .gz, .bz2 or .xz name compresses it."""
+    check_free(path, overwrite=overwrite)
+    partial = _partial_name(path)
+    with reporting_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                with _COMPRESSORS.get(path.suffix, contextlib.nullcontext)(file) as stream:
+                    yield stream
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yields a folder whose files move into `path` on success. Other files there are kept."""
+    if path.exists() and not path.is_dir():
+        raise JaxembError(f"{path} is a file. Give the name of a folder.")
+    existed = path.exists()
+    # Staging inside a folder that exists keeps the renames on its file system.
+    partial = _partial_name(path / "files" if existed else path)
+    with reporting_write_errors(path):
+        try:
+            partial.mkdir(parents=True)
+            yield partial
+            if not existed:
+                partial.rename(path)
+                return
+            files = sorted(partial.iterdir())
+            for file in files:
+                check_free(path / file.name, overwrite=overwrite)
+            for file in files:
+                file.replace(path / file.name)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_json(path: Path, value: Any, *, indent: int | None = 2) -> None:
+    """Replaces one of our own JSON files."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n"
+    with atomic_file(path, overwrite=True) as file:
+        # A file name that is not UTF-8 holds surrogates, and JSON has an escape for those.
+        file.write(text.encode(errors="backslashreplace"))

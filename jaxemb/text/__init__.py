@@ -1,0 +1,1 @@
+"""From raw text to token ids: sources, tokenizers, the vocabulary and the stored corpus."""

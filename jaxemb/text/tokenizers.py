@@ -1,0 +1,86 @@
+"""Word-level tokenizers. Nothing else in the library decides where a word ends."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import regex
+
+from jaxemb.errors import check_choice
+
+_LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
+_POSSESSIVE = rf"['’][sS](?!{_LETTER})"
+_WORD = regex.compile(
+    rf"""
+      \p{{Han}}+
+    | </?(?i: unk | s | eos | bos | pad | mask )>   # the markers of prepared corpora
+    | [[\p{{L}}\p{{N}}_]--\p{{Han}}]
+      (?: {_LETTER}
+        | (?<=\d) [.,．] (?=\d)                      # 3.14 and 1,000
+        | (?!{_POSSESSIVE}) ['’] (?={_LETTER})      # don't and o'clock
+      )*
+    | (?<![\p{{P}}\p{{S}}]) {_POSSESSIVE} (?!['’])  # king's, but not a quoted 's'
+    | (?=[^\s\p{{C}}]) \X                           # any other visible character
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_PLAIN_PUNCTUATION = '.,;:!?"()[]'
+_HAN = regex.compile(r"\p{Han}")
+_CHARACTER = regex.compile(r"(?=\S)\X")
+
+# Chinese text writes Latin letters and digits at full width as often as not.
+_FULL_WIDTH = {ord(c) + 0xFEE0: c for c in "0123456789abcdefghijklmnopqrstuvwxyz."}
+_PLAIN_FORMS = _FULL_WIDTH | {ord("’"): "'", ord("\u00ad"): ""}
+
+
+def _split_words(text: str) -> list[str]:
+    if text.isascii():
+        return _split_ascii(text)
+    tokens = _WORD.findall(text)
+    if not _HAN.search(text):
+        return tokens
+    import rjieba  # It loads a dictionary, which text without Chinese never needs.
+
+    return [word for run in tokens for word in (rjieba.cut(run) if _HAN.match(run) else [run])]
+
+
+def _split_ascii(text: str) -> list[str]:
+    # A shortcut for the commonest case by far: one word, perhaps with punctuation around it.
+    word = text.strip(_PLAIN_PUNCTUATION)
+    if not word.isalnum():
+        return _WORD.findall(text)
+    before, _, after = text.partition(word)
+    return [*before, word, *after]
+
+
+def _fold(token: str) -> str:
+    if token.isascii():
+        return token.lower()
+    return unicodedata.normalize("NFC", token.lower().translate(_PLAIN_FORMS))
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Cuts text into tokens, none of which crosses white space.
+
+    `split` gives the tokens as they are written, and `normalize` gives one's vocabulary form.
+    """
+
+    name: str
+    split: Callable[[str], list[str]]
+    normalize: Callable[[str], str] = str
+
+    def __call__(self, text: str) -> list[str]:
+        return [self.normalize(token) for token in self.split(text)]
+
+
+TOKENIZERS = {
+    "words": Tokenizer("words", _split_words, _fold),
+    "whitespace": Tokenizer("whitespace", str.split),
+    "chars": Tokenizer("chars", _CHARACTER.findall),
+}
+
+
+def get_tokenizer(name: str) -> Tokenizer:
+    check_choice("tokenizer", name, TOKENIZERS)
+    return TOKENIZERS[name]

@@ -1,0 +1,39 @@
+"""The words that a model knows, with the tokenizer that made them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxemb.errors import JaxembError
+from jaxemb.files.writing import write_json
+from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
+
+_FILE = "vocabulary.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Words by falling count, ties in alphabetical order. A word's id is its position."""
+
+    tokenizer: Tokenizer
+    words: list[str]
+    counts: Int[np.ndarray, " V"]
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def save(self, folder: Path) -> None:
+        record = {"tokenizer": self.tokenizer.name, "words": self.words}
+        write_json(folder / _FILE, record | {"counts": self.counts.tolist()}, indent=None)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vocabulary":
+        try:
+            record = json.loads((folder / _FILE).read_bytes())
+            counts = np.array(record["counts"], np.int64)
+            return cls(get_tokenizer(record["tokenizer"]), record["words"], counts)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None

@@ -1,0 +1,1 @@
+"""Tables of word vectors: queries and file formats. Nothing here imports JAX."""

@@ -1,0 +1,23 @@
+"""The export formats' names, apart from their code so that `--help` stays quick."""
+
+from pathlib import Path
+
+from jaxemb.errors import JaxembError
+
+FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
+
+_BY_SUFFIX = {
+    ".txt": "word2vec",
+    ".vec": "word2vec",
+    ".bin": "word2vec-binary",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+}
+
+
+def format_for(path: Path) -> str:
+    """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
+    plain = path.with_suffix("") if path.suffix in (".gz", ".bz2", ".xz") else path
+    if plain.suffix not in _BY_SUFFIX:
+        raise JaxembError(f"The name {path} suggests no format. Give --format: {', '.join(FORMATS)}.")
+    return _BY_SUFFIX[plain.suffix]

@@ -1,0 +1,107 @@
+"""Vectors as text, a word and its numbers on each line: word2vec, GloVe and fastText's .vec."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.vectors.rows import check_row_count, checked_table, keys_without_spaces
+from jaxemb.vectors.table import VectorTable
+
+_HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?(nan|inf)", re.I)
+_BATCH_ROWS = 2048
+
+
+def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
+    """Returns the table, and `word2vec` if the file has a header or `glove` if not."""
+    # Only ASCII spaces and tabs separate fields. GloVe's own keys hold no-break spaces.
+    stripped = (line.replace("\t", " ").rstrip(" ") for line in lines)
+    rows = ((number, line) for number, line in enumerate(stripped, 1) if line)
+    head = list(itertools.islice(rows, 50))
+    if not head:
+        raise JaxembError(f"{name} is empty.")
+    if header := _HEADER.fullmatch(head[0][1]):
+        dim, head = int(header[2]), head[1:]
+    else:
+        dim = collections.Counter(_numbers_at_end(line) for _, line in head).most_common(1)[0][0]
+    if not dim:
+        raise JaxembError(
+            f"{name} is not a vector file: its lines are not a word and then numbers. "
+            f"Line 1 is {excerpt(head[0][1] if head else '')}. If it is a corpus, use `jaxemb train`."
+        )
+
+    words: list[str] = []
+    data = bytearray()
+    for batch in _batches(itertools.chain(head, rows)):
+        keys, values = zip(*(_split_row(name, *row, dim) for row in batch), strict=True)
+        words += keys
+        data += _parse_values(name, batch, values).data
+    if header:
+        check_row_count(name, int(header[1]), words)
+    table = checked_table(name, words, np.frombuffer(data, np.float32).reshape(-1, dim))
+    return table, "word2vec" if header else "glove"
+
+
+def _batches(rows: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+        yield batch
+
+
+def _numbers_at_end(line: str) -> int:
+    fields = list(filter(None, line.split(" ")))[1:]
+    return len(list(itertools.takewhile(_NUMBER.fullmatch, reversed(fields))))
+
+
+def _split_row(name: str, number: int, line: str, dim: int) -> tuple[str, str]:
+    """The last `dim` fields are the vector, and all that stands before them is the key."""
+    key, _, values = line.partition(" ")
+    if key and values.count(" ") == dim - 1 and "  " not in line:
+        return key, values
+    fields = list(filter(None, line.split(" ")))
+    extra = fields[1:-dim]
+    if len(fields) == dim and line.startswith(" "):
+        return " ", " ".join(fields)  # Chinese segmenters emit the space as a word.
+    # "windows 7" is a likely key, but in "cat 0.25" a value has strayed.
+    if len(fields) <= dim or (extra and _NUMBER.fullmatch(extra[-1]) and not extra[-1].isdigit()):
+        raise JaxembError(
+            f"{name}, line {number} ({excerpt(fields[0])}) has {len(fields) - 1} values, "
+            f"but the file's vectors have {dim}. The file is cut off or damaged."
+        )
+    return " ".join(fields[:-dim]), " ".join(fields[-dim:])
+
+
+def _parse_values(
+    name: str, batch: list[tuple[int, str]], values: Iterable[str]
+) -> Float[np.ndarray, "N D"]:
+    # With spaces between fields, a comma can only be a decimal comma.
+    values = [row.replace(",", ".") for row in values]
+    try:
+        return np.loadtxt(values, np.float32, delimiter=" ", comments=None, ndmin=2)
+    except ValueError:
+        number, field = next(
+            (number, field)
+            for (number, _), row in zip(batch, values, strict=True)
+            for field in row.split(" ")
+            if not _NUMBER.fullmatch(field)
+        )
+        raise JaxembError(f"{name}, line {number}: {excerpt(field)} is not a number.") from None
+
+
+def format_rows(vectors: Float[np.ndarray, "V D"], separator: str) -> Iterator[str]:
+    """Each row as text, with the nine digits that always bring a float32 back exactly."""
+    template = separator.join(["%.9g"] * vectors.shape[1])
+    return (template % tuple(row.tolist()) for row in vectors)
+
+
+def write_text(table: VectorTable, file: IO[bytes], *, header: bool) -> None:
+    if header:
+        file.write(f"{len(table.words)} {table.dim}\n".encode())
+    keys = keys_without_spaces(table.words)
+    for key, values in zip(keys, format_rows(table.vectors, " "), strict=True):
+        file.write(f"{key} {values}\n".encode())
