@@ -7,6 +7,7 @@ UNKNOWN stands for each word outside the vocabulary.
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,7 @@ class CorpusSummary:
 
     tokens: int
     lines: int
+    ids: int  # The tokens and the line ends.
     digest: str
 
 
@@ -45,10 +47,6 @@ class Corpus:
     path: Path
     vocabulary: Vocabulary
     summary: CorpusSummary
-
-    def __len__(self) -> int:
-        """The number of ids, line ends included."""
-        return self.path.stat().st_size // _ID.itemsize
 
     def spans(self, starts: Int[np.ndarray, " S"], length: int) -> Int[np.ndarray, "S length"]:
         """Copies `length` ids from each start. Past the corpus's end they are LINE_END."""
@@ -98,7 +96,14 @@ def build_corpus(
             "%.0f%% of the tokens are outside the vocabulary. Check --min-count and --tokenizer.",
             100 * dropped,
         )
-    return Corpus(path, vocabulary, CorpusSummary(counter.tokens, counter.lines, digest.hexdigest()))
+    stored = path.stat().st_size // _ID.itemsize
+    summary = CorpusSummary(counter.tokens, counter.lines, stored, digest.hexdigest())
+    return Corpus(path, vocabulary, summary)
+
+
+def holds(path: Path, summary: CorpusSummary) -> bool:
+    """Whether the file of ids that `summary` describes is there and whole."""
+    return path.exists() and path.stat().st_size == summary.ids * _ID.itemsize
 
 
 def _choose_words(counter: TokenCounter, name: str, min_count: int) -> list[str]:
@@ -121,6 +126,8 @@ def _rewrite(path: Path, final: Int[np.ndarray, " N"]) -> None:
         while block := file.read(_REWRITE_IDS * _ID.itemsize):
             file.seek(-len(block), 1)
             file.write(final[np.frombuffer(block, _ID)].data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _warn_if_unsegmented(counter: TokenCounter) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from jaxemb.batching import batches_by_size
 from jaxemb.text.sources import Passage
 from jaxemb.text.tokenizers import Tokenizer
 
@@ -49,19 +50,9 @@ class _PieceCache(dict[str, bytes]):
         return packed
 
 
-def _batches(passages: Iterable[Passage]) -> Iterator[list[Any]]:
-    """Groups passages of one kind, text or token lists, into batches of bounded size."""
-    for kind, run in itertools.groupby(passages, type):
-        batch, size = [], 0
-        for passage in run:
-            batch.append(passage)
-            # A Python object costs memory of its own, however short it is.
-            size += 8 + len(passage) * (8 if kind is list else 1)
-            if size >= _BATCH_CHARACTERS:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+def _size(passage: Passage) -> int:
+    """Roughly its bytes. A Python object costs memory of its own, however short it is."""
+    return 8 + len(passage) * (8 if isinstance(passage, list) else 1)
 
 
 class TokenCounter:
@@ -78,9 +69,10 @@ class TokenCounter:
 
     def encode(self, passages: Iterable[Passage]) -> Iterator[Int[np.ndarray, " N"]]:
         """Yields provisional ids in batches, with LINE_END after each line."""
-        for batch in _batches(passages):
-            raw = isinstance(batch[0], str)
-            yield self._count(self._encode_text(batch) if raw else self._encode_tokens(batch))
+        for kind, run in itertools.groupby(passages, type):
+            encode: Callable[..., Any] = self._encode_tokens if kind is list else self._encode_text
+            for batch in batches_by_size(run, _size, _BATCH_CHARACTERS):
+                yield self._count(encode(batch))
 
     def _encode_tokens(self, lines: list[list[str]]) -> Int[np.ndarray, " N"]:
         ids = array("i")

@@ -104,7 +104,8 @@ def _expand(pattern: Path, skip: Path | None) -> list[Path]:
 def _files_under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif not (path / "run.json").exists():  # An earlier run beside the text is not text.
+    # An earlier run that lies beside the text is not text.
+    elif not ((path / "run.json").exists() and (path / "tokenizer").exists()):
         for child in sorted(path.iterdir()):
             if not child.name.startswith(".") and child.name not in ("__MACOSX", "Thumbs.db"):
                 yield from _files_under(child)

@@ -49,7 +49,7 @@ class VectorTable:
         return self.vectors.shape[1]
 
     @functools.cached_property
-    def _rows(self) -> dict[str, int]:
+    def rows(self) -> dict[str, int]:
         return dict(zip(self.words, itertools.count()))
 
     @functools.cached_property
@@ -59,9 +59,9 @@ class VectorTable:
 
     def find(self, word: str) -> int | None:
         """The row of `word` as it is written, or else as training would have written it."""
-        row = self._rows.get(word)
+        row = self.rows.get(word)
         if row is None and self.tokenizer:
-            return self._rows.get(self.tokenizer.normalize(word))
+            return self.rows.get(self.tokenizer.normalize(word))
         return row
 
     def row(self, word: str) -> int:
@@ -75,7 +75,7 @@ class VectorTable:
         raise UnknownWordError(f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}")
 
     def _near_spellings(self, word: str) -> list[str]:
-        recased = [form for form in (word.lower(), word.title(), word.upper()) if form in self._rows]
+        recased = [form for form in (word.lower(), word.title(), word.upper()) if form in self.rows]
         common = self.words[:_SPELLING_CANDIDATES]
         alike = [other for other in common if abs(len(other) - len(word)) <= 2]
         # Most Chinese words have two characters, so one wrong character halves the match.
@@ -83,7 +83,7 @@ class VectorTable:
         near = difflib.get_close_matches(word.lower(), alike, n=50, cutoff=cutoff)
 
         def closest_then_commonest(other: str) -> tuple[float, int]:
-            return -difflib.SequenceMatcher(a=other, b=word.lower()).ratio(), self._rows[other]
+            return -difflib.SequenceMatcher(a=other, b=word.lower()).ratio(), self.rows[other]
 
         return list(dict.fromkeys(recased + sorted(near, key=closest_then_commonest)))[:5]
 

@@ -9,13 +9,14 @@ from typing import IO
 import numpy as np
 from jaxtyping import Float
 
+from jaxemb.batching import batches_by_size
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.reading import BLOCK_SIZE
 from jaxemb.vectors.rows import check_row_count, checked_table, keys_without_spaces
 from jaxemb.vectors.table import VectorTable
 
 _HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?(nan|inf)", re.I)
-_BATCH_ROWS = 2048
 
 
 def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
@@ -38,7 +39,7 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
 
     words: list[str] = []
     data = bytearray()
-    for batch in _batches(itertools.chain(head, rows)):
+    for batch in batches_by_size(itertools.chain(head, rows), lambda row: len(row[1]), BLOCK_SIZE):
         keys, values = zip(*(_split_row(name, *row, dim) for row in batch), strict=True)
         words += keys
         data += _parse_values(name, batch, values).data
@@ -46,11 +47,6 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
         check_row_count(name, int(header[1]), words)
     table = checked_table(name, words, np.frombuffer(data, np.float32).reshape(-1, dim))
     return table, "word2vec" if header else "glove"
-
-
-def _batches(rows: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
-    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-        yield batch
 
 
 def _numbers_at_end(line: str) -> int:

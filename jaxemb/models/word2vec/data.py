@@ -49,7 +49,7 @@ class BlockFeed:
         # UNKNOWN and LINE_END, being -2 and -1, look up the two zeros at the end.
         self._keep = np.append(keep, [0, 0]).astype(np.float32)
         self._noise = Noise.from_counts(counts)
-        self._spans = math.ceil(len(corpus) / _SPAN)
+        self._spans = math.ceil(corpus.summary.ids / _SPAN)
         self._chunks = math.ceil(self._spans / _SPANS_IN_CHUNK)
         self._chunk = functools.lru_cache(maxsize=1)(self._make_chunk)
 

@@ -1,0 +1,48 @@
+"""Train, evaluate and export word embeddings on JAX and Flax.
+
+>>> model = jaxemb.train("word2vec", "corpus.txt", out="runs/w2v")
+>>> model.neighbors("king", top=5)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxemb.errors import JaxembError, UnknownWordError
+from jaxemb.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from jaxemb.models.word2vec.model import Word2Vec
+    from jaxemb.models.word2vec.objective import word2vec_loss
+    from jaxemb.verbs.load import load
+    from jaxemb.verbs.model import Model
+    from jaxemb.verbs.train import train
+
+__all__ = [
+    "JaxembError",
+    "Model",
+    "UnknownWordError",
+    "Word2Vec",
+    "__version__",
+    "load",
+    "train",
+    "word2vec_loss",
+]
+
+# These are imported on first use, so that `jaxemb --help` loads neither NumPy nor JAX.
+_HOMES = {
+    "Model": "verbs.model",
+    "Word2Vec": "models.word2vec.model",
+    "load": "verbs.load",
+    "train": "verbs.train",
+    "word2vec_loss": "models.word2vec.objective",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxemb' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxemb.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

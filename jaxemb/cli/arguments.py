@@ -1,0 +1,163 @@
+"""Every verb's arguments. A model's flags come from its config."""
+
+import argparse
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from jaxemb import models
+from jaxemb.config import TOKENIZER_NAMES, TrainConfig, field_type, flag
+from jaxemb.errors import JaxembError, check_choice, suggest
+from jaxemb.vectors.names import FORMATS
+from jaxemb.version import VERSION
+
+_METAVARS = {int: "N", float: "X", str: "NAME"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would stop working when a like flag is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise JaxembError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="jaxemb", description="Train, evaluate and export word embeddings.")
+    parser.add_argument("--version", action="version", version=f"jaxemb {VERSION}")
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+    _add_demo(verbs)
+    _add_train(verbs, next((word for word in argv if word in models.names()), None))
+    _add_queries(verbs)
+    _add_embed(verbs)
+    _add_evaluate(verbs)
+    _add_export(verbs)
+
+    if not argv or argv[0].startswith("-"):
+        return parser.parse_args(argv or ["--help"])
+    check_choice("command", argv[0], verbs.choices)
+    verb = verbs.choices[argv[0]]
+    if argv[0] == "train" and argv[1:] and not argv[1].startswith("-"):
+        check_choice("model", argv[1], models.names())
+    _check_flags(verb, argv[1:])
+    # Only the intermixed form lets a list of files go on after a flag, and only the plain form
+    # honours `--` on every Python.
+    parse_verb = verb.parse_args if "--" in argv else verb.parse_intermixed_args
+    return parse_verb(argv[1:], argparse.Namespace(verb=argv[0]))
+
+
+def _check_flags(verb: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    """A mistyped flag comes first, or argparse would report only that the real one is missing."""
+    known = [name for name in verb._option_string_actions if name.startswith("--")]
+    for word in argv[: argv.index("--")] if "--" in argv else argv:
+        name = word.partition("=")[0]
+        if re.fullmatch(r"--[\w-]+", name) and name not in known:
+            raise JaxembError(f"Unknown option {name} for `{verb.prog}`. {suggest(name, known)}")
+
+
+def _verb(verbs: Any, name: str, summary: str, *, writes: bool = False) -> argparse.ArgumentParser:
+    verb = verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    verb.add_argument("--json", action="store_true", help="print the result as JSON")
+    if writes:
+        verb.add_argument("--overwrite", action="store_true", help="replace an existing output")
+    return verb
+
+
+def _verb_on_source(verbs: Any, name: str, summary: str, *, writes: bool = False) -> argparse.ArgumentParser:
+    verb = _verb(verbs, name, summary, writes=writes)
+    verb.add_argument("source", metavar="SOURCE", help="a run directory or a vector file")
+    verb.add_argument(
+        "--source-encoding", default="utf-8", metavar="NAME", help="that of a vector file's words"
+    )
+    verb.add_argument("--lenient", action="store_true", help="keep invalid bytes as escapes")
+    return verb
+
+
+def _add_demo(verbs: Any) -> None:
+    verb = _verb(verbs, "demo", "train on text that is already installed, and show the result", writes=True)
+    verb.add_argument("--out", default="jaxemb-demo", metavar="DIR", help="default: %(default)s")
+
+
+def _add_train(verbs: Any, model: str | None) -> None:
+    verb = _verb(verbs, "train", "train a model, or carry on a run that was stopped", writes=True)
+    kind = models.config_type(model) if model else TrainConfig
+    verb.usage = f"jaxemb train {model or 'MODEL'} CORPUS... --out RUN [options]"
+    verb.epilog = None if model else "`jaxemb train MODEL --help` adds that model's own settings."
+    verb.add_argument("model", metavar="MODEL", help=", ".join(models.names()))
+    verb.add_argument(
+        "corpus",
+        nargs="+",
+        metavar="CORPUS",
+        help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, or - for stdin",
+    )
+    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory")
+    verb.add_argument("--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}")
+    verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
+    verb.add_argument("--quiet", action="store_true", help="show no progress")
+    settings = verb.add_argument_group("settings")
+    for field in dataclasses.fields(kind):
+        settings.add_argument(flag(field.name), **_flag_options(field))
+
+
+def _flag_options(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    """Flags default to None, so that only those given override the preset and the file."""
+    kind, help, choices = field_type(field), field.metadata["help"], field.metadata["choices"]
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction, "help": help}
+    help += "" if field.default is None else f" (default: {field.default})"
+    return {"type": kind, "metavar": "|".join(choices) if choices else _METAVARS[kind], "help": help}
+
+
+def _add_queries(verbs: Any) -> None:
+    _verb_on_source(verbs, "info", "describe a model")
+    neighbors = _verb_on_source(verbs, "neighbors", "list the words nearest to a word")
+    neighbors.add_argument("word", metavar="WORD")
+    analogy = _verb_on_source(verbs, "analogy", "complete: A is to B as C is to ?")
+    similarity = _verb_on_source(verbs, "similarity", "give the cosine of two words or texts")
+    for verb, names in ((analogy, "abc"), (similarity, "ab")):
+        for name in names:
+            verb.add_argument(name, metavar=name.upper())
+    for verb in (neighbors, analogy):
+        verb.add_argument("--top", type=int, default=10, metavar="K", help="default: %(default)s")
+
+
+def layer(text: str) -> int | str:  # argparse puts this function's name in its message.
+    return text if text == "all" else int(text)
+
+
+def _add_embed(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "embed", "turn each line of a file into vectors", writes=True)
+    verb.add_argument("file", metavar="FILE", help="a text on each line, or - for stdin")
+    verb.add_argument("--out", required=True, metavar="X.npz")
+    verb.add_argument(
+        "--pool",
+        default="mean",
+        choices=("word", "mean", "cls"),
+        help="a vector for each word, or one for each text (default: mean)",
+    )
+    verb.add_argument("--layer", type=layer, default=-1, metavar="N|all", help="default: the last")
+    verb.add_argument("--tokenizer", choices=TOKENIZER_NAMES, help="default: the model's own")
+    verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
+
+
+def _add_evaluate(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "evaluate", "score the vectors on benchmark files")
+    for name, layout in (("similarity", "word, word, rating"), ("analogy", "a b c d")):
+        help = f"a file with lines of {layout}; may be repeated"
+        verb.add_argument(f"--{name}", action="append", default=[], metavar="FILE", help=help)
+    verb.add_argument(
+        "--restrict",
+        type=int,
+        default=30_000,
+        metavar="N",
+        help="ask and answer analogies among the N commonest words; 0 for all (default: 30000)",
+    )
+    verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of the files")
+
+
+def _add_export(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "export", "write the vectors for another tool", writes=True)
+    verb.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz compresses")
+    verb.add_argument("--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by suffix)")

@@ -1,0 +1,117 @@
+"""One function for each verb. It returns the result twice: as JSON data, and as lines to read."""
+
+import dataclasses
+import math
+import shlex
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jaxemb
+from jaxemb import models
+from jaxemb.cli import display
+from jaxemb.files.writing import local_path
+
+Outcome = tuple[Any, list[str]]
+
+
+def _load(args: Namespace) -> "jaxemb.Model":
+    return jaxemb.load(args.source, encoding=args.source_encoding, lenient=args.lenient)
+
+
+def demo(args: Namespace) -> Outcome:
+    from jaxemb.verbs.demo import SHOWN_WORDS, train_demo
+
+    model = train_demo(args.out, overwrite=args.overwrite)
+    near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
+    exported = local_path(args.out) / "vectors.txt"
+    if args.overwrite or not exported.exists():
+        model.export(exported, overwrite=args.overwrite)
+    lines = [
+        "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",
+        "",
+        *(f"  {word:>8} -> {', '.join(n.word for n in found)}" for word, found in near.items()),
+        "",
+        f"The vectors are in {exported}. Ask for more with:",
+        f"  jaxemb neighbors {shlex.quote(args.out)} matrix",
+        "Train on your own text with:",
+        "  jaxemb train word2vec corpus.txt --out runs/mine",
+    ]
+    neighbors = {word: [n._asdict() for n in found] for word, found in near.items()}
+    return {"run": args.out, "vectors": str(exported), "neighbors": neighbors}, lines
+
+
+def train(args: Namespace) -> Outcome:
+    names = [field.name for field in dataclasses.fields(models.config_type(args.model))]
+    model = jaxemb.train(
+        args.model,
+        [local_path(name) for name in args.corpus],
+        out=args.out,
+        preset=args.preset,
+        config=args.config,
+        overwrite=args.overwrite,
+        progress=not args.quiet,
+        **{name: getattr(args, name) for name in names},
+    )
+    heading = f"{args.out}: {len(model):,} words x {model.dim}"
+    return model.summary, [heading, *display.fields(model.summary or {})]
+
+
+def info(args: Namespace) -> Outcome:
+    about = _load(args).info()
+    return about, display.fields(about)
+
+
+def neighbors(args: Namespace) -> Outcome:
+    found = _load(args).neighbors(args.word, args.top)
+    return [neighbor._asdict() for neighbor in found], display.ranking(found)
+
+
+def analogy(args: Namespace) -> Outcome:
+    found = _load(args).analogy(args.a, args.b, args.c, args.top)
+    return [neighbor._asdict() for neighbor in found], display.ranking(found)
+
+
+def similarity(args: Namespace) -> Outcome:
+    score = _load(args).similarity(args.a, args.b)
+    defined = None if math.isnan(score) else score
+    return {"score": defined}, [display.score(defined)]
+
+
+def embed(args: Namespace) -> Outcome:
+    counts = _load(args).embed_file(
+        args.file,
+        args.out,
+        pool=args.pool,
+        layer=args.layer,
+        tokenizer=args.tokenizer,
+        encoding=args.encoding,
+        lenient=args.lenient,
+        overwrite=args.overwrite,
+    )
+    return counts, display.fields(counts)
+
+
+def evaluate(args: Namespace) -> Outcome:
+    rows = _load(args).evaluate(
+        similarity=args.similarity,
+        analogy=args.analogy,
+        restrict=args.restrict,
+        encoding=args.encoding,
+        lenient=args.lenient,
+    )
+    return rows, display.scores(rows)
+
+
+def export(args: Namespace) -> Outcome:
+    model = _load(args)
+    path: Path = model.export(args.out, args.format, overwrite=args.overwrite)
+    written = {"out": str(path), "vocab_size": len(model), "dim": model.dim}
+    return written, [f"Wrote {len(model):,} words x {model.dim} to {path}"]
+
+
+COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
+    command.__name__: command
+    for command in (demo, train, info, neighbors, analogy, similarity, embed, evaluate, export)
+}

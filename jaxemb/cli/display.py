@@ -1,0 +1,51 @@
+"""Results as lines for a terminal. Words come last on a line, so wide characters align."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(line: str) -> str:
+    """Spells out control characters, so that a word from a file cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+def score(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
+
+
+def ranking(neighbors: Iterable[tuple[str, float]]) -> list[str]:
+    return [f"{cosine:7.4f}  {word}" for word, cosine in neighbors]
+
+
+def fields(record: Mapping[str, Any], indent: str = "") -> list[str]:
+    width = max(map(len, record), default=0)
+    lines = []
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            lines += [name, *fields(value, indent + "  ")]
+        elif value is not None:
+            lines.append(f"{indent}{name:<{width}}  {_value(value)}")
+    return lines
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) < 1000:
+        return f"{value:.4g}"
+    return f"{round(value):,}" if isinstance(value, int | float) else str(value)
+
+
+def scores(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    def line(metric: str, row: Mapping[str, Any], name: str) -> str:
+        coverage = f"{row['covered']:,}/{row['total']:,}"
+        return f"{metric:<8} {score(row['score']):>9} {coverage:>15}  {name}"
+
+    lines = [f"{'metric':<8} {'score':>9} {'covered':>15}  file"]
+    for row in rows:
+        lines.append(line(row["metric"], row, row["file"]))
+        lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
+    return lines

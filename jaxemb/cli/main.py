@@ -1,0 +1,70 @@
+"""Runs one verb. Results go to stdout, and everything else to stderr."""
+
+import contextlib
+import io
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+
+from jaxemb.cli import arguments, display
+from jaxemb.cli.commands import COMMANDS
+from jaxemb.errors import JaxembError
+
+USER_ERROR = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = arguments.parse(sys.argv[1:] if argv is None else argv)
+        with _logging_to_stderr():
+            data, lines = COMMANDS[args.verb](args)
+        _print(data if args.json else None, lines)
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (JaxembError, OSError) as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("Out of memory. Try a smaller --batch-size, --dim or vocabulary.")
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _print(data: object, lines: list[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if data is None:
+        print("\n".join(map(display.harmless, lines)), flush=True)
+    else:
+        utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+        print(json.dumps(data, ensure_ascii=not utf8, allow_nan=False), flush=True)
+
+
+def _fail(message: str) -> int:
+    print(f"jaxemb: error: {display.harmless(message)}", file=sys.stderr)
+    return USER_ERROR
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "jaxemb: warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + display.harmless(record.getMessage())
+
+
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("jaxemb"), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Orbax gives the root logger a handler, which would repeat each line.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

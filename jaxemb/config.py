@@ -1,0 +1,144 @@
+"""Settings: frozen dataclasses, filled from defaults, a preset, a TOML file and flags in turn."""
+
+import dataclasses
+import math
+import numbers
+import tomllib
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from jaxemb.errors import JaxembError, check_choice, suggest
+from jaxemb.files.reading import Decoding, read_blocks
+
+TOKENIZER_NAMES = ("words", "whitespace", "chars")
+
+_LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    minimum: float | None = None,
+    maximum: float = _LARGEST_INTEGER,
+    choices: tuple[str, ...] | None = None,
+    may_change: bool = False,
+) -> Any:
+    """A config field, which is also a flag and a TOML key.
+
+    A default of None is chosen later to suit the corpus and the devices. A setting that
+    `may_change` can differ when a run is carried on.
+    """
+    limits = {"minimum": minimum, "maximum": maximum, "choices": choices}
+    return dataclasses.field(
+        default=default, metadata={"help": help, "may_change": may_change, **limits}
+    )
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def field_type(field: dataclasses.Field[Any]) -> Any:
+    """`int` for a field of type `int` or `int | None`."""
+    return (typing.get_args(field.type) or (field.type,))[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """The settings that every model has. A model's config adds its own."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    epochs: int | None = setting(None, "passes over the corpus", minimum=1)
+    steps: int | None = setting(None, "train for this many steps instead", minimum=1)
+    batch_size: int | None = setting(None, "size of a step, over all devices", minimum=1)
+    seed: int = setting(0, "seed of all random choices", minimum=0, maximum=2**32 - 1)
+    devices: int | None = setting(
+        None,
+        "how many devices to use (default: all, or on a CPU one for each core that helps)",
+        minimum=1,
+        may_change=True,
+    )
+    checkpoint_every: int | None = setting(
+        None, "steps between checkpoints (default: every two minutes)", minimum=1, may_change=True
+    )
+    tokenizer: str = setting("words", "how to cut text into tokens", choices=TOKENIZER_NAMES)
+    min_count: int = setting(5, "leave out words rarer than this", minimum=0)
+    max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
+    text_field: str = setting("text", "the field of JSON Lines that holds the text")
+    encoding: str = setting("utf-8", "the corpus's text encoding")
+    lenient: bool = setting(False, "keep invalid bytes as escapes instead of stopping")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field, value))
+        if self.epochs and self.steps:
+            raise JaxembError("Give --epochs or --steps, not both.")
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        total = self.steps or (self.epochs or 1) * steps_per_epoch
+        if total > _LARGEST_INTEGER:
+            raise JaxembError(f"{total:,} steps are too many. Raise --batch-size or lower --epochs.")
+        return total
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    """`value` as a plain Python value of the field's type, if it is within the field's limits."""
+    kind, name, limits = field_type(field), flag(field.name), field.metadata
+    accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise JaxembError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}.")
+    if limits["choices"]:
+        check_choice(name, value, limits["choices"])
+    if kind is float and not math.isfinite(value):
+        raise JaxembError(f"{name} must be a finite number, not {value}.")
+    if limits["minimum"] is not None and value < limits["minimum"]:
+        raise JaxembError(f"{name} must be at least {limits['minimum']}, not {value}.")
+    if kind is int and value > limits["maximum"]:
+        raise JaxembError(f"{name} must be at most {limits['maximum']:,}, not {value:,}.")
+    return kind(value)
+
+
+Config = TypeVar("Config", bound=TrainConfig)
+
+
+def build_config(
+    kind: type[Config], *, preset: str | None, file: Path | None, overrides: Mapping[str, Any]
+) -> Config:
+    """Lays a preset, a TOML file and `overrides` over the defaults. The later one wins."""
+    from_file = _read_toml(file) if file else {}
+    preset_in_file = from_file.pop("preset", None)
+    if preset := preset or preset_in_file:
+        check_choice("preset", preset, kind.presets)
+    layers = {
+        "": kind.presets[preset] if preset else {},
+        f" in {file}": from_file,
+        " given": {key: value for key, value in overrides.items() if value is not None},
+    }
+    names = [field.name for field in dataclasses.fields(kind)]
+    values: dict[str, Any] = {}
+    for origin, layer in layers.items():
+        for key in layer.keys() - set(names):
+            raise JaxembError(f"Unknown setting {key!r}{origin}. {suggest(key, names)}")
+        if layer.keys() & {"epochs", "steps"}:  # Two ways to say one thing.
+            values |= {"epochs": None, "steps": None}
+        values |= layer
+    return kind(**values)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads("".join(read_blocks(path, Decoding())))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise JaxembError(f"{path} is not valid TOML: {error}.") from None
+    for key, value in table.items():
+        if isinstance(value, dict):
+            raise JaxembError(f"{path}: a config file is flat, so remove the heading [{key}].")
+    return {key.replace("-", "_"): value for key, value in table.items()}

@@ -1,0 +1,107 @@
+"""Orbax checkpoints: checkpoints/<step>/ holds `params`, `opt_state` and `progress`."""
+
+import logging
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from jaxemb.contracts import Params, State
+from jaxemb.errors import JaxembError
+from jaxemb.storage.run import Run
+
+_KEEP = 2
+
+log = logging.getLogger(__name__)
+Restored = TypeVar("Restored")
+
+
+def save(run: Run, step: int, state: State, progress: dict[str, Any]) -> None:
+    """Writes a checkpoint under a temporary name and renames it, then drops the older ones."""
+    items = {name: ocp.args.StandardSave(tree) for name, tree in _items(jax.device_get(state))}
+    folder = _folder(run, step)
+    _remove_unfinished(run)
+    try:
+        run.checkpoints.mkdir(exist_ok=True)
+        with _checkpointer() as checkpointer:
+            arguments = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
+            checkpointer.save(folder, arguments, force=True)  # A damaged one may be in the way.
+    except (OSError, ValueError) as error:
+        _remove_unfinished(run)
+        raise JaxembError(
+            f"Cannot write the checkpoint {folder}: {_cause(error)}. Earlier checkpoints are "
+            "intact. Mend that, and the same command carries on."
+        ) from None
+    for old in [saved for saved in run.saved_steps() if saved <= step][_KEEP:]:
+        shutil.rmtree(_folder(run, old), ignore_errors=True)
+
+
+def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
+    """The newest state that can be read, as NumPy arrays, with its progress. None if none is saved."""
+
+    def read(folder: Path) -> tuple[State, dict[str, Any]]:
+        items = {name: _as_numpy(tree) for name, tree in _items(shapes)}
+        with _checkpointer() as checkpointer:
+            arguments = ocp.args.Composite(**items, progress=ocp.args.JsonRestore())
+            restored = checkpointer.restore(folder, arguments)
+        return shapes._replace(**{name: restored[name] for name in items}), restored["progress"]
+
+    return _newest(run, read)
+
+
+def restore_params(run: Run) -> Params | None:
+    """The newest parameters alone, as NumPy arrays."""
+
+    def read(folder: Path) -> Params:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            return checkpointer.restore(folder / "params")
+
+    return _newest(run, read)
+
+
+def _newest(run: Run, read: Callable[[Path], Restored]) -> Restored | None:
+    steps = run.saved_steps()
+    for step in steps:
+        try:
+            return read(_folder(run, step))
+        except Exception as error:  # Orbax reports damage with several types, Exception included.
+            log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), _cause(error))
+    if steps:
+        raise JaxembError(f"No checkpoint in {run.path} can be read. Train again with --overwrite.")
+    return None
+
+
+def _items(state: State) -> list[tuple[str, Any]]:
+    # Orbax refuses an empty tree, which is what plain SGD has for a state.
+    return [(name, tree) for name, tree in state._asdict().items() if jax.tree.leaves(tree)]
+
+
+def _as_numpy(shapes: Any) -> Any:
+    blanks = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+    return ocp.args.StandardRestore(blanks)
+
+
+def _checkpointer() -> Any:
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+def _folder(run: Run, step: int) -> Path:
+    return run.checkpoints.absolute() / str(step)  # Orbax takes absolute paths only.
+
+
+def _remove_unfinished(run: Run) -> None:
+    for folder in run.checkpoints.glob("*.orbax-checkpoint-tmp*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _cause(error: BaseException) -> str:
+    """A few words in place of TensorStore's page of detail."""
+    if code := re.search(r"os_error_code='?(\d+)", str(error)):
+        return os.strerror(int(code[1]))
+    return getattr(error, "strerror", None) or str(error).partition("\n")[0][:120]

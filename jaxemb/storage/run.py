@@ -1,0 +1,143 @@
+"""The run directory: its layout, its lock, and the order of writes that makes it survive a kill."""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxemb.errors import JaxembError
+from jaxemb.files.writing import PARTIAL_SUFFIX, reporting_write_errors, write_json
+
+FORMAT = 1
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """run.json, written once. `requested` has null where `config` has a value chosen for it."""
+
+    model: str
+    requested: dict[str, Any]
+    config: dict[str, Any]
+    corpus: dict[str, Any]
+    versions: dict[str, str]
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.tokenizer = path / "tokenizer"
+        self.checkpoints = path / "checkpoints"
+        self.metrics = path / "metrics.jsonl"
+        self.vectors = path / "vectors.safetensors"
+        self.tokens = path / "tokens.bin"
+        self.staged_tokens = path / f".{self.tokens.name}{PARTIAL_SUFFIX}"
+        self._record = path / "run.json"
+        self._result = path / "result.json"
+
+    def record(self) -> RunRecord | None:
+        """What the run is, or None if the folder is no run."""
+        stored = _read_json(self._record)
+        if not isinstance(stored, dict) or stored.get("library") != "jaxemb":
+            return None
+        if stored.get("format") != FORMAT:
+            raise JaxembError(
+                f"{self.path} has run format {stored.get('format')}, and this version reads "
+                f"format {FORMAT}. Upgrade jaxemb to open it."
+            )
+        try:
+            return RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
+        except KeyError as error:
+            raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None
+
+    def result(self) -> dict[str, Any] | None:
+        """How the run ended, or None if it has not."""
+        return _read_json(self._result)
+
+    def saved_steps(self) -> list[int]:
+        """The steps that have a checkpoint, newest first."""
+        names = [entry.name for entry in self.checkpoints.glob("*")]
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def start(self, record: RunRecord) -> None:
+        """Makes this a new run. Of an earlier one, only the files that it wrote are removed."""
+        with reporting_write_errors(self.path):
+            # The old record goes last, so that at every moment the folder is a valid run.
+            for entry in (self._result, self.vectors, self.checkpoints, self.metrics, self.tokens):
+                _remove(entry)
+        write_json(self._record, {"library": "jaxemb", "format": FORMAT} | dataclasses.asdict(record))
+
+    def finish(self, result: dict[str, Any]) -> None:
+        write_json(self._result, result)
+        self.tokens.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Holds the folder for one training command. If no run comes of it, no trace is left."""
+        import filelock  # Readers take no lock, and it is slow to import.
+
+        self._check_usable()
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = filelock.FileLock(self.path / _LOCK)
+        with reporting_write_errors(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise JaxembError(
+                    f"Another process is training in {self.path}. Wait, or choose another --out."
+                ) from None
+        try:
+            self._remove_partial_files()
+            yield
+        finally:
+            self._remove_partial_files()
+            abandoned = not self._record.exists()
+            lock.release()
+            if abandoned:
+                with contextlib.suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()
+
+    def _check_usable(self) -> None:
+        if not self.path.exists() or (self.path.is_dir() and self.record()):
+            return
+        if not self.path.is_dir():
+            raise JaxembError(f"{self.path} is a file, and a run is a folder. Choose another --out.")
+        if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files()}:
+            raise JaxembError(
+                f"{self.path} holds files and is not a run, so it is left alone, even with "
+                "--overwrite. Give --out a new or empty folder."
+            )
+
+    def _partial_files(self) -> list[Path]:
+        """What a killed command left. An export into the folder may be under way, and is spared."""
+        ours = (self._record, self._result, self.vectors, self.checkpoints, self.metrics, self.tokens)
+        return [path for entry in ours for path in self.path.glob(f".{entry.name}*{PARTIAL_SUFFIX}")]
+
+    def _remove_partial_files(self) -> None:
+        for path in self._partial_files():
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():  # Renamed first, so that a kill leaves all of it or none.
+        shutil.rmtree(path.rename(path.with_name(f".{path.name}{PARTIAL_SUFFIX}")))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        raise JaxembError(f"{path} is damaged or unreadable ({error}).") from None

@@ -1,0 +1,1 @@
+"""The one training loop, and the learners that run in it."""

@@ -1,0 +1,129 @@
+"""The training loop: restore or start, then advance, log and save until the last step."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxemb import parallel
+from jaxemb.contracts import Job, State, Steps
+from jaxemb.errors import JaxembError
+from jaxemb.progress import Meter, abbreviate
+from jaxemb.storage import checkpoints
+from jaxemb.storage.run import Run
+from jaxemb.training.interrupts import deferred_interrupts
+from jaxemb.training.metrics import Progress, Recorder, crosses
+
+_SECONDS_BETWEEN_CHECKPOINTS = 120
+
+log = logging.getLogger(__name__)
+
+
+def fit(
+    job: Job,
+    run: Run,
+    devices: Sequence[Any],
+    *,
+    seed: int,
+    checkpoint_every: int | None = None,
+    show_progress: bool = True,
+) -> tuple[State, Progress]:
+    """Trains from the run's newest checkpoint to the end. The result is that of an unbroken run."""
+    state, progress = _restore_or_start(job, run, devices, seed)
+    constants = parallel.replicate(job.learner.constants, devices)
+    advance = parallel.data_parallel(job.learner.advance, devices)
+    calls = _with_batches(job, plan_calls(job, progress.step, checkpoint_every), len(devices))
+    meter = Meter("training", total=job.steps, done=progress.step, visible=show_progress)
+    recorder = Recorder(job, run.metrics, progress, meter)
+    saved_at = time.monotonic()
+
+    with deferred_interrupts() as interrupted, meter:
+        for steps, batches in calls:
+            counters = Steps(np.int32(steps.start), np.int32(len(steps)))
+            state, sums = advance(state, constants, batches, counters)
+            sums = jax.device_get(sums)
+            _check_finite("loss", sums, run, steps.stop)
+            recorder.record(steps, sums)
+
+            if checkpoint_every:
+                due = crosses(steps, checkpoint_every)
+            else:
+                due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+            if (stop := interrupted()) or due or steps.stop == job.steps:
+                _check_finite("weights", state, run, steps.stop)
+                checkpoints.save(run, steps.stop, state, dataclasses.asdict(progress))
+                saved_at = time.monotonic()
+            if stop:
+                meter.say(f"Stopped and saved at step {steps.stop:,}. The same command carries on.")
+                break
+    return jax.device_get(state), progress
+
+
+def plan_calls(job: Job, start: int, checkpoint_every: int | None) -> Iterator[range]:
+    """The steps of each compiled call. One ends with each epoch, and where a checkpoint is due."""
+    while start < job.steps:
+        next_epoch = start - start % job.steps_per_epoch + job.steps_per_epoch
+        length = job.steps_per_call
+        if checkpoint_every:
+            rounds = math.ceil((checkpoint_every - start % checkpoint_every) / job.steps_per_round)
+            length = min(length, rounds * job.steps_per_round)
+        stop = min(start + length, next_epoch, job.steps)
+        yield range(start, stop)
+        start = stop
+
+
+def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
+    """Pairs each call with its batches, which a thread prepares one call ahead."""
+
+    def prepare() -> tuple[range, Any] | None:
+        if (steps := next(calls, None)) is None:
+            return None
+
+        def fill(array: np.ndarray) -> np.ndarray:  # Every call has one shape. The rest is not run.
+            return np.pad(array, [(0, job.steps_per_call - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+        return steps, parallel.deal(jax.tree.map(fill, job.batches(steps)), devices)
+
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(prepare)
+        while ready := ahead.result():
+            ahead = pool.submit(prepare)
+            yield ready
+
+
+def check_fits(job: Job, device: Any) -> None:
+    """Raises if the state alone is more than the device can hold."""
+    shapes = jax.eval_shape(job.learner.init, jax.random.key(0))
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    if needed > (available := parallel.device_memory(device)):
+        raise JaxembError(
+            f"The model needs {abbreviate(needed)}B, and a device has {abbreviate(available)}B. "
+            "Lower --dim, or shrink the vocabulary with --min-count or --max-vocab."
+        )
+
+
+def _restore_or_start(job: Job, run: Run, devices: Sequence[Any], seed: int) -> tuple[State, Progress]:
+    key = jax.random.key(np.uint32(seed))
+    if restored := checkpoints.restore(run, jax.eval_shape(job.learner.init, key)):
+        state, progress = restored[0], Progress(**restored[1])
+        log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
+    else:
+        state, progress = jax.jit(job.learner.init)(key), Progress()
+    return parallel.replicate(state, devices), progress
+
+
+def _check_finite(what: str, tree: Any, run: Run, step: int) -> None:
+    if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+        return
+    saved = run.saved_steps()
+    kept = f"The checkpoint of step {saved[0]:,} is kept" if saved else "Nothing was saved"
+    raise JaxembError(
+        f"Training diverged: the {what} stopped being finite by step {step:,}. {kept}. "
+        "Start again with a lower --learning-rate and --overwrite."
+    )

@@ -1,0 +1,93 @@
+"""Running means, and metrics.jsonl."""
+
+import json
+import math
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxemb.contracts import Job, Sums
+from jaxemb.files.writing import reporting_write_errors
+from jaxemb.progress import Meter, abbreviate
+
+_LOG_LINES = 200
+
+# Each measure's [total, count] in float64. In float32 a total stops growing near 2^24 additions.
+Totals = dict[str, list[float]]
+
+
+def _add(totals: Totals, sums: Sums) -> None:
+    for name, (total, count) in sums.items():
+        before = totals.get(name, [0.0, 0.0])
+        totals[name] = [before[0] + float(total), before[1] + float(count)]
+
+
+def _means(totals: Totals) -> dict[str, float | None]:
+    return {name: total / count if count else None for name, (total, count) in totals.items()}
+
+
+@dataclass
+class Progress:
+    """How far a run has come. It is saved with each checkpoint, so that logs resume exactly too."""
+
+    step: int = 0
+    seconds: float = 0.0
+    loss: float | None = None  # The mean over the last epoch that had anything to learn from.
+    epoch_totals: Totals = field(default_factory=dict)
+    recent_totals: Totals = field(default_factory=dict)
+    log_bytes: int = 0
+
+
+def crosses(steps: range, interval: int) -> bool:
+    """Whether taking `steps` reaches a new multiple of `interval`."""
+    return steps.stop // interval > steps.start // interval
+
+
+class Recorder:
+    """Folds each call's sums into the progress, the log and the meter."""
+
+    def __init__(self, job: Job, path: Path, progress: Progress, meter: Meter) -> None:
+        self._job, self._path, self._progress, self._meter = job, path, progress, meter
+        self._origin = time.monotonic() - progress.seconds
+        with reporting_write_errors(path):  # Drop what was logged after the restored checkpoint.
+            path.touch()
+            progress.log_bytes = min(progress.log_bytes, path.stat().st_size)
+            os.truncate(path, progress.log_bytes)
+
+    def record(self, steps: range, sums: Sums) -> None:
+        job, progress = self._job, self._progress
+        progress.step, progress.seconds = steps.stop, time.monotonic() - self._origin
+        _add(progress.recent_totals, sums)
+        _add(progress.epoch_totals, sums)
+        epoch = steps.start // job.steps_per_epoch + 1
+        rate = job.tokens_per_step * progress.step / progress.seconds
+        place = {"step": progress.step, "epoch": epoch}
+        speed = {"seconds": round(progress.seconds, 3), "tokens_per_second": round(rate)}
+        recent, whole = _means(progress.recent_totals), _means(progress.epoch_totals)
+        self._meter.update(progress.step, _describe(recent["loss"], rate))
+
+        last = steps.stop == job.steps
+        if last or crosses(steps, math.ceil(job.steps / _LOG_LINES)):
+            self._write({"kind": "step"} | place, recent, speed)
+            progress.recent_totals = {}
+        if last or crosses(steps, job.steps_per_epoch):
+            self._write({"kind": "epoch"} | place, whole, speed)
+            progress.epoch_totals = {}
+            progress.loss = progress.loss if whole["loss"] is None else whole["loss"]
+            epochs = math.ceil(job.steps / job.steps_per_epoch)
+            if last or epoch % math.ceil(epochs / 10) == 0:
+                self._meter.say(f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}")
+
+    def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
+        if means["loss"] is None:  # The steps were all padding.
+            return
+        line = (json.dumps(place | means | speed) + "\n").encode()
+        with reporting_write_errors(self._path), self._path.open("ab") as file:
+            file.write(line)
+        self._progress.log_bytes += len(line)
+
+
+def _describe(loss: float | None, rate: float) -> str:
+    return f"loss {'-' if loss is None else f'{loss:.4f}'}, {abbreviate(rate)} tokens/s"
