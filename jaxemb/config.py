@@ -85,7 +85,9 @@ class TrainConfig:
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch
         if total > _LARGEST_INTEGER:
-            raise JaxembError(f"{total:,} steps are too many. Raise --batch-size or lower --epochs.")
+            raise JaxembError(
+                f"{total:,} steps are too many. Raise --batch-size or lower --epochs."
+            )
         return total
 
 

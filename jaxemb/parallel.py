@@ -67,9 +67,13 @@ def usable_cores() -> int:
     return min(limits)
 
 
+def host_memory() -> int:
+    return psutil.virtual_memory().total
+
+
 def device_memory(device: Any) -> int:
     """The bytes that a device has. A CPU's devices all share the same ones."""
-    return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    return (device.memory_stats() or {}).get("bytes_limit") or host_memory()
 
 
 def replicate(tree: Any, devices: Sequence[Any]) -> Any:
@@ -89,5 +93,10 @@ def data_parallel(advance: Callable[..., Any], devices: Sequence[Any]) -> Callab
     The state has no device axis, going in or coming out, and its memory is reused.
     """
     return jax.pmap(
-        advance, AXIS, in_axes=(None, None, 0, None), out_axes=None, donate_argnums=0, devices=devices
+        advance,
+        AXIS,
+        in_axes=(None, None, 0, None),
+        out_axes=None,
+        donate_argnums=0,
+        devices=devices,
     )

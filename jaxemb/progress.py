@@ -39,7 +39,9 @@ class Meter:
             return
         self._last_line = now
         if self._total:
-            left = tqdm.format_interval((now - self._start) * (self._total - done) / (done - self._first))
+            left = tqdm.format_interval(
+                (now - self._start) * (self._total - done) / (done - self._first)
+            )
             detail = f"{done / self._total:.0%}, {left} left, {detail}"
         self.say(f"{self._label}: {detail}")
 

@@ -65,7 +65,9 @@ def _verb(verbs: Any, name: str, summary: str, *, writes: bool = False) -> argpa
     return verb
 
 
-def _verb_on_source(verbs: Any, name: str, summary: str, *, writes: bool = False) -> argparse.ArgumentParser:
+def _verb_on_source(
+    verbs: Any, name: str, summary: str, *, writes: bool = False
+) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
     verb.add_argument("source", metavar="SOURCE", help="a run directory or a vector file")
     verb.add_argument(
@@ -76,7 +78,9 @@ def _verb_on_source(verbs: Any, name: str, summary: str, *, writes: bool = False
 
 
 def _add_demo(verbs: Any) -> None:
-    verb = _verb(verbs, "demo", "train on text that is already installed, and show the result", writes=True)
+    verb = _verb(
+        verbs, "demo", "train on text that is already installed, and show the result", writes=True
+    )
     verb.add_argument("--out", default="jaxemb-demo", metavar="DIR", help="default: %(default)s")
 
 
@@ -93,7 +97,9 @@ def _add_train(verbs: Any, model: str | None) -> None:
         help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, or - for stdin",
     )
     verb.add_argument("--out", required=True, metavar="RUN", help="the run directory")
-    verb.add_argument("--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}")
+    verb.add_argument(
+        "--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}"
+    )
     verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     verb.add_argument("--quiet", action="store_true", help="show no progress")
     settings = verb.add_argument_group("settings")
@@ -107,7 +113,11 @@ def _flag_options(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction, "help": help}
     help += "" if field.default is None else f" (default: {field.default})"
-    return {"type": kind, "metavar": "|".join(choices) if choices else _METAVARS[kind], "help": help}
+    return {
+        "type": kind,
+        "metavar": "|".join(choices) if choices else _METAVARS[kind],
+        "help": help,
+    }
 
 
 def _add_queries(verbs: Any) -> None:

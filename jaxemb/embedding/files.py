@@ -33,7 +33,10 @@ def embed_file(
     lengths, known = [], []
     rows = 0
     # The rows wait on disk, since an array's length is written before its values.
-    with atomic_file(out, overwrite=overwrite) as file, tempfile.TemporaryFile(dir=out.parent) as spool:
+    with (
+        atomic_file(out, overwrite=overwrite) as file,
+        tempfile.TemporaryFile(dir=out.parent) as spool,
+    ):
         for texts in batches_by_size(read_lines(path, decoding), _size, _BATCH_CHARACTERS):
             found = embedder(texts)
             pooled = pool_states(found, pool, layer)
@@ -43,7 +46,9 @@ def embed_file(
             lengths.append(found.lengths)
             known.append(found.known)
         if not sum(map(len, known)):
-            raise JaxembError(f"Found no words in {display_name(path)}. Give it a text on each line.")
+            raise JaxembError(
+                f"Found no words in {display_name(path)}. Give it a text on each line."
+            )
         spool.flush()
         shape = (rows, *pooled.shape[1:])
         arrays: dict[str, Any] = {"embeddings": np.memmap(spool, np.float32, "r", shape=shape)}

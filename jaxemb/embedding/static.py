@@ -21,7 +21,9 @@ def static_embedder(table: VectorTable, tokenizer_name: str | None = None) -> Em
         if isinstance(text, str):
             # A file of vectors may be cased, so a word as written comes before its normal form.
             tokens = tokenizer.split(text)
-            return [token if token in table.rows else tokenizer.normalize(token) for token in tokens]
+            return [
+                token if token in table.rows else tokenizer.normalize(token) for token in tokens
+            ]
         if isinstance(text, Sequence | np.ndarray) and all(isinstance(word, str) for word in text):
             return list(text)
         raise JaxembError(f"A text is a string or a list of words, not {excerpt(repr(text))}.")

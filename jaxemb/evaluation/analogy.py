@@ -100,7 +100,9 @@ def score_analogies(
         score=whole["score"],
         covered=whole["covered"],
         total=whole["total"],
-        sections=[tally(name, sections == name) for name in dict.fromkeys(sections.tolist()) if name],
+        sections=[
+            tally(name, sections == name) for name in dict.fromkeys(sections.tolist()) if name
+        ],
     )
 
 

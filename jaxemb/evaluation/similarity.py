@@ -42,7 +42,9 @@ def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:
             pairs.append(pair)
         elif row.line.lstrip(' "').startswith("#"):
             continue
-        elif pairs or (len(row.fields) >= 3 and _RATING.fullmatch(row.fields[-1]) and row.number > 5):
+        elif pairs or (
+            len(row.fields) >= 3 and _RATING.fullmatch(row.fields[-1]) and row.number > 5
+        ):
             raise row.refusal(path, _EXPECTED)
     if not pairs:
         raise JaxembError(f"{path} is not a similarity file: no line has {_EXPECTED}.")

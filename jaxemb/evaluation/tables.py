@@ -18,7 +18,9 @@ class Row(NamedTuple):
     fields: list[str]
 
     def refusal(self, path: Path, expected: str) -> JaxembError:
-        return JaxembError(f"{path}, line {self.number}: expected {expected}, not {excerpt(self.line)}.")
+        return JaxembError(
+            f"{path}, line {self.number}: expected {expected}, not {excerpt(self.line)}."
+        )
 
     def names(self) -> list[str]:
         """The fields as column names: `Word 1` and `word_1` are both `word1`."""
@@ -44,7 +46,9 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:
 def _splitter(delimiter: str) -> Callable[[str], list[str]]:
     def split(line: str) -> list[str]:
         try:
-            fields = next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
+            fields = next(
+                csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True)
+            )
         except csv.Error:  # A lone quotation mark is a word.
             fields = line.split(delimiter)
         while fields and not fields[-1].strip():

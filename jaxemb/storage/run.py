@@ -70,7 +70,9 @@ class Run:
             # The old record goes last, so that at every moment the folder is a valid run.
             for entry in (self._result, self.vectors, self.checkpoints, self.metrics, self.tokens):
                 _remove(entry)
-        write_json(self._record, {"library": "jaxemb", "format": FORMAT} | dataclasses.asdict(record))
+        write_json(
+            self._record, {"library": "jaxemb", "format": FORMAT} | dataclasses.asdict(record)
+        )
 
     def finish(self, result: dict[str, Any]) -> None:
         write_json(self._result, result)
@@ -109,7 +111,9 @@ class Run:
         if not self.path.exists() or (self.path.is_dir() and self.record()):
             return
         if not self.path.is_dir():
-            raise JaxembError(f"{self.path} is a file, and a run is a folder. Choose another --out.")
+            raise JaxembError(
+                f"{self.path} is a file, and a run is a folder. Choose another --out."
+            )
         if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files()}:
             raise JaxembError(
                 f"{self.path} holds files and is not a run, so it is left alone, even with "
@@ -118,8 +122,17 @@ class Run:
 
     def _partial_files(self) -> list[Path]:
         """What a killed command left. An export into the folder may be under way, and is spared."""
-        ours = (self._record, self._result, self.vectors, self.checkpoints, self.metrics, self.tokens)
-        return [path for entry in ours for path in self.path.glob(f".{entry.name}*{PARTIAL_SUFFIX}")]
+        ours = (
+            self._record,
+            self._result,
+            self.vectors,
+            self.checkpoints,
+            self.metrics,
+            self.tokens,
+        )
+        return [
+            path for entry in ours for path in self.path.glob(f".{entry.name}*{PARTIAL_SUFFIX}")
+        ]
 
     def _remove_partial_files(self) -> None:
         for path in self._partial_files():

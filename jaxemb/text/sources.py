@@ -80,7 +80,9 @@ def _names_files(item: object) -> bool:
         return True
     if not isinstance(item, str) or len(item) > 4096 or "\0" in item:
         return False
-    return bool(_FILE_NAME.fullmatch(item) or os.path.lexists(item) or ("/" in item and "*" in item))
+    return bool(
+        _FILE_NAME.fullmatch(item) or os.path.lexists(item) or ("/" in item and "*" in item)
+    )
 
 
 def _expand(pattern: Path, skip: Path | None) -> list[Path]:

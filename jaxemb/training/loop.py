@@ -86,7 +86,9 @@ def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tu
             return None
 
         def fill(array: np.ndarray) -> np.ndarray:  # Every call has one shape. The rest is not run.
-            return np.pad(array, [(0, job.steps_per_call - len(array))] + [(0, 0)] * (array.ndim - 1))
+            return np.pad(
+                array, [(0, job.steps_per_call - len(array))] + [(0, 0)] * (array.ndim - 1)
+            )
 
         return steps, parallel.deal(jax.tree.map(fill, job.batches(steps)), devices)
 
@@ -108,7 +110,9 @@ def check_fits(job: Job, device: Any) -> None:
         )
 
 
-def _restore_or_start(job: Job, run: Run, devices: Sequence[Any], seed: int) -> tuple[State, Progress]:
+def _restore_or_start(
+    job: Job, run: Run, devices: Sequence[Any], seed: int
+) -> tuple[State, Progress]:
     key = jax.random.key(np.uint32(seed))
     if restored := checkpoints.restore(run, jax.eval_shape(job.learner.init, key)):
         state, progress = restored[0], Progress(**restored[1])

@@ -49,7 +49,9 @@ def read_binary(stream: io.BufferedReader, name: str, decoding: Decoding) -> Vec
             invalid_rows.append(len(words))
         data += values
     if invalid_rows:
-        log.warning("%s, row %d has invalid bytes, which are kept as escapes.", name, invalid_rows[0])
+        log.warning(
+            "%s, row %d has invalid bytes, which are kept as escapes.", name, invalid_rows[0]
+        )
     check_row_count(name, promised, words)
     return checked_table(name, words, np.frombuffer(data, "<f4").reshape(-1, dim))
 

@@ -19,5 +19,7 @@ def format_for(path: Path) -> str:
     """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
     plain = path.with_suffix("") if path.suffix in (".gz", ".bz2", ".xz") else path
     if plain.suffix not in _BY_SUFFIX:
-        raise JaxembError(f"The name {path} suggests no format. Give --format: {', '.join(FORMATS)}.")
+        raise JaxembError(
+            f"The name {path} suggests no format. Give --format: {', '.join(FORMATS)}."
+        )
     return _BY_SUFFIX[plain.suffix]

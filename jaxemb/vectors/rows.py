@@ -66,7 +66,9 @@ def check_row_count(name: str, promised: int, words: list[str]) -> None:
         )
 
 
-def escape_keys(words: list[str], unfit: re.Pattern[str], stand_in: Callable[..., str]) -> list[str]:
+def escape_keys(
+    words: list[str], unfit: re.Pattern[str], stand_in: Callable[..., str]
+) -> list[str]:
     """Replaces what `unfit` matches, which a format cannot hold. Distinct words stay distinct."""
     rows = [row for row, word in enumerate(words) if unfit.search(word)]
     if not rows:

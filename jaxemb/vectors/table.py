@@ -72,7 +72,9 @@ class VectorTable:
             return row
         near = ", ".join(map(excerpt, self._near_spellings(word)))
         advice = f"Near spellings: {near}." if near else "No word is spelt much like it."
-        raise UnknownWordError(f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}")
+        raise UnknownWordError(
+            f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}"
+        )
 
     def _near_spellings(self, word: str) -> list[str]:
         recased = [form for form in (word.lower(), word.title(), word.upper()) if form in self.rows]
@@ -107,5 +109,7 @@ class VectorTable:
         scores = np.clip(self.vectors @ unit(query) * self._inverse_lengths, -1, 1)
         wanted = min(top + len(exclude), len(scores))
         best = np.sort(np.argpartition(-scores, wanted - 1)[:wanted])
-        ranked = [row for row in best[np.argsort(-scores[best], kind="stable")] if row not in exclude]
+        ranked = [
+            row for row in best[np.argsort(-scores[best], kind="stable")] if row not in exclude
+        ]
         return [Neighbor(self.words[row], float(scores[row])) for row in ranked[:top]]

@@ -33,7 +33,9 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
         return Model(table, {"model": "vectors", "format": format})
     run = Run(path)
     if not (record := run.record()):
-        raise JaxembError(f"{path} is a folder but not a run: it has no jaxemb run.json. {_SOURCES}")
+        raise JaxembError(
+            f"{path} is a folder but not a run: it has no jaxemb run.json. {_SOURCES}"
+        )
     return load_run(run, record)
 
 
@@ -58,7 +60,9 @@ def _from_checkpoint(run: Run, record: RunRecord) -> tuple[VectorTable, int]:
     return word_table(record.model, params, Vocabulary.load(run.tokenizer))
 
 
-def word_table(model: str, params: dict[str, Any], vocabulary: Vocabulary) -> tuple[VectorTable, int]:
+def word_table(
+    model: str, params: dict[str, Any], vocabulary: Vocabulary
+) -> tuple[VectorTable, int]:
     """A model's word vectors, and the number of its parameters."""
     import jax
 

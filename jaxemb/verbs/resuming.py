@@ -37,7 +37,9 @@ def check_same_corpus(run: Run, record: RunRecord, corpus: Corpus, name: str) ->
 
 def resumed_config(record: RunRecord, requested: Config) -> Config:
     """The run's own settings, which keep the automatic choices made when it started."""
-    fixed = [field.name for field in dataclasses.fields(requested) if not field.metadata["may_change"]]
+    fixed = [
+        field.name for field in dataclasses.fields(requested) if not field.metadata["may_change"]
+    ]
     stored = {name: record.config[name] for name in fixed if name in record.config}
     return dataclasses.replace(requested, **stored)
 

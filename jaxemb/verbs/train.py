@@ -53,10 +53,14 @@ def train(
         **settings: The command's flags, with underscores. They override all others.
     """
     file = local_path(config) if config else None
-    requested = build_config(models.config_type(model), preset=preset, file=file, overrides=settings)
+    requested = build_config(
+        models.config_type(model), preset=preset, file=file, overrides=settings
+    )
     decoding = Decoding(requested.encoding, requested.lenient)
     with contextlib.ExitStack() as stack:
-        run = Run(local_path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out))
+        run = Run(
+            local_path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        )
         stack.enter_context(run.claim())
         source = open_source(corpus, decoding, text_field=requested.text_field, skip=run.path)
         if record := None if overwrite else run.record():
@@ -76,7 +80,9 @@ def _unchanged(source: Source, record: RunRecord) -> bool:
 
 
 def _stored_corpus(run: Run, record: RunRecord) -> Corpus | None:
-    summary = CorpusSummary(*(record.corpus[field.name] for field in dataclasses.fields(CorpusSummary)))
+    summary = CorpusSummary(
+        *(record.corpus[field.name] for field in dataclasses.fields(CorpusSummary))
+    )
     if not holds(run.tokens, summary):
         return None
     return Corpus(run.tokens, Vocabulary.load(run.tokenizer), summary)
@@ -129,7 +135,12 @@ def _train(
         corpus.path.replace(run.tokens)
 
     state, reached = fit(
-        job, run, devices, seed=config.seed, checkpoint_every=config.checkpoint_every, show_progress=progress
+        job,
+        run,
+        devices,
+        seed=config.seed,
+        checkpoint_every=config.checkpoint_every,
+        show_progress=progress,
     )
     if reached.loss is None:
         raise JaxembError(
@@ -155,7 +166,9 @@ def _devices(record: RunRecord | None, requested: TrainConfig, useful_cores: int
 
     before = record.config["devices"] if record else None
     count = requested.devices or before
-    devices = choose_devices(requested=count, useful_cores=useful_cores, exact=bool(requested.devices))
+    devices = choose_devices(
+        requested=count, useful_cores=useful_cores, exact=bool(requested.devices)
+    )
     if before and before != len(devices):
         log.warning(
             "The run began on %d devices and carries on with %d, so its weights will differ a "
@@ -174,5 +187,6 @@ def _describe(
         requested=dataclasses.asdict(requested),
         config=dataclasses.asdict(config),
         corpus={"name": source.name, **dataclasses.asdict(corpus.summary), "stamp": source.stamp},
-        versions={"jaxemb": VERSION} | {name: importlib.metadata.version(name) for name in libraries},
+        versions={"jaxemb": VERSION}
+        | {name: importlib.metadata.version(name) for name in libraries},
     )

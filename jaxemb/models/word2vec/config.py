@@ -1,0 +1,63 @@
+"""word2vec's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from jaxemb.config import TrainConfig, setting
+from jaxemb.errors import JaxembError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Word2VecConfig(TrainConfig):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "tiny": {"dim": 32, "epochs": 5, "min_count": 1},
+        # Mikolov et al. 2013b, section 4: for a corpus of a billion words or so.
+        "paper": {"dim": 300, "negative": 15, "sample": 1e-5, "learning_rate": 0.025},
+    }
+
+    epochs: int | None = setting(
+        None, "passes over the corpus (default: 5, or up to 30 for a small one)", minimum=1
+    )
+    batch_size: int | None = setting(
+        None, "tokens a step, over all devices (default: to suit them)", minimum=1, maximum=2**22
+    )
+    mode: str = setting(
+        "skipgram",
+        "predict a word from each neighbour, or from their mean",
+        choices=("skipgram", "cbow"),
+    )
+    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536)
+    window: int = setting(5, "the furthest that a context word can be", minimum=1, maximum=256)
+    negative: int = setting(5, "noise words for each prediction", minimum=0, maximum=1024)
+    hierarchical_softmax: bool = setting(False, "predict through a Huffman tree instead of noise")
+    sample: float | None = setting(
+        None,
+        "thin out words more frequent than this; 0 keeps all "
+        "(default: 1e-4, or 1 / vocabulary size if that is more)",
+        minimum=0,
+    )
+    learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", minimum=0)
+    local_steps: int | None = setting(
+        None,
+        "steps that each device takes alone between merges; 1 gives one device's result, slowly "
+        "(default: to suit the vocabulary)",
+        minimum=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.negative == 0 and not self.hierarchical_softmax:
+            raise JaxembError(
+                "With --negative 0 there is nothing to learn from. "
+                "Raise it, or pass --hierarchical-softmax."
+            )
+        if self.learning_rate == 0:
+            raise JaxembError("--learning-rate must be above 0.")
+        if self.sample is not None and self.sample >= 1:
+            raise JaxembError(
+                f"--sample is a share of the tokens, such as 1e-4, not {self.sample}."
+            )
+
+
+CONFIG = Word2VecConfig

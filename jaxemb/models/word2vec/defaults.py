@@ -1,0 +1,81 @@
+"""The settings that depend on the corpus and the devices, for users who leave them open."""
+
+import dataclasses
+
+from jaxemb.contracts import Hardware
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.models.word2vec.data import block_length
+from jaxemb.models.word2vec.sampling import keep_probabilities
+from jaxemb.parallel import host_memory
+from jaxemb.text.corpus import Corpus
+
+_TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
+_TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
+_COPIES_IN_A_ROUND = 4  # The tables before and after, their change, and the sum of changes.
+_CPU_BATCH = 512  # For each device: its rows stay in the core's cache.
+_ACCELERATOR_BATCH = 32_768
+_MIN_STEPS = 1_000
+_MIN_ROUNDS = 100
+_ROUND_TOKENS_PER_WORD = 8  # For each device. A merge costs about as much as a token per word.
+
+
+def useful_cores(config: Word2VecConfig, corpus: Corpus) -> int:
+    by_work = _tokens_to_train(_for_corpus(config, corpus), corpus) // _TOKENS_FOR_A_CORE
+    bytes_each = _COPIES_IN_A_ROUND * 2 * len(corpus.vocabulary) * config.dim * 4
+    return max(1, min(by_work, host_memory() // 2 // bytes_each))
+
+
+def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2VecConfig:
+    _check_learnable(corpus)
+    config = _for_corpus(config, corpus)
+    batch_size = config.batch_size or _batch_size(config, corpus, hardware)
+    config = dataclasses.replace(config, batch_size=batch_size)
+    if hardware.devices == 1 or config.local_steps:
+        return config
+    # Merge as seldom as quality allows, but no less often than is cheap.
+    tokens = min(
+        _tokens_to_train(config, corpus) // _MIN_ROUNDS,
+        _ROUND_TOKENS_PER_WORD * max(len(corpus.vocabulary), 4096) * hardware.devices,
+    )
+    return dataclasses.replace(config, local_steps=max(1, tokens // batch_size))
+
+
+def _check_learnable(corpus: Corpus) -> None:
+    if len(corpus.vocabulary) < 2:
+        raise JaxembError(
+            f"The vocabulary is the one word {excerpt(corpus.vocabulary.words[0])}, and word2vec "
+            "needs at least two. Lower --min-count, or check --tokenizer."
+        )
+    if corpus.summary.tokens == corpus.summary.lines:
+        raise JaxembError(
+            "Every line of the corpus is a single word, so no word has a context. Put a sentence "
+            "or a paragraph on each line; for Chinese without spaces, use --tokenizer words."
+        )
+
+
+def _for_corpus(config: Word2VecConfig, corpus: Corpus) -> Word2VecConfig:
+    if config.sample is None:
+        # In a small vocabulary every word is frequent, and 1e-4 would drop nearly all the text.
+        config = dataclasses.replace(config, sample=max(1e-4, 1 / max(len(corpus.vocabulary), 2)))
+    if config.epochs is None and config.steps is None:
+        epochs = min(max(round(_TOKENS_TO_SEE / corpus.summary.tokens), 5), 30)
+        config = dataclasses.replace(config, epochs=epochs)
+    return config
+
+
+def _tokens_to_train(config: Word2VecConfig, corpus: Corpus) -> int:
+    if config.steps:
+        return config.steps * (config.batch_size or _CPU_BATCH)
+    counts = corpus.vocabulary.counts
+    return round(keep_probabilities(counts, config.sample or 0) @ counts) * (config.epochs or 1)
+
+
+def _batch_size(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> int:
+    each = _CPU_BATCH if hardware.platform == "cpu" else _ACCELERATOR_BATCH
+    if config.hierarchical_softmax:
+        each //= 2  # A token moves a whole path of rows.
+    if not config.steps:  # A small corpus still needs many steps.
+        each = min(each, _tokens_to_train(config, corpus) // _MIN_STEPS // hardware.devices)
+    length = block_length(config.window)
+    return hardware.devices * length * max(1, each // length)

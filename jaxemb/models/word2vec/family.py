@@ -1,0 +1,88 @@
+"""Joins word2vec's parts into a job for the shared loop."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params
+from jaxemb.models.word2vec import defaults, objective
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.models.word2vec.data import BlockFeed, Blocks
+from jaxemb.models.word2vec.huffman import Paths, huffman_paths
+from jaxemb.models.word2vec.model import Word2Vec
+from jaxemb.text.corpus import Corpus
+from jaxemb.training.sparse import RowProblem, sparse
+
+_FINAL_RATE = 1e-4  # As a share of the first.
+_TOKENS_PER_CALL = 1 << 19  # For each device: well under a second, and dispatch is lost in it.
+_MIN_CALLS = 100  # Each call gives a point on the loss curve.
+
+
+def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
+    feed = BlockFeed(corpus, config, devices=hardware.devices)
+    steps = config.total_steps(feed.steps_per_epoch)
+    per_round = min(config.local_steps or 1, feed.steps_per_epoch) if hardware.devices > 1 else 1
+    per_call = min(
+        _TOKENS_PER_CALL * hardware.devices // feed.batch_size,
+        steps // _MIN_CALLS,
+        feed.steps_per_epoch,
+    )
+    return Job(
+        learner=learner(config, corpus.vocabulary.counts, steps=steps, local_steps=per_round),
+        batches=feed.batches,
+        steps=steps,
+        steps_per_epoch=feed.steps_per_epoch,
+        tokens_per_step=corpus.summary.tokens / feed.steps_per_epoch,
+        steps_per_call=per_round * max(1, per_call // per_round),
+        steps_per_round=per_round,
+    )
+
+
+def learner(config: Word2VecConfig, counts: np.ndarray, *, steps: int, local_steps: int) -> Learner:
+    module = Word2Vec(len(counts), config.dim, config.window, config.negative, config.mode)
+
+    def init(key: PRNGKeyArray) -> Params:
+        return module.init(key, jnp.zeros(1, jnp.int32))["params"]
+
+    return sparse(
+        init,
+        functools.partial(_problem, config),
+        optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps),
+        constants=huffman_paths(counts) if config.hierarchical_softmax else None,
+        local_steps=local_steps,
+    )
+
+
+def _problem(config: Word2VecConfig, paths: Paths | None, blocks: Blocks) -> RowProblem:
+    def each_block(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return jax.vmap(functools.partial(function, mode=config.mode, **options))
+
+    output_ids, terms = each_block(
+        objective.block_terms, paths=paths, window=config.window, negative=config.negative
+    )(blocks)
+    input_loads, output_loads = each_block(objective.row_loads)(terms)
+    block_losses = each_block(objective.word2vec_loss, whole_gradient=True)
+
+    def loss(rows: dict[str, Array]) -> Array:
+        return block_losses(rows["inputs"], rows["outputs"], terms).sum()
+
+    return RowProblem(
+        ids={"inputs": jnp.asarray(blocks.tokens), "outputs": output_ids},
+        loads={"inputs": input_loads, "outputs": output_loads},
+        loss=loss,
+        examples=each_block(objective.predictions)(terms).sum(),
+    )
+
+
+FAMILY = Family(
+    useful_cores=defaults.useful_cores,
+    resolve=defaults.resolve,
+    job=job,
+    word_vectors=lambda params: np.array(params["inputs"]),
+)

@@ -1,0 +1,134 @@
+"""word2vec's loss over one block of T consecutive tokens, as pure functions.
+
+All four variants are sums of the same term, -log sigmoid(sign * hidden . output). A token is
+predicted through L outputs of its own: its output vector (L = 1) under negative sampling, or the
+nodes on its path under hierarchical softmax. The block also shares K noise outputs.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxemb.models.word2vec.data import PADDING, Blocks
+from jaxemb.models.word2vec.huffman import Paths
+
+
+class Terms(NamedTuple):
+    """Which terms a block's loss has, and how much each weighs.
+
+    Attributes:
+        context: `context[j, i]` is the weight of token i in the context of token j.
+        signs: +1 or -1 for each of a token's own outputs, and 0 for padding.
+        noise: `noise[j, k]` is the weight of noise word k each time that token j is predicted.
+    """
+
+    context: Float[Array, "T T"]
+    signs: Float[Array, "T L"]
+    noise: Float[Array, "T K"]
+
+
+def word2vec_loss(
+    inputs: Float[Array, "T D"],
+    outputs: Float[Array, "N D"],
+    terms: Terms,
+    *,
+    mode: str = "skipgram",
+    whole_gradient: bool = False,
+) -> Float[Array, ""]:
+    """The summed loss of one block (Mikolov et al. 2013b, eq. 3 and 4).
+
+    `outputs` has N = T * L + K rows: each token's own, then the noise words'. In "skipgram" mode
+    each context word predicts the token, and in "cbow" mode their mean does.
+
+    With `whole_gradient`, each of CBOW's n context words gets the mean's whole gradient instead of
+    1/n of it. That is no longer the loss's derivative, but it is the reference's update.
+    """
+    length, depth = terms.signs.shape
+    if mode == "skipgram":
+        weights, signs = _skipgram_weights(terms)
+        return jnp.sum(weights * jax.nn.softplus(-signs[:, None] * (outputs @ inputs.T)))
+    if mode != "cbow":
+        raise ValueError(f"mode must be 'skipgram' or 'cbow', not {mode!r}.")
+
+    sizes = terms.context.sum(axis=1, keepdims=True)
+    total = terms.context @ inputs
+    hidden = total / jnp.where(sizes > 0, sizes, 1)
+    if whole_gradient:
+        hidden = jax.lax.stop_gradient(hidden) + (total - jax.lax.stop_gradient(total))
+    own, noise = jnp.split(outputs, [length * depth])
+    own_scores = jnp.sum(own.reshape(length, depth, -1) * hidden[:, None], axis=2)
+    own_weights, noise_weights = _cbow_weights(terms)
+    own_loss = jnp.sum(own_weights * jax.nn.softplus(-terms.signs * own_scores))
+    return own_loss + jnp.sum(noise_weights * jax.nn.softplus(hidden @ noise.T))
+
+
+def _skipgram_weights(terms: Terms) -> tuple[Float[Array, "N T"], Float[Array, " N"]]:
+    """The weight of each output against each input, and each output's sign."""
+    own = jnp.abs(terms.signs)[:, :, None] * terms.context[:, None, :]
+    noise = jnp.sum(terms.noise.T[:, :, None] * terms.context[None], axis=1)
+    weights = jnp.concatenate([own.reshape(-1, len(terms.context)), noise])
+    return weights, jnp.concatenate([terms.signs.ravel(), -jnp.ones(len(noise))])
+
+
+def _cbow_weights(terms: Terms) -> tuple[Float[Array, "T L"], Float[Array, "T K"]]:
+    has_context = terms.context.any(axis=1, keepdims=True)
+    return has_context * jnp.abs(terms.signs), has_context * terms.noise
+
+
+def row_loads(terms: Terms, *, mode: str) -> tuple[Float[Array, " T"], Float[Array, " N"]]:
+    """The total weight of the terms that move each input row and each output row."""
+    if mode == "skipgram":
+        weights, _ = _skipgram_weights(terms)
+        return weights.sum(axis=0), weights.sum(axis=1)
+    own, noise = _cbow_weights(terms)
+    each_token = own.sum(axis=1, keepdims=True) + noise.sum(axis=1, keepdims=True)
+    outputs = jnp.concatenate([own.ravel(), noise.sum(axis=0)])
+    return jnp.sum(each_token * terms.context, axis=0), outputs
+
+
+def predictions(terms: Terms, *, mode: str) -> Float[Array, ""]:
+    """How many times a token is predicted: what the summed loss is divided by."""
+    if mode == "skipgram":
+        return terms.context.sum()
+    return terms.context.any(axis=1).sum(dtype=jnp.float32)
+
+
+def block_terms(
+    block: Blocks, paths: Paths | None, *, window: int, negative: int, mode: str
+) -> tuple[Int[Array, " N"], Terms]:
+    """The ids of one block's outputs, and its terms. `paths` selects hierarchical softmax."""
+    tokens, lines, noise = (jnp.asarray(ids) for ids in (block.tokens, block.lines, block.noise))
+    together: Bool[Array, "T T"] = (lines[:, None] == lines[None, :]) & (lines != PADDING)[:, None]
+    if mode == "skipgram":
+        context = together * expected_window(len(tokens), window)
+    else:
+        distance = _distances(len(tokens))
+        inside = (distance > 0) & (distance <= jnp.asarray(block.radii)[:, None])
+        context = (together & inside).astype(jnp.float32)
+
+    if paths is not None:
+        signs = jnp.asarray(paths.signs)[tokens].astype(jnp.float32)
+        no_noise = jnp.zeros((len(tokens), 0))
+        return jnp.asarray(paths.nodes)[tokens].ravel(), Terms(context, signs, no_noise)
+    # K shared words stand in for `negative` fresh ones. A draw equal to the token is skipped.
+    noise_weights = (tokens[:, None] != noise[None, :]) * jnp.float32(negative / len(noise))
+    signs = jnp.ones((len(tokens), 1))
+    return jnp.concatenate([tokens, noise]), Terms(context, signs, noise_weights)
+
+
+def expected_window(length: int, window: int) -> Float[np.ndarray, "T T"]:
+    """Skip-gram's weight for each pair of positions, in place of drawing a radius.
+
+    A radius uniform on 1..W reaches distance k with probability (W - k + 1) / W. A block of T
+    tokens holds such a pair with probability (T - k) / T, and dividing by that makes up for it.
+    """
+    distance = _distances(length)
+    reached = np.where(distance > 0, np.maximum(window - distance + 1, 0) / window, 0)
+    return (reached * length / (length - distance)).astype(np.float32)
+
+
+def _distances(length: int) -> Int[np.ndarray, "T T"]:
+    return np.abs(np.subtract.outer(np.arange(length), np.arange(length)))
