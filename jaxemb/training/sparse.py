@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxemb.contracts import Learner, Params, State, Steps, Sums
 from jaxemb.parallel import AXIS
+from jaxemb.training.merging import merge_tables
 
 # How hard a row's rate is bounded. At 0.1, skip-gram diverges at 32,768 tokens a step.
 LOAD_BOUND = 0.3
@@ -62,7 +63,7 @@ def sparse(
         def round_of_steps(index: Array, carry: tuple[Params, Array]) -> tuple[Params, Array]:
             stop = jnp.minimum((index + 1) * local_steps, steps.number)
             tables, sums = jax.lax.fori_loop(index * local_steps, stop, step, carry)
-            return jax.tree.map(merge_changes, carry[0], tables), sums
+            return jax.tree.map(merge_tables, carry[0], tables), sums
 
         start = (state.params, jnp.zeros(2, jnp.float32))
         if several and local_steps > 1:
@@ -106,15 +107,3 @@ def bounded_sgd(
     totals = jnp.zeros(counters, loads.dtype).at[slots].add(loads, mode=_IN_BOUNDS)
     rates = rate / jnp.maximum(1, LOAD_BOUND * rate * totals.at[slots].get(mode=_IN_BOUNDS))
     return table.at[ids].add(-rates[..., None].astype(table.dtype) * gradients, mode=_IN_BOUNDS)
-
-
-def merge_changes(before: Float[Array, "V D"], after: Float[Array, "V D"]) -> Float[Array, "V D"]:
-    """Joins the devices' changes d to each row as sum(d) * min(1, sum(|d|^2) / |sum(d)|^2).
-
-    Changes at right angles are different lessons, and add up. Equal changes are one lesson that
-    every device learnt, and adding them would overshoot, so the factor makes that their mean.
-    """
-    change = after - before
-    total, squares = jax.lax.psum((change, jnp.sum(change**2, axis=1, keepdims=True)), AXIS)
-    total_square = jnp.sum(total**2, axis=1, keepdims=True)
-    return before + total * jnp.where(total_square > squares, squares / total_square, 1)

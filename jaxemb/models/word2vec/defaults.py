@@ -12,7 +12,7 @@ from jaxemb.text.corpus import Corpus
 
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
-_COPIES_IN_A_ROUND = 4  # The tables before and after, their change, and the sum of changes.
+_COPIES_IN_A_ROUND = 2  # A device's own tables, and the common ones that it started from.
 _CPU_BATCH = 512  # For each device: its rows stay in the core's cache.
 _ACCELERATOR_BATCH = 32_768
 _MIN_STEPS = 1_000
@@ -74,7 +74,7 @@ def _tokens_to_train(config: Word2VecConfig, corpus: Corpus) -> int:
 def _batch_size(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> int:
     each = _CPU_BATCH if hardware.platform == "cpu" else _ACCELERATOR_BATCH
     if config.hierarchical_softmax:
-        each //= 2  # A token moves a whole path of rows.
+        each //= 4  # A token moves a whole path of rows.
     if not config.steps:  # A small corpus still needs many steps.
         each = min(each, _tokens_to_train(config, corpus) // _MIN_STEPS // hardware.devices)
     length = block_length(config.window)

@@ -20,19 +20,17 @@ from jaxemb.text.corpus import Corpus
 from jaxemb.training.sparse import RowProblem, sparse
 
 _FINAL_RATE = 1e-4  # As a share of the first.
-_TOKENS_PER_CALL = 1 << 19  # For each device: well under a second, and dispatch is lost in it.
-_MIN_CALLS = 100  # Each call gives a point on the loss curve.
+_ROWS_PER_CALL = 1 << 21  # For each device: a second or two, in which a call's set-up is lost.
+_MIN_CALLS = 25  # Each call gives a point on the loss curve.
 
 
 def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
     feed = BlockFeed(corpus, config, devices=hardware.devices)
     steps = config.total_steps(feed.steps_per_epoch)
     per_round = min(config.local_steps or 1, feed.steps_per_epoch) if hardware.devices > 1 else 1
-    per_call = min(
-        _TOKENS_PER_CALL * hardware.devices // feed.batch_size,
-        steps // _MIN_CALLS,
-        feed.steps_per_epoch,
-    )
+    rows_per_token = 16 if config.hierarchical_softmax else 2
+    per_call = _ROWS_PER_CALL * hardware.devices // (feed.batch_size * rows_per_token)
+    per_call = min(per_call, steps // _MIN_CALLS, feed.steps_per_epoch)
     return Job(
         learner=learner(config, corpus.vocabulary.counts, steps=steps, local_steps=per_round),
         batches=feed.batches,

@@ -49,7 +49,7 @@ def word2vec_loss(
     length, depth = terms.signs.shape
     if mode == "skipgram":
         weights, signs = _skipgram_weights(terms)
-        return jnp.sum(weights * jax.nn.softplus(-signs[:, None] * (outputs @ inputs.T)))
+        return jnp.sum(weights * jax.nn.softplus(-signs[None, :] * (inputs @ outputs.T)))
     if mode != "cbow":
         raise ValueError(f"mode must be 'skipgram' or 'cbow', not {mode!r}.")
 
@@ -65,12 +65,13 @@ def word2vec_loss(
     return own_loss + jnp.sum(noise_weights * jax.nn.softplus(hidden @ noise.T))
 
 
-def _skipgram_weights(terms: Terms) -> tuple[Float[Array, "N T"], Float[Array, " N"]]:
-    """The weight of each output against each input, and each output's sign."""
-    own = jnp.abs(terms.signs)[:, :, None] * terms.context[:, None, :]
-    noise = jnp.sum(terms.noise.T[:, :, None] * terms.context[None], axis=1)
-    weights = jnp.concatenate([own.reshape(-1, len(terms.context)), noise])
-    return weights, jnp.concatenate([terms.signs.ravel(), -jnp.ones(len(noise))])
+def _skipgram_weights(terms: Terms) -> tuple[Float[Array, "T N"], Float[Array, " N"]]:
+    """The weight of each input against each output, and each output's sign."""
+    length, depth = terms.signs.shape
+    owner = np.eye(length, dtype=np.float32).repeat(depth, axis=1)
+    by_token = jnp.concatenate([owner * jnp.abs(terms.signs).reshape(1, -1), terms.noise], axis=1)
+    weights = terms.context.T @ by_token
+    return weights, jnp.concatenate([terms.signs.ravel(), -jnp.ones(terms.noise.shape[1])])
 
 
 def _cbow_weights(terms: Terms) -> tuple[Float[Array, "T L"], Float[Array, "T K"]]:
@@ -82,7 +83,7 @@ def row_loads(terms: Terms, *, mode: str) -> tuple[Float[Array, " T"], Float[Arr
     """The total weight of the terms that move each input row and each output row."""
     if mode == "skipgram":
         weights, _ = _skipgram_weights(terms)
-        return weights.sum(axis=0), weights.sum(axis=1)
+        return weights.sum(axis=1), weights.sum(axis=0)
     own, noise = _cbow_weights(terms)
     each_token = own.sum(axis=1, keepdims=True) + noise.sum(axis=1, keepdims=True)
     outputs = jnp.concatenate([own.ravel(), noise.sum(axis=0)])

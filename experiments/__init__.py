@@ -1,0 +1,1 @@
+"""Settings for runs, and benchmarks. Not part of the installed package."""

@@ -1,0 +1,30 @@
+"""Measures whole processes, as a user waits for them."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+
+
+def measure(commands: Sequence[Sequence[object]]) -> Cost:
+    """Runs the commands in turn. Their times add up, and the peak is the largest resident size."""
+    start, cpu_seconds, peak = time.perf_counter(), 0.0, 0
+    for command in commands:
+        words = list(map(str, command))
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            sys.exit(f"Failed with status {process.returncode}: {shlex.join(words)}")
+        cpu_seconds += usage.ru_utime + usage.ru_stime
+        peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    return Cost(time.perf_counter() - start, cpu_seconds, peak)
