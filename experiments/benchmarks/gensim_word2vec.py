@@ -15,7 +15,9 @@ def main(corpus: str, out: str, settings_json: str) -> None:
     hierarchical = settings["hierarchical_softmax"]
     model = Word2Vec(
         corpus_file=corpus,
-        workers=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        workers=len(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else os.cpu_count(),
         sg=int(settings["mode"] == "skipgram"),
         hs=int(hierarchical),
         negative=0 if hierarchical else settings["negative"],

@@ -1,4 +1,4 @@
-"""Races jaxemb against gensim from a text file to a vector file, whole process against whole process.
+"""Races jaxemb against gensim from a text file to a vector file, timing whole processes.
 
 The two take turns, with a new seed for each round. Run nothing else meanwhile.
 """
@@ -81,7 +81,9 @@ def race(args: argparse.Namespace, scratch: Path) -> list[dict[str, Any]]:
             for tool, (commands, corpus) in contestants.items():
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
                     out = Path(folder, "vectors.bin")
-                    cost = measure(commands(corpus, out, shared | VARIANTS[variant] | {"seed": seed}))
+                    cost = measure(
+                        commands(corpus, out, shared | VARIANTS[variant] | {"seed": seed})
+                    )
                     scores = score(out, language, args.benchmarks)
                 who = {"variant": variant, "tool": tool, "seed": seed}
                 results.append(who | cost._asdict() | {"scores": scores})
@@ -120,7 +122,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     language = LANGUAGES[args.language]
-    for path in (args.corpus, *(args.benchmarks / n for n in language.similarity + language.analogy)):
+    for path in (
+        args.corpus,
+        *(args.benchmarks / n for n in language.similarity + language.analogy),
+    ):
         if not path.is_file():
             parser.error(f"{path} is missing")
     with tempfile.TemporaryDirectory() as scratch:

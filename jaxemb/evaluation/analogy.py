@@ -82,7 +82,7 @@ def score_analogies(
     words = table.words[:restrict]
     rows = rows_ignoring_case(words)
     ids = np.array([[rows.get(word.lower(), -1) for word in q.words] for q in questions])
-    covered = (ids >= 0).all(axis=1)
+    covered = ids.min(axis=1) >= 0
     correct = np.zeros(len(questions), bool)
     spellings = np.array([rows[word.lower()] for word in words])
     correct[covered] = _answer(unit(table.vectors[:restrict]), spellings, ids[covered])

@@ -23,5 +23,5 @@ class Score(TypedDict):
 
 
 def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:
-    """Each lower-cased word's row. Of `Paris` and `paris`, the more frequent one stands for both."""
+    """Each lower-cased word's row. Of `Paris` and `paris`, the commoner one stands for both."""
     return {words[row].lower(): row for row in reversed(range(len(words)))}

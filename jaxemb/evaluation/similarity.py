@@ -80,6 +80,7 @@ def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
     first = unit(table.vectors[[rows[pair.first.lower()] for pair in covered]])
     second = unit(table.vectors[[rows[pair.second.lower()] for pair in covered]])
     cosines, ratings = np.vecdot(first, second), [pair.rating for pair in covered]
+    cosines[(first == second).all(axis=1) & first.any(axis=1)] = 1  # Ties, whatever the rounding.
     defined = len(set(ratings)) > 1 and len(set(cosines.tolist())) > 1
     score = float(spearmanr(cosines, ratings).statistic) if defined else None
     return Score(file=file, metric="spearman", score=score, covered=len(covered), total=len(pairs))

@@ -3,14 +3,14 @@
 import re
 
 _SIGNATURES = {
-    rb"\x80[\x02-\x05]": (
+    rb"\x80[\x02-\x05]|\(dp\d+\n[SV]|c[\w.]+\n\w+\np\d+\n": (
         "a Python pickle, such as gensim's save() writes. Pickles can run code, so they are never "
         "opened; write the vectors with save_word2vec_format() instead"
     ),
     rb"\xba\x16\x4f\x2f": "a fastText .bin model; use the .vec file that comes with it",
-    # Early fastText files have no magic number. They open with seven small int32 settings,
+    # Early fastText files have no magic number. They open with six small int32 settings,
     # then the loss and the model, each a number from 1 to 3.
-    rb"(?:...\x00){7}(?:[\x01-\x03]\x00\x00\x00){2}": (
+    rb"(?:...\x00){6}(?:[\x01-\x03]\x00\x00\x00){2}": (
         "a fastText .bin model in the early layout; use the .vec file that comes with it"
     ),
     rb"\x93NUMPY": "a NumPy .npy array, which holds no words",

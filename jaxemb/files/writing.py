@@ -2,7 +2,9 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
+import io
 import json
 import lzma
 import os
@@ -17,11 +19,19 @@ from jaxemb.errors import JaxembError
 
 PARTIAL_SUFFIX = ".partial"
 
+
+class _ForwardGzip(gzip.GzipFile):
+    """gzip claims that it can seek, and then fails when a writer such as zipfile goes back."""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        raise io.UnsupportedOperation("seek")
+
+
 _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     # No name or time in the header, so that equal content gives equal bytes.
-    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
-    ".bz2": lambda file: bz2.open(file, "wb"),
-    ".xz": lambda file: lzma.open(file, "wb"),
+    ".gz": lambda file: _ForwardGzip("", "wb", 6, file, mtime=0),
+    ".bz2": functools.partial(bz2.open, mode="wb"),
+    ".xz": functools.partial(lzma.open, mode="wb"),
 }
 
 

@@ -1,10 +1,11 @@
 """Orbax checkpoints: checkpoints/<step>/ holds `params`, `opt_state` and `progress`."""
 
+import contextlib
 import logging
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +44,7 @@ def save(run: Run, step: int, state: State, progress: dict[str, Any]) -> None:
 
 
 def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
-    """The newest state that can be read, as NumPy arrays, with its progress. None if none is saved."""
+    """The newest state that can be read, as NumPy arrays, with its progress."""
 
     def read(folder: Path) -> tuple[State, dict[str, Any]]:
         items = {name: _as_numpy(tree) for name, tree in _items(shapes)}
@@ -59,7 +60,7 @@ def restore_params(run: Run) -> Params | None:
     """The newest parameters alone, as NumPy arrays."""
 
     def read(folder: Path) -> Params:
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        with _checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             return checkpointer.restore(folder / "params")
 
     return _newest(run, read)
@@ -87,8 +88,16 @@ def _as_numpy(shapes: Any) -> Any:
     return ocp.args.StandardRestore(blanks)
 
 
-def _checkpointer() -> Any:
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+@contextlib.contextmanager
+def _checkpointer(handler: Any = None) -> Iterator[Any]:
+    """Orbax logs each failure with a traceback before raising it. Our own message is enough."""
+    logger = logging.getLogger("absl")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with ocp.Checkpointer(handler or ocp.CompositeCheckpointHandler()) as checkpointer:
+            yield checkpointer
+    finally:
+        logger.disabled = was_disabled
 
 
 def _folder(run: Run, step: int) -> Path:

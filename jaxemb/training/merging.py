@@ -8,21 +8,24 @@ from jaxtyping import Array, Float
 
 from jaxemb.parallel import AXIS
 
+# Equal changes merge to this multiple of one of them. From 2 on, an error would never shrink.
+OVERSHOOT = 1.5
+
 _VALUES_AT_ONCE = 1 << 19
 
 Table = Float[Array, "V D"]
 
 
 def merge_changes(before: Table, after: Table) -> Table:
-    """Joins the devices' changes d to each row as sum(d) * min(1, sum(|d|^2) / |sum(d)|^2).
+    """Joins the devices' changes d to a row as sum(d) * min(1, 1.5 sum(|d|^2) / |sum(d)|^2).
 
     Changes at right angles are different lessons, and add up. Equal changes are one lesson that
-    every device learnt, and adding them would overshoot, so the factor makes that their mean.
+    every device learnt, and the factor keeps their sum from diverging on any number of devices.
     """
     change = after - before
     total, squares = jax.lax.psum((change, jnp.sum(change**2, axis=1, keepdims=True)), AXIS)
-    total_square = jnp.sum(total**2, axis=1, keepdims=True)
-    return before + total * jnp.where(total_square > squares, squares / total_square, 1)
+    allowed, actual = OVERSHOOT * squares, jnp.sum(total**2, axis=1, keepdims=True)
+    return before + total * jnp.where(actual > allowed, allowed / actual, 1)
 
 
 def merge_tables(before: Table, after: Table) -> Table:
@@ -30,10 +33,11 @@ def merge_tables(before: Table, after: Table) -> Table:
     rows = min(len(after), max(1, _VALUES_AT_ONCE // after.shape[1]))
 
     def merge_slice(index: Array, table: Table) -> Table:
-        # The last slice overlaps the one before. Its merged rows are equal on all devices, and
-        # merging equal rows again leaves them as they are.
         start = jnp.minimum(index * rows, len(table) - rows)
-        slices = (jax.lax.dynamic_slice_in_dim(whole, start, rows) for whole in (before, table))
-        return jax.lax.dynamic_update_slice_in_dim(table, merge_changes(*slices), start, 0)
+        old, new = (jax.lax.dynamic_slice_in_dim(whole, start, rows) for whole in (before, table))
+        # The last slice overlaps the one before it, whose rows are merged already.
+        pending = start + jnp.arange(rows) >= index * rows
+        merged = jnp.where(pending[:, None], merge_changes(old, new), new)
+        return jax.lax.dynamic_update_slice_in_dim(table, merged, start, 0)
 
     return jax.lax.fori_loop(0, math.ceil(len(after) / rows), merge_slice, after)

@@ -48,7 +48,7 @@ def sparse(
     constants: Any = (),
     local_steps: int = 1,
 ) -> Learner:
-    """A learner for the tables from `init`, given `problem(constants, batch)` and a rate by step."""
+    """A learner for `init`'s tables, given `problem(constants, batch)` and a rate by step."""
 
     def advance(state: State, constants: Any, batches: Any, steps: Steps) -> tuple[State, Sums]:
         several = jax.lax.axis_size(AXIS) > 1

@@ -28,13 +28,16 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
     if not head:
         raise JaxembError(f"{name} is empty.")
     if header := _HEADER.fullmatch(head[0][1]):
-        dim, head = int(header[2]), head[1:]
-    else:
-        dim = collections.Counter(_numbers_at_end(line) for _, line in head).most_common(1)[0][0]
+        head = head[1:]
+    widths = collections.Counter(_numbers_at_end(line) for _, line in head)
+    usual = max(widths, key=widths.__getitem__, default=0)
+    dim = int(header[2]) if header else usual
+    if usual > dim:  # Otherwise the first values would pass for part of each key.
+        raise JaxembError(f"{name}: its header says {dim} values, but a row has {usual} values.")
     if not dim:
         raise JaxembError(
             f"{name} is not a vector file: its lines are not a word and then numbers. "
-            f"Line 1 is {excerpt(head[0][1] if head else '')}. If it is a corpus, use `jaxemb train`."
+            "If it is a corpus, give it to `jaxemb train`."
         )
 
     words: list[str] = []

@@ -36,7 +36,7 @@ def huffman_paths(counts: Int[np.ndarray, " V"]) -> Paths:
         weights.append(weight)
 
     parent_of, sign_of = np.array(parents, np.int32), np.array(signs, np.int8)
-    levels = [np.arange(size)]
+    levels: list[np.ndarray] = [np.arange(size)]
     while (levels[-1] != root).any():
         levels.append(parent_of[levels[-1]])
     children = np.stack(levels[:-1], axis=1)

@@ -1,0 +1,109 @@
+import json
+
+import numpy as np
+import pytest
+
+from jaxemb.cli.main import main
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main(list(map(str, words)))
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def ask(cli):
+    """The verb's JSON, which must be strict and all that is on stdout."""
+
+    def ask(verb, *words):
+        status, out, err = cli(verb, "--json", *words)
+        assert status == 0, err
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return ask
+
+
+def test_train_reports_and_says_when_it_is_already_done(cli, ask, corpus_file):
+    command = ("train", "word2vec", corpus_file, "--preset=tiny", corpus_file, "--out", "run")
+    summary = ask(*command, "--steps", 50)
+    assert summary.keys() == {"steps", "loss", "seconds", "tokens_per_second", "devices"}
+    assert (summary["steps"], summary["devices"]) == (50, 4)
+    assert ask("info", "run")["config"]["dim"] == 32
+    status, out, err = cli(*command, "--steps", 50, "--json")
+    assert (status, json.loads(out)) == (0, summary)
+    assert "already finished" in err
+
+
+def test_queries_give_the_promised_keys(ask, finished_run):
+    assert ask("info", finished_run).items() >= {"model": "word2vec", "vocab_size": 40}.items()
+    for found in (
+        ask("neighbors", finished_run, "cat0"),
+        ask("analogy", finished_run, "car0", "car1", "cat0"),
+    ):
+        assert [list(row) for row in found] == [["word", "score"]] * 10
+    nearest = ask("neighbors", finished_run, "cat0", "--top", 1)[0]
+    assert ask("similarity", finished_run, "cat0", nearest["word"]) == {
+        "score": pytest.approx(nearest["score"])
+    }
+
+
+def test_export_embed_and_evaluate(cli, ask, finished_run, tmp_path):
+    (tmp_path / "pairs").write_text("cat0 cat1 9\ncat0 sky0 1\n")
+    (tmp_path / "questions").write_text(": unknown\nw x y z\n")
+    ask("export", finished_run, "v", "--format", "word2vec-binary")
+    ask("embed", "v", "pairs", "--out", "e", "--layer", "all")
+    assert np.load("e")["embeddings"].shape == (2, 1, 32)
+    command = ("evaluate", "v", "--similarity", "pairs", "--analogy", "questions")
+    rows = [
+        (row["file"], row["metric"], row["score"], row["covered"], row["total"])
+        for row in ask(*command)
+    ]
+    assert rows == [
+        ("pairs", "spearman", pytest.approx(1), 2, 2),
+        ("questions", "accuracy", None, 0, 1),
+    ]
+    assert cli(*command)[1].split("\n")[3].split() == ["undefined", "0/1", "unknown"]
+
+
+def test_words_from_a_file_stay_text(cli, ask, tmp_path):
+    (tmp_path / "v").write_text("--x 1 0\n\x1b[2Jevil 1 1\nnil 0 0\n")
+    assert "\\x1b[2Jevil" in cli("neighbors", "v", "--", "--x")[1]
+    assert ask("similarity", "v", "nil", "nil") == {"score": None}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train word2vek a.txt --dim 3 --out run", "Did you mean word2vec?"),
+        ("train word2vec a.txt --ot run", "Did you mean --out?"),
+        ("train word2vec a.txt --out run --min_count=3", "Did you mean --min-count?"),
+        ("train word2vec a.txt --out run --dim big", "--dim: invalid int value: 'big'"),
+        ("train word2vec a.txt --out run --encoding klingon", "Unknown --encoding"),
+        ("train word2vec a.txt", "--out"),
+        ("train word2vec a.txt --out run", "No such file or folder: a.txt"),
+        ("train word2vec a.txt --out gs://bucket/run", "is a URL"),
+        ("train word2vec CORPUS --out run --devices 5", "JAX has only 4"),
+        ("info nothing", "Cannot read nothing: No such file"),
+        ("info .", "not a run"),
+        ("neighbors RUN cta0", "Near spellings: "),
+        ("neighbors RUN cat0 --top 0", "--top must be at least 1"),
+        ("evaluate RUN", "--similarity FILE"),
+        ("export RUN v --format word2vec-bin", "Did you mean word2vec-binary?"),
+        ("embed RUN CORPUS --out e.npz --pool cls", "BERT"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(
+    cli, finished_run, corpus_file, tmp_path, words, message
+):
+    places = {"RUN": finished_run, "CORPUS": corpus_file}
+    status, out, err = cli(*(places.get(word, word) for word in words.split()))
+    assert (status, out) == (2, "")
+    assert message in err.splitlines()[-1]
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,53 @@
+"""Tests run offline, on four CPU devices, with shapes in signatures checked."""
+
+import os
+from pathlib import Path
+
+# TFDS and libtpu probe cloud addresses unless told not to. Child processes inherit these.
+os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1")
+
+import chex
+import jax
+import jaxtyping
+import pytest
+
+chex.set_n_cpu_devices(4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jaxtyping.install_import_hook(
+    ["jaxemb.models.word2vec.objective", "jaxemb.training.merging"], "beartype.beartype"
+)
+
+import jaxemb  # noqa: E402
+from tests import helpers  # noqa: E402
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def _fresh_trace_counter():
+    chex.clear_trace_counter()
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Public corpora, benchmarks and vector files, which may not be copied into the project."""
+    if not DATA.is_dir():
+        if os.environ.get("JAXEMB_REQUIRE_DATA"):
+            pytest.fail(f"JAXEMB_REQUIRE_DATA is set, and {DATA} is missing")
+        pytest.skip("the reference data is not beside the checkout, in ../shared/data")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def corpus_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "topics.txt"
+    path.write_text("\n".join(helpers.topic_lines()) + "\n")
+    return path
+
+
+@pytest.fixture(scope="session")
+def finished_run(corpus_file, tmp_path_factory):
+    """A run that tests may read but not change."""
+    out = tmp_path_factory.mktemp("runs") / "topics"
+    jaxemb.train("word2vec", corpus_file, out=out, preset="tiny", devices=1)
+    return out

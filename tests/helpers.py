@@ -1,0 +1,72 @@
+"""Made-up corpora, and ways to run the command line."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from jaxemb.files.reading import Decoding
+from jaxemb.text.corpus import UNKNOWN, build_corpus
+from jaxemb.text.counting import LINE_END
+from jaxemb.text.sources import open_source
+from jaxemb.text.tokenizers import get_tokenizer
+
+ROOT = Path(__file__).parents[1]
+TOPICS = ("cat", "car", "tea", "sky")
+
+
+def topic_lines(lines=1500, words_per_topic=10, seed=0):
+    """Each line keeps to one topic's words (cat0, cat1, ...), drawn with Zipf's frequencies."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, words_per_topic + 1)
+    ranks = rng.choice(words_per_topic, (lines, 12), p=shares / shares.sum())
+    topics = rng.choice(TOPICS, lines)
+    return [" ".join(f"{topic}{r}" for r in row) for topic, row in zip(topics, ranks, strict=True)]
+
+
+def topic_purity(model):
+    """The share of words' three nearest neighbours that are of their own topic. Chance is 1/4."""
+    return np.mean([n.word[:3] == word[:3] for word in model for n in model.neighbors(word, 3)])
+
+
+def make_corpus(folder, corpus, *, tokenizer="words", min_count=1, decoding=None, **options):
+    source = open_source(corpus, decoding or Decoding(), text_field=options.pop("field", "text"))
+    path = folder / ".ids"
+    return build_corpus(source, path, get_tokenizer(tokenizer), min_count=min_count, **options)
+
+
+def stored_lines(corpus):
+    """The stored ids as lines of text again. A blank one ends a document, and ? is unknown."""
+    names = dict(enumerate(corpus.vocabulary.words)) | {UNKNOWN: "?", LINE_END: "\n"}
+    text = " ".join(names[id_] for id_ in np.fromfile(corpus.path, "<i4").tolist())
+    return [line.strip() for line in text.split("\n")[:-1]]
+
+
+def read_metrics(run, kind):
+    records = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if record["kind"] == kind]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def environment(**changes):
+    """That of a user's shell, without the tests' four devices."""
+    plain = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    return plain | {"PYTHONPATH": str(ROOT)} | changes
+
+
+def command(*words, setup=None):
+    """The command line. `setup` is Python that runs first, to set a limit or a signal."""
+    launcher = f"import os, resource, signal, sys; {setup}; os.execv(sys.argv[1], sys.argv[1:])"
+    prefix = [sys.executable, "-c", launcher] if setup else []
+    return [*prefix, sys.executable, "-m", "jaxemb", *map(str, words)]
+
+
+def run_process(*words, env=None, setup=None, **options):
+    options |= {"capture_output": True, "text": True, "env": env or environment()}
+    return subprocess.run(command(*words, setup=setup), **options)

@@ -1,0 +1,140 @@
+"""The loop, driven by a toy learner, since it must know nothing of any model."""
+
+import os
+import signal
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxemb import JaxembError
+from jaxemb.contracts import Job, Learner, State
+from jaxemb.parallel import AXIS
+from jaxemb.storage.run import Run
+from jaxemb.training.loop import check_fits, fit, plan_calls
+from tests.helpers import read_metrics
+
+
+def init(key):
+    return State({"total": jnp.zeros(())}, {"steps": jnp.zeros((), jnp.int32)})
+
+
+def advance(state, constants, batches, steps):
+    """Adds up its examples, and reports them as the loss."""
+    real = jnp.arange(len(batches)) < steps.number
+    total, count = jax.lax.psum((batches.sum(axis=1) @ real, real.sum() * batches.shape[1]), AXIS)
+    counted = {"steps": state.opt_state["steps"] + steps.number}
+    return State({"total": state.params["total"] + total}, counted), {"loss": (total, count)}
+
+
+def toy_job(value_at=float, *, advance=advance, **changes):
+    def batches(steps):
+        return np.array([[value_at(step)] * 4 for step in steps], np.float32)
+
+    sizes = {"steps": 25, "steps_per_epoch": 10, "tokens_per_step": 4, "steps_per_call": 4}
+    return Job(Learner(init, advance), batches, **sizes | changes)
+
+
+def run_job(job, folder, devices=4, **options):
+    return fit(job, Run(folder), jax.devices()[:devices], seed=0, **options)
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_takes_every_step_once_and_compiles_once(tmp_path, devices):
+    job = toy_job(advance=chex.assert_max_traces(advance, n=1))
+    state, progress = run_job(job, tmp_path, devices, checkpoint_every=7)
+    assert (state.params["total"], state.opt_state["steps"]) == (4 * sum(range(25)), 25)
+    assert progress.step == 25
+    assert Run(tmp_path).saved_steps() == [25, 21]
+
+
+def test_logs_the_true_mean_of_each_epoch(tmp_path):
+    _, progress = run_job(toy_job(), tmp_path)
+    epochs = [(r["epoch"], r["step"], r["loss"]) for r in read_metrics(tmp_path, "epoch")]
+    assert epochs == [(1, 10, 4.5), (2, 20, 14.5), (3, 25, 22)]
+    assert progress.loss == 22
+
+
+def test_totals_survive_float32_and_int32(tmp_path):
+    sizes = {"steps": 64, "steps_per_epoch": 64, "steps_per_call": 1, "tokens_per_step": 2**30}
+    _, progress = run_job(toy_job(lambda step: 1 if step else 2**27, **sizes), tmp_path)
+    assert progress.loss == (2**27 + 63) / 64  # In float32, adding 1 to 2^27 changes nothing.
+    rate = read_metrics(tmp_path, "epoch")[0]["tokens_per_second"]
+    assert rate * progress.seconds == pytest.approx(2**36, rel=1e-3)
+
+
+@pytest.mark.parametrize("crash_at", [12, 15], ids=["at an epoch's end", "within an epoch"])
+def test_carries_on_with_state_and_log_intact(tmp_path, crash_at):
+    def crash(step):
+        if step == crash_at + 3:
+            raise RuntimeError("the plug was pulled")
+        return step
+
+    with pytest.raises(RuntimeError, match="plug"):
+        run_job(
+            toy_job(crash, steps_per_call=1),
+            tmp_path,
+            checkpoint_every=10 if crash_at == 12 else 13,
+        )
+    assert Run(tmp_path).saved_steps()[0] == (10 if crash_at == 12 else 13)
+    state, _ = run_job(toy_job(steps_per_call=1), tmp_path, devices=2)
+    assert (state.params["total"], state.opt_state["steps"]) == (4 * sum(range(25)), 25)
+    assert [r["step"] for r in read_metrics(tmp_path, "step")] == list(range(1, 26))
+    assert [r["loss"] for r in read_metrics(tmp_path, "epoch")] == [4.5, 14.5, 22]
+
+
+def test_ctrl_c_saves_before_it_stops(tmp_path):
+    def press(step):
+        if step == 10:
+            os.kill(os.getpid(), signal.SIGINT)
+        return step
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_job(toy_job(press), tmp_path)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert 8 <= Run(tmp_path).saved_steps()[0] < 25
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_checkpoint(tmp_path):
+    job = toy_job(lambda step: np.nan if step == 17 else 1)
+    with pytest.raises(JaxembError, match=r"loss stopped being finite.*step 15 is kept"):
+        run_job(job, tmp_path, checkpoint_every=5)
+    assert Run(tmp_path).saved_steps() == [15, 10]
+    assert "NaN" not in (tmp_path / "metrics.jsonl").read_text()
+
+
+def test_weights_that_overflow_are_never_saved(tmp_path):
+    job = toy_job(lambda step: 1e37, steps_per_call=1)  # Each loss is finite, but not their sum.
+    with pytest.raises(JaxembError, match="weights stopped being finite"):
+        run_job(job, tmp_path, checkpoint_every=5)
+    assert Run(tmp_path).saved_steps() == [5]
+
+
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplog):
+    run_job(toy_job(), tmp_path, checkpoint_every=10)
+    for file in (tmp_path / "checkpoints/25/params").rglob("*"):
+        if file.is_file():
+            file.write_bytes(b"")
+    state, _ = run_job(toy_job(), tmp_path)
+    assert "checkpoints/25 is damaged" in caplog.text
+    assert state.params["total"] == 4 * sum(range(25))
+
+
+def test_checkpoints_never_move_a_merge():
+    job = toy_job(steps=50, steps_per_epoch=20, steps_per_call=9, steps_per_round=3)
+    for every in (None, 1, 4, 7):
+        calls = list(plan_calls(job, 0, every))
+        assert [step for call in calls for step in call] == list(range(50))
+        assert all(call.start % 20 % 3 == 0 and len(call) <= 9 for call in calls)
+
+
+def test_a_model_larger_than_memory_is_refused_before_it_is_made():
+    huge = Learner(lambda key: State({"table": jnp.zeros((2**30, 2**16))}), advance)
+    with pytest.raises(JaxembError, match=r"needs 281TB.*--dim"):
+        check_fits(toy_job()._replace(learner=huge), jax.devices()[0])

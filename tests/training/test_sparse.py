@@ -1,0 +1,139 @@
+import re
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+
+from jaxemb import Word2Vec, parallel
+from jaxemb.contracts import State, Steps
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.models.word2vec.data import Blocks
+from jaxemb.models.word2vec.family import learner
+from jaxemb.training import merging
+from jaxemb.training.sparse import bounded_sgd
+
+
+class BoundedSgdTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_agrees_with_a_plain_loop_on_both_sides_of_the_bound(self):
+        rng = np.random.default_rng(0)
+        table, gradients = rng.normal(size=(5, 3)), rng.normal(size=(4, 3))
+        ids, loads, rate = np.array([1, 4, 1, 0]), np.array([100.0, 2.0, 300.0, 0.0]), 0.05
+        expected = table.copy()
+        for row, gradient in zip(ids, gradients, strict=True):
+            expected[row] -= gradient * rate / max(1, 0.3 * rate * loads[ids == row].sum())
+        arguments = map(jnp.asarray, (table, ids, gradients, loads, rate))
+        np.testing.assert_allclose(self.variant(bounded_sgd)(*arguments), expected, rtol=1e-5)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_bounds_a_hot_row_at_the_end_of_a_large_vocabulary(self):
+        ids, ones = jnp.array([99_999] * 10 + [7]), jnp.ones((11, 1))
+        table = self.variant(bounded_sgd)(jnp.zeros((100_000, 1)), ids, ones, ones[:, 0], 1.0)
+        np.testing.assert_allclose(table[jnp.array([99_999, 7]), 0], [-10 / 3, -1], rtol=1e-6)
+
+
+class MergeTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_unlike_changes_add_up_and_like_ones_do_not(self):
+        before = jnp.ones((3, 4))
+        unlike, like, none = np.eye(4), np.tile([2.0, 0, 0, 0], (4, 1)), np.zeros((4, 4))
+        after = before[None] + np.stack([unlike, like, none], axis=1)
+        merge = self.variant(jax.vmap(merging.merge_changes, (None, 0), axis_name=parallel.AXIS))
+        expected = [[1, 1, 1, 1], [2 * merging.OVERSHOOT, 0, 0, 0], [0, 0, 0, 0]]
+        np.testing.assert_allclose(merge(before, after)[0] - before, expected)
+
+
+def test_merging_in_slices_equals_merging_at_once(monkeypatch):
+    monkeypatch.setattr(merging, "_VALUES_AT_ONCE", 12)  # Slices of 4 rows, which 10 do not fill.
+    before = jax.random.normal(jax.random.key(0), (10, 3))
+    after = 2 * before[None] + jax.random.normal(jax.random.key(1), (4, 10, 3))
+    at_once, in_slices = (
+        jax.vmap(merge, (None, 0), axis_name=parallel.AXIS)(before, after)
+        for merge in (merging.merge_changes, merging.merge_tables)
+    )
+    chex.assert_trees_all_close(in_slices, at_once, rtol=1e-6)
+
+
+def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
+    rng = np.random.default_rng(0)
+    config = Word2VecConfig(dim=8, **settings)
+    made = learner(config, np.ones(vocabulary, int), steps=steps, local_steps=local_steps)
+    tokens, noise = rng.integers(vocabulary, size=(2, steps, 4, 16), dtype=np.int32)
+    tables = rng.normal(0, 0.3, (2, vocabulary, 8)).astype(np.float32)
+    blocks = Blocks(tokens, np.zeros_like(tokens), noise, tokens[..., :0])
+    return made, State({"inputs": tables[0], "outputs": tables[1]}), blocks
+
+
+def advance_on(devices, made, state, blocks, steps):
+    advance = parallel.data_parallel(made.advance, jax.devices()[:devices])
+    return advance(state, None, parallel.deal(blocks, devices), Steps(*np.int32([0, steps])))
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_equals_dense_sgd_on_the_module_with_a_falling_rate(devices):
+    rate = 1e-3  # Too low for any row to meet the bound.
+    made, state, blocks = setting_up(learning_rate=rate)
+    module, params, total = Word2Vec(50, 8), state.params, 0
+    gradient = jax.jit(
+        jax.value_and_grad(lambda p, b: module.apply({"params": p}, b, method="loss"), has_aux=True)
+    )
+    for step in range(5):
+        (loss, _), gradients = gradient(params, Blocks(*(field[step] for field in blocks)))
+        sgd = optax.sgd(rate * (1 - step / 6 * (1 - 1e-4)))
+        params = optax.apply_updates(params, sgd.update(gradients, sgd.init(params))[0])
+        total += loss
+
+    trained, sums = advance_on(devices, made, state, blocks, steps=5)
+    assert np.abs(params["inputs"] - state.params["inputs"]).max() > 1e-3
+    chex.assert_trees_all_close(trained.params, params, atol=1e-6)
+    np.testing.assert_allclose(sums["loss"][0], total, rtol=1e-5)
+
+
+def test_a_round_is_each_device_alone_and_then_one_merge():
+    made, state, blocks = setting_up(local_steps=6)
+    shares = [Blocks(*(field[:, [device]] for field in blocks)) for device in range(4)]
+    alone = [advance_on(1, made, state, share, 6)[0].params["inputs"] for share in shares]
+    merge = jax.vmap(merging.merge_changes, (None, 0), axis_name=parallel.AXIS)
+    expected = merge(jnp.asarray(state.params["inputs"]), jnp.stack(alone))[0]
+    together = advance_on(4, made, state, blocks, 6)[0].params["inputs"]
+    for copy in together.addressable_shards:
+        np.testing.assert_allclose(copy.data, expected, atol=1e-6)
+
+
+def under_shard_map(made, devices):
+    """The same step without pmap, which is the way out should JAX drop it."""
+    mesh = Mesh(np.array(jax.devices()[:devices]), (parallel.AXIS,))
+    specs = (P(), P(), P(None, parallel.AXIS), P())
+    step = jax.shard_map(made.advance, mesh=mesh, in_specs=specs, out_specs=P(), check_vma=False)
+    return jax.jit(step, donate_argnums=0)
+
+
+@pytest.mark.parametrize("local_steps", [1, 3])
+def test_shard_map_gives_what_pmap_gives(local_steps):
+    made, state, blocks = setting_up(local_steps=local_steps)
+    actual = under_shard_map(made, 4)(state, None, blocks, Steps(*np.int32([0, 6])))
+    chex.assert_trees_all_equal(actual, advance_on(4, made, state, blocks, 6))
+
+
+@pytest.mark.parametrize(("devices", "local_steps", "copies"), [(1, 1, 0), (4, 1, 0), (4, 3, 1)])
+def test_the_compiled_step_is_sparse(devices, local_steps, copies):
+    made, state, blocks = setting_up(vocabulary=1_000_000, local_steps=local_steps)
+    steps = Steps(*np.int32([0, 6]))
+    compiled = under_shard_map(made, devices).lower(state, None, blocks, steps).compile()
+    tables = sum(table.nbytes for table in state.params.values())
+    assert compiled.memory_analysis().temp_size_in_bytes < (copies + 0.2) * tables
+    # Local steps exchange no rows, so no device repeats another's scatter.
+    gathers = re.search(r"\ball-gather(-start)?\(", compiled.as_text())
+    assert bool(gathers) == (devices > 1 and local_steps == 1)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_step_lowers_for_accelerators(platform):
+    made, state, blocks = setting_up(local_steps=3)
+    traced = under_shard_map(made, 4).trace(state, None, blocks, Steps(*np.int32([0, 6])))
+    assert "stablehlo.scatter" in traced.lower(lowering_platforms=(platform,)).as_text()

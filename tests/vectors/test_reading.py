@@ -1,0 +1,187 @@
+import gzip
+import io
+import pickle
+import struct
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from gensim.models import KeyedVectors
+
+import jaxemb
+from jaxemb import JaxembError
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **options):
+        path = tmp_path / "vectors"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return jaxemb.load(path, **options)
+
+    return load
+
+
+def binary(rows, promised=None, end=b"\n"):
+    header = b"%d 2\n" % (promised or len(rows))
+    return header + b"".join(
+        key + b" " + struct.pack("<2f", *row) + end for key, row in rows.items()
+    )
+
+
+def npz(**arrays):
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
+
+
+# The first value's bytes are all spaces and newlines, which a careless reader would split on.
+AWKWARD = struct.unpack("<f", b"\n \n ")[0]
+ROWS = {b"one": (AWKWARD, 2.5), b"two": (-1.0, AWKWARD)}
+
+
+@pytest.mark.parametrize("end", [b"\n", b""])
+def test_binary_loads_with_and_without_newlines(load, end):
+    model = load(binary(ROWS, end=end))
+    assert model.words == ["one", "two"]
+    assert model.vectors.tolist() == [list(row) for row in ROWS.values()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a 1.5 2\nb -3 4e-1\n",
+        "2 2\na 1.5 2 \nb -3 .4 ",
+        "\ufeff2 2\r\na 1.5 2\r\n\r\nb -3 0.4\r\n",
+        "a\t1,5\t2\nb\t-3\t0,4\n",
+        " a  1.5 2\nb -3  0.4\n",
+    ],
+)
+@pytest.mark.parametrize(
+    "save", [str.encode, lambda t: gzip.compress(t.encode()), lambda t: t.encode("utf-16")]
+)
+def test_text_loads_however_it_was_saved(load, text, save):
+    model = load(save(text))
+    assert model.words == ["a", "b"]
+    np.testing.assert_array_equal(model.vectors, np.float32([[1.5, 2], [-3, 0.4]]))
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_the_last_fields_are_the_vector_and_the_rest_is_the_key(load, header):
+    keys = [
+        ".\u00a0.\u00a0.",
+        "\u00a0",
+        "at name@x.com",
+        "\u2028",
+        "\x85",
+        "7",
+        "windows 7",
+        " ",
+        "#",
+    ]
+    rows = "".join(f"{key} {row}.5 0.25\n" for row, key in enumerate(keys))
+    model = load(f"{len(keys)} 2\n{rows}" if header else rows)
+    assert model.words == keys
+    assert model.vectors[:, 0].tolist() == [row + 0.5 for row in range(len(keys))]
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        (binary({b"a": (1, 2), b"caf\xc3": (3, 4)}), "row 2"),
+        (b"2 2\na 1 2\ncaf\xc3 3 4\n", "line 3"),
+    ],
+)
+def test_a_key_cut_inside_a_character_is_named_and_can_be_kept(load, content, place):
+    with pytest.raises(JaxembError, match=f"{place}.*--lenient"):
+        load(content)
+    assert load(content, lenient=True).words == ["a", r"caf\xc3"]
+
+
+def test_gloves_uncounted_unk_row_is_accepted(load):
+    assert load("2 2\na 1 2\nb 3 4\n<unk> 5 6\n").words == ["a", "b", "<unk>"]
+
+
+def test_of_repeated_words_the_first_is_kept(load, caplog):
+    model = load("a 1 2\nb 3 4\na 5 6\n")
+    assert (model.words, model["a"].tolist()) == (["a", "b"], [1, 2])
+    assert "repeat" in caplog.text
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was opened",)
+
+
+TABLE = {"words": np.array(["a"]), "vectors": np.ones((1, 2))}
+BAD_FILES = [
+    ("4 2\na 1 2\nb 1 2\nc 1 2\n", "promises 4 rows, and it has 3"),
+    ("1 2\na 1 2\nb 1 2\n", "promises 1 rows, and it has 2"),
+    (binary(ROWS, promised=4), "promises 4 rows, and it has 2"),
+    (binary(ROWS, promised=10**12), "promises 1,000,000,000,000 rows"),
+    (binary(ROWS)[:-3], "inside row 2"),
+    (b"1 999999999\na \x00\x01\x02", "the limit is"),
+    ("a 1 2\nb 1 2\nc 1\n", r"line 3 \('c'\) has 1 values"),
+    ("a 1.5 2.5\nb 1.5 2.5 3.5\n", "line 2 .* has 3 values"),
+    ("2 2\na 1 2 3\nb 1 2 3\n", "has 3 values"),
+    ("a 1 2\nb 1 2\nc 1 x\n", "line 3: 'x' is not a number"),
+    ("a 1 2\nb nan 2\n", r"row 2 \('b'\) holds NaN"),
+    ("", "is empty"),
+    ("0 5\n", "holds no vectors"),
+    ("Just some prose.\nAnd more.\n", "not a vector file.*jaxemb train"),
+    (pickle.dumps(Trap()), "is a Python pickle"),
+    (pickle.dumps(Trap(), protocol=0), "is a Python pickle"),
+    (gzip.compress(pickle.dumps(Trap())), "is a Python pickle"),
+    (npz(words=np.array([Trap()]), vectors=np.ones((1, 2))), "pickled objects"),
+    (struct.pack("<3i", 793712314, 12, 300), "fastText .bin"),
+    (npz(embeddings=np.ones((1, 2))), "not a table of word vectors.*'embeddings'"),
+    (npz(**TABLE)[:-30], "cut-off or damaged npz"),
+    (npz(**TABLE, about=np.array('{"format": 2}')), "newer format"),
+    (npz(words=np.array(["a"]), vectors=np.ones((3, 2))), "1 words but 3 vectors"),
+    (safetensors.numpy.save({"weight": np.ones(2)}), "not a table of word vectors"),
+    (safetensors.numpy.save({"weight": np.ones(2)})[:-3], "cut-off or damaged safetensors"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), BAD_FILES, ids=[case[1] for case in BAD_FILES])
+def test_a_bad_file_is_named_for_what_it_is(load, content, message):
+    with pytest.raises(JaxembError, match=message):
+        load(content)
+
+
+REAL_FILES = {
+    "allennlp/glove.6B.100d.sample.txt.gz": "glove",
+    "finalfusion/similarity.bin": "word2vec-binary",
+    "finalfusion/similarity.nodims": "glove",
+    "finalfusion/similarity.txt": "word2vec",
+    "finalfusion/utf8-incomplete.bin": "word2vec-binary",
+    "finalfusion/utf8-incomplete.dims": "word2vec",
+    "finalfusion/utf8-incomplete.txt": "glove",
+    "gensim/crime-and-punishment.vec": "word2vec",
+    "gensim/euclidean_vectors.bin": "word2vec-binary",
+    "gensim/high_precision.kv.bin": "word2vec-binary",
+    "gensim/high_precision.kv.txt": "word2vec",
+    "gensim/lee_fasttext.vec": "word2vec",
+    "gensim/pang_lee_polarity_fasttext.vec.gz": "word2vec",
+    "gensim/test_glove.txt": "glove",
+    "gensim/word2vec_pre_kv_c": "word2vec",
+}
+
+
+@pytest.mark.parametrize(("name", "format"), REAL_FILES.items())
+def test_real_files_load_as_they_do_in_gensim(data, name, format):
+    path = data / "formats" / name
+    model = jaxemb.load(path, lenient="incomplete" in name or "pang_lee" in name)
+    peer = KeyedVectors.load_word2vec_format(
+        str(path),
+        binary=format == "word2vec-binary",
+        no_header=format == "glove",
+        unicode_errors="backslashreplace",
+    )
+    assert model.info()["format"] == format
+    assert model.words == peer.index_to_key
+    np.testing.assert_array_equal(model.vectors, peer.vectors)
+
+
+def test_a_real_fasttext_model_is_named(data):
+    with pytest.raises(JaxembError, match=r"fastText \.bin model"):
+        jaxemb.load(data / "formats/gensim/lee_fasttext.bin")
