@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score, SectionScore, rows_ignoring_case
-from jaxemb.evaluation.tables import Row, read_rows
+from jaxemb.evaluation.tables import Row, read_rows, warn_of_titles
 from jaxemb.files.reading import Decoding
 from jaxemb.vectors.table import VectorTable, unit
 
@@ -62,6 +62,7 @@ def _named_questions(
 
 def _sectioned_questions(path: Path, rows: list[Row]) -> list[Question]:
     questions: list[Question] = []
+    titles: list[Row] = []
     section = ""
     for row in rows:
         if row.fields[0] == "#" or row.fields[0].startswith("# "):
@@ -70,8 +71,12 @@ def _sectioned_questions(path: Path, rows: list[Row]) -> list[Question]:
             section = heading[1]
         elif len(row.fields) == 4 and all(row.fields):
             questions.append(Question(section, tuple(row.fields)))
-        elif (questions or section) and not row.line.startswith("#"):
-            raise row.refusal(path, _EXPECTED)
+        elif not row.line.startswith("#"):
+            if questions or section:
+                raise row.refusal(path, _EXPECTED)
+            titles.append(row)
+    if questions:
+        warn_of_titles(path, titles)
     return questions
 
 

@@ -1,7 +1,6 @@
 """Word similarity: Spearman's rho between cosines and people's ratings of word pairs."""
 
 import itertools
-import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score, rows_ignoring_case
-from jaxemb.evaluation.tables import Row, read_rows
+from jaxemb.evaluation.tables import Row, read_rows, warn_of_titles
 from jaxemb.files.reading import Decoding
 from jaxemb.vectors.table import VectorTable, unit
 
@@ -22,8 +21,6 @@ _COLUMN_NAMES = (
 )
 _EXPECTED = "two words and a rating (more columns need a header with word1, word2 and score)"
 
-log = logging.getLogger(__name__)
-
 
 class Pair(NamedTuple):
     first: str
@@ -34,20 +31,20 @@ class Pair(NamedTuple):
 def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:
     """Reads word, word, rating. Comments, and a title or header above the pairs, are skipped."""
     pairs: list[Pair] = []
+    titles: list[Row] = []
     columns = None
     for row in read_rows(path, decoding, columns=3):
         if named := _named_columns(row):
-            columns = named
+            columns, titles = named, []
         elif pair := _pair(row, columns):
             pairs.append(pair)
-        elif row.line.lstrip(' "').startswith("#"):
-            continue
-        elif pairs or (
-            len(row.fields) >= 3 and _RATING.fullmatch(row.fields[-1]) and row.number > 5
-        ):
-            raise row.refusal(path, _EXPECTED)
+        elif not row.line.lstrip(' "').startswith("#"):
+            if pairs or columns:
+                raise row.refusal(path, _EXPECTED)
+            titles.append(row)
     if not pairs:
         raise JaxembError(f"{path} is not a similarity file: no line has {_EXPECTED}.")
+    warn_of_titles(path, titles)
     return pairs
 
 

@@ -1,6 +1,7 @@
 """Reads a benchmark file as rows of fields, whichever separator it was saved with."""
 
 import csv
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,9 @@ from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.reading import Decoding, read_lines
 
 _SAMPLE_LINES = 200
+_MAX_TITLES = 8
+
+log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -41,6 +45,17 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:
     split = next(split for split in splitters if filled_rows(split) >= enough)
     rows = (Row(number, line, split(line)) for number, line in lines)
     return [row for row in rows if any(row.fields)]
+
+
+def warn_of_titles(path: Path, titles: list[Row]) -> None:
+    """A line above the data may be a title, or a damaged first row. Only the user can tell."""
+    if len(titles) > _MAX_TITLES:
+        raise titles[_MAX_TITLES].refusal(path, "the data to have begun")
+    for row in titles:
+        if len(row.fields) > 1:
+            log.warning(
+                "%s, line %d is taken for a title: %s.", path, row.number, excerpt(row.line)
+            )
 
 
 def _splitter(delimiter: str) -> Callable[[str], list[str]]:

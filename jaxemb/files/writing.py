@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import errno
 import functools
 import gzip
 import io
@@ -10,6 +11,7 @@ import lzma
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -65,6 +67,18 @@ def check_free(path: Path, *, overwrite: bool) -> None:
         raise JaxembError(f"{path} is a device or a pipe. Give the name of a regular file.")
     if path.exists() and not overwrite:
         raise JaxembError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def check_room(folder: Path, size: int) -> None:
+    """Raises OSError if the disk, or the user's quota on it, cannot take `size` more bytes."""
+    if not hasattr(os, "posix_fallocate"):
+        return
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            os.posix_fallocate(probe.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # Else it cannot tell.
+                raise
 
 
 def _partial_name(path: Path) -> Path:

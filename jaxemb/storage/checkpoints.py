@@ -15,6 +15,7 @@ import orbax.checkpoint as ocp
 
 from jaxemb.contracts import Params, State
 from jaxemb.errors import JaxembError
+from jaxemb.files.writing import check_room
 from jaxemb.storage.run import Run
 
 _KEEP = 2
@@ -30,6 +31,8 @@ def save(run: Run, step: int, state: State, progress: dict[str, Any]) -> None:
     _remove_unfinished(run)
     try:
         run.checkpoints.mkdir(exist_ok=True)
+        # A write that fails inside TensorStore makes its threads print tracebacks.
+        check_room(run.checkpoints, sum(leaf.nbytes for leaf in jax.tree.leaves(state)))
         with _checkpointer() as checkpointer:
             arguments = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
             checkpointer.save(folder, arguments, force=True)  # A damaged one may be in the way.

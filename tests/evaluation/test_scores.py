@@ -83,6 +83,7 @@ def test_a_score_over_nothing_is_undefined_and_not_zero(royals, tmp_path, kind, 
     [
         ("similarity", "a b 1\na b high\n", "line 2: expected two words and a rating"),
         ("similarity", "a b 1\na b nan\n", "line 2"),
+        ("similarity", "word1 word2 score\na b n/a\na b 1\n", "line 2"),
         ("similarity", QUESTIONS, "not a similarity file"),
         ("similarity", "", "not a similarity file"),
         ("analogy", ": s\na b c d\na b c\n", "line 3: expected four words"),
@@ -92,6 +93,11 @@ def test_a_score_over_nothing_is_undefined_and_not_zero(royals, tmp_path, kind, 
 def test_a_bad_line_is_never_skipped(royals, tmp_path, kind, text, message):
     with pytest.raises(JaxembError, match=message):
         evaluate(royals, tmp_path, kind, text)
+
+
+def test_a_first_line_that_may_be_a_damaged_pair_is_reported(royals, tmp_path, caplog):
+    assert evaluate(royals, tmp_path, "similarity", "man king n/a\nman woman 1\n")["total"] == 1
+    assert "line 1 is taken for a title: 'man king n/a'" in caplog.text
 
 
 def plain_lines(path):
@@ -124,10 +130,13 @@ def both_models(groups):
         ("zh/wordsim-297.txt", 297),
     ],
 )
-def test_real_similarity_files_score_as_in_gensim(data, name, total):
+def test_real_similarity_files_score_as_in_gensim(data, tmp_path, name, total):
     path = data / "eval" / name
-    model, peer = both_models([line.split("\t")[:2] for line in plain_lines(path)])
-    _, spearman, percent_unknown = peer.evaluate_word_pairs(str(path))
+    # wordsim-297 has stray spaces around 15 pairs, which gensim would count as unknown words.
+    lines = [line.replace(" ", "") for line in plain_lines(path)]
+    (tmp_path / "plain.txt").write_text("\n".join(lines))
+    model, peer = both_models([line.split("\t")[:2] for line in lines])
+    _, spearman, percent_unknown = peer.evaluate_word_pairs(str(tmp_path / "plain.txt"))
     [row] = model.evaluate(similarity=path)
     # wordsim-297 pairs three words with themselves, and gensim ranks those by rounding error.
     assert row["score"] == pytest.approx(spearman.statistic, abs=1e-3 if total == 297 else 1e-5)
