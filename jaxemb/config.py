@@ -72,7 +72,7 @@ class TrainConfig:
     max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
     text_field: str = setting("text", "the field of JSON Lines that holds the text")
     encoding: str = setting("utf-8", "the corpus's text encoding")
-    lenient: bool = setting(False, "keep invalid bytes as escapes instead of stopping")
+    lenient: bool = setting(False, "keep invalid bytes as escapes, and skip records without text")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

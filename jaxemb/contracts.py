@@ -1,5 +1,6 @@
 """What the shared code asks of a model. The loop never sees a gradient or a model's name."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
@@ -54,6 +55,7 @@ class Job(NamedTuple):
     tokens_per_step: float
     steps_per_call: int
     steps_per_round: int = 1
+    untrained_loss: float = math.inf  # A run that ends well above it has diverged.
 
 
 class Hardware(NamedTuple):

@@ -3,6 +3,22 @@
 import difflib
 from collections.abc import Iterable
 
+# What gensim and the C tools call our settings.
+_OTHER_NAMES = {
+    "alpha": "learning_rate",
+    "lr": "learning_rate",
+    "hs": "hierarchical_softmax",
+    "size": "dim",
+    "vector_size": "dim",
+    "iter": "epochs",
+    "sg": "mode",
+    "cbow": "mode",
+    "workers": "devices",
+    "threads": "devices",
+    "topn": "top",
+    "output": "out",
+}
+
 
 class JaxembError(ValueError):
     """A mistaken setting or a bad file. The message names the cause and the remedy."""
@@ -18,8 +34,15 @@ class UnknownWordError(JaxembError, KeyError):
 def suggest(mistake: str, valid: Iterable[str]) -> str:
     """A sentence that gives the valid name nearest to `mistake`, or all if none is near."""
     names = list(valid)
-    nearest = difflib.get_close_matches(mistake, names, n=1)
+    by_stem = {_stem(name): name for name in names}
+    stem = _stem(mistake)
+    stem = _OTHER_NAMES[stem] if _OTHER_NAMES.get(stem) in by_stem else stem
+    nearest = [by_stem[near] for near in difflib.get_close_matches(stem, by_stem, n=1)]
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def _stem(name: str) -> str:
+    return name.lstrip("-").replace("-", "_").lower()
 
 
 def check_choice(what: str, value: object, valid: Iterable[str]) -> None:

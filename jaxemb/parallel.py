@@ -20,23 +20,29 @@ MAX_CPU_DEVICES = 8
 _MAX_REQUESTED_CPU_DEVICES = 256
 
 
-def choose_devices(*, requested: int | None, useful_cores: int, exact: bool = True) -> list[Any]:
+def choose_devices(requested: int | None, *, useful_cores: int, before: int | None) -> list[Any]:
     """The devices to train on: `requested` of them, or else all.
 
     XLA keeps few cores busy on the small steps of a static model, so a CPU is split into a device
-    for each core, and at most `useful_cores` of those are used. Without `exact`, a request for
-    more devices than there are gets all of them.
+    for each core, and at most `useful_cores` of those are used. A run that is carried on gets as
+    many of them as it had `before`, if it can, so that it ends as an unbroken run would.
     """
-    _split_cpu(requested)
+    _split_cpu(requested or before)
     try:
         devices = jax.local_devices()
     except RuntimeError as error:
         raise JaxembError(f"JAX found no usable device: {error}") from None
-    if requested and exact and requested > len(devices):
-        raise JaxembError(f"--devices is {requested}, but JAX has only {len(devices)}.")
-    if not requested and devices[0].platform == "cpu" and _CpuSplit.ours:
-        return devices[: min(useful_cores, usable_cores())]
-    return devices[:requested]
+    on_cpu = devices[0].platform == "cpu"
+    if requested and requested > len(devices):
+        remedy = (
+            f"set JAX_NUM_CPU_DEVICES={requested} before JAX starts" if on_cpu else "leave it out"
+        )
+        raise JaxembError(
+            f"--devices is {requested}, but JAX has only {len(devices)}. Lower it, or {remedy}."
+        )
+    if requested or not on_cpu:
+        return devices[:requested]
+    return devices[: before or (min(useful_cores, usable_cores()) if _CpuSplit.ours else None)]
 
 
 class _CpuSplit:

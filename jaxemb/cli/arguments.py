@@ -13,6 +13,7 @@ from jaxemb.vectors.names import FORMATS
 from jaxemb.version import VERSION
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
+_LITERAL = "\0"  # No real argument can hold it.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,17 +42,26 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     verb = verbs.choices[argv[0]]
     if argv[0] == "train" and argv[1:] and not argv[1].startswith("-"):
         check_choice("model", argv[1], models.names())
-    _check_flags(verb, argv[1:])
-    # Only the intermixed form lets a list of files go on after a flag, and only the plain form
-    # honours `--` on every Python.
-    parse_verb = verb.parse_args if "--" in argv else verb.parse_intermixed_args
-    return parse_verb(argv[1:], argparse.Namespace(verb=argv[0]))
+    end = argv.index("--") if "--" in argv else len(argv)
+    _check_flags(verb, argv[1:end])
+    # argparse mishandles `--` in ways that vary with Python, so the words after it go in disguise.
+    words = [*argv[1:end], *(_LITERAL + word for word in argv[end + 1 :])]
+    parsed = vars(verb.parse_intermixed_args(words))
+    return argparse.Namespace(
+        verb=argv[0], **{name: _plain(value) for name, value in parsed.items()}
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.removeprefix(_LITERAL) if isinstance(value, str) else value
 
 
 def _check_flags(verb: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     """A mistyped flag comes first, or argparse would report only that the real one is missing."""
     known = [name for name in verb._option_string_actions if name.startswith("--")]
-    for word in argv[: argv.index("--")] if "--" in argv else argv:
+    for word in argv:
         name = word.partition("=")[0]
         if re.fullmatch(r"--[\w-]+", name) and name not in known:
             raise JaxembError(f"Unknown option {name} for `{verb.prog}`. {suggest(name, known)}")

@@ -39,6 +39,8 @@ _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     """`path` with `~` expanded. A URL is refused, lest `gs://a` become a folder named `gs:`."""
+    if not os.fspath(path):  # Path("") would be the current folder.
+        raise JaxembError("A path is empty. If it comes from a variable, check that it is set.")
     if re.match(r"[a-z][a-z0-9]+://", os.fspath(path)):
         raise JaxembError(f"{path} is a URL. Give a path on this machine.")
     try:
@@ -61,6 +63,8 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
 
 def check_free(path: Path, *, overwrite: bool) -> None:
     """Raises unless a file may be written at `path`."""
+    if path == Path("-"):
+        raise JaxembError("Outputs cannot go to standard output. Give the name of a file.")
     if path.is_dir():
         raise JaxembError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not path.is_file():

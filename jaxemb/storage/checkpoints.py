@@ -77,7 +77,7 @@ def _newest(run: Run, read: Callable[[Path], Restored]) -> Restored | None:
         except Exception as error:  # Orbax reports damage with several types, Exception included.
             log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), _cause(error))
     if steps:
-        raise JaxembError(f"No checkpoint in {run.path} can be read. Train again with --overwrite.")
+        raise JaxembError(f"No checkpoint in {run.path} can be read. Delete them to train again.")
     return None
 
 

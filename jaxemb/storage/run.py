@@ -153,4 +153,6 @@ def _read_json(path: Path) -> Any:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError) as error:
-        raise JaxembError(f"{path} is damaged or unreadable ({error}).") from None
+        raise JaxembError(
+            f"{path} is damaged or unreadable ({error}). Restore it, or use another folder."
+        ) from None

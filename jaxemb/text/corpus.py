@@ -26,7 +26,7 @@ from jaxemb.text.vocabulary import Vocabulary
 UNKNOWN = -2
 
 _ID = np.dtype("<i4")
-_REWRITE_IDS = 1 << 22
+_IDS_AT_ONCE = 1 << 22
 _UNSEGMENTED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}]{6}|\p{Han}[，。]\p{Han}")
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,16 @@ class Corpus:
             span[: len(found)] = found
         return spans
 
+    def has_two_words_on_a_line(self) -> bool:
+        before = np.array([LINE_END])
+        for start in range(0, self.summary.ids, _IDS_AT_ONCE):
+            ids = self.spans(np.array([start]), min(_IDS_AT_ONCE, self.summary.ids))[0]
+            ids = np.concatenate([before, ids[ids != UNKNOWN]])
+            if ((ids[1:] != LINE_END) & (ids[:-1] != LINE_END)).any():
+                return True
+            before = ids[-1:]
+        return False
+
 
 def build_corpus(
     source: Source,
@@ -71,11 +81,11 @@ def build_corpus(
     """Reads `source` once and writes its ids to `path`, calling `report` with the running count."""
     counter = TokenCounter(tokenizer)
     digest = hashlib.sha256()
-    with reporting_write_errors(path), path.open("wb") as file:
-        for ids in counter.encode(source.passages):
-            file.write(ids.data)
-            digest.update(ids.data)
-            report(counter.tokens)
+    _write(path, "wb", b"")
+    for ids in counter.encode(source.passages):
+        _write(path, "ab", ids.data)
+        digest.update(ids.data)
+        report(counter.tokens)
     digest.update(json.dumps(list(counter.ids)).encode())
     if not counter.tokens:
         raise JaxembError(f"Found no words in {source.name}: it is empty, or already used up.")
@@ -120,10 +130,16 @@ def _choose_words(counter: TokenCounter, name: str, min_count: int) -> list[str]
     return [word for _, word in ranked]
 
 
+def _write(path: Path, mode: str, data: bytes | memoryview) -> None:
+    # Only the write is guarded, so that an error in the user's own iterable stays theirs.
+    with reporting_write_errors(path), path.open(mode) as file:
+        file.write(data)
+
+
 def _rewrite(path: Path, final: Int[np.ndarray, " N"]) -> None:
     # Plain writes, since a full disk kills a process that writes through a memory map.
     with reporting_write_errors(path), path.open("r+b") as file:
-        while block := file.read(_REWRITE_IDS * _ID.itemsize):
+        while block := file.read(_IDS_AT_ONCE * _ID.itemsize):
             file.seek(-len(block), 1)
             file.write(final[np.frombuffer(block, _ID)].data)
         file.flush()

@@ -31,7 +31,8 @@ Passage = str | list[str]
 
 _JSON_RECORD = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 _JSON_DOCUMENT = re.compile(r'\s*(\[\s*[\[{"]|\{[ \t]*\n)')
-_FILE_NAME = re.compile(r"\S+\.(txt|text|jsonl?|gz|bz2|xz)")
+_FILE_NAME = re.compile(r"\S+\.(txt|text|jsonl?|gz|bz2|xz)|\S*/\S*\*\S*")
+_PATH_SAMPLE = 1000
 _LAST_SPACE = regex.compile(r"\s", regex.REVERSE)
 _LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/]]", regex.REVERSE | regex.VERSION1)
 
@@ -63,51 +64,59 @@ def open_source(
         )
     items: Iterator[Any] = iter(corpus)
     # Path.glob() gives a generator, so its first item has to show what it holds.
-    head = list(corpus) if isinstance(corpus, list | tuple) else list(itertools.islice(items, 1))
-    rest = iter(()) if isinstance(corpus, list | tuple) else items
-    if not head or not all(map(_names_files, head)):
-        return Source("the given texts", _iterable_passages(itertools.chain(head, rest)))
+    head_is_all = isinstance(corpus, list | tuple)
+    head = list(itertools.islice(items, None if head_is_all else 1))
+    if not _are_paths(head, whole=head_is_all):
+        return Source("the given texts", _iterable_passages(itertools.chain(head, items)))
 
-    patterns = [local_path(item) for item in itertools.chain(head, rest)]
+    patterns = [local_path(item) for item in itertools.chain(head, items)]
     files = [file for pattern in patterns for file in _expand(pattern, skip)]
     name = display_name(patterns[0]) + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
     passages = (passage for file in files for passage in _read(file, decoding, text_field, files))
     return Source(name, passages, _stamp(files))
 
 
-def _names_files(item: object) -> bool:
-    if isinstance(item, os.PathLike):
+def _are_paths(items: list[Any], *, whole: bool) -> bool:
+    """Whether items name files or are text. One mistyped name must not turn the rest into text."""
+    sample = items[:_PATH_SAMPLE]
+    if any(isinstance(item, os.PathLike) for item in sample):
         return True
-    if not isinstance(item, str) or len(item) > 4096 or "\0" in item:
+    if not sample or not all(isinstance(item, str) and "\n" not in item for item in sample):
         return False
-    return bool(
-        _FILE_NAME.fullmatch(item) or os.path.lexists(item) or ("/" in item and "*" in item)
-    )
+    if 2 * sum(map(os.path.isfile, sample)) >= len(sample):
+        return True
+    return whole and all(_FILE_NAME.fullmatch(item) or os.path.lexists(item) for item in sample)
 
 
 def _expand(pattern: Path, skip: Path | None) -> list[Path]:
-    if str(pattern).startswith("tfds:"):
+    name = str(pattern)
+    if name.startswith("tfds:"):
         raise JaxembError(f"{pattern}: this version reads no TFDS data. Save the text to a file.")
-    if pattern == STDIN or (pattern.exists() and not pattern.is_dir()):
-        return [pattern]
-    if pattern.is_dir():
+    # Unlike Path's methods, these do not raise when a long text is given in place of a name.
+    if os.path.isdir(name):  # noqa: PTH112
         matches = [pattern]
+    elif pattern == STDIN or os.path.exists(name):  # noqa: PTH110
+        return [pattern]
     else:
-        matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+        matches = sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
     if not matches:
-        raise JaxembError(f"No such file or folder: {pattern}.")
-    files = dict.fromkeys(file for match in matches for file in _files_under(match))
+        raise JaxembError(f"No such file or folder: {name if len(name) < 300 else excerpt(name)}.")
+    outside_runs = (match for match in matches if not any(map(_is_run, match.parents)))
+    files = dict.fromkeys(file for match in outside_runs for file in _files_under(match))
     kept = [file for file in files if not (skip and file.resolve().is_relative_to(skip.resolve()))]
     if not kept:
         raise JaxembError(f"{pattern} holds no files to read.")
     return kept
 
 
+def _is_run(folder: Path) -> bool:
+    return (folder / "run.json").exists() and (folder / "tokenizer").exists()
+
+
 def _files_under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    # An earlier run that lies beside the text is not text.
-    elif not ((path / "run.json").exists() and (path / "tokenizer").exists()):
+    elif not _is_run(path):  # An earlier run that lies beside the text is not text.
         for child in sorted(path.iterdir()):
             if not child.name.startswith(".") and child.name not in ("__MACOSX", "Thumbs.db"):
                 yield from _files_under(child)
@@ -132,7 +141,7 @@ def _read(file: Path, decoding: Decoding, text_field: str, files: list[Path]) ->
     if ".json" in file.suffixes and _JSON_DOCUMENT.match(first):
         raise JaxembError(f"{name} is one JSON document. Save it as JSON Lines, a record a line.")
     if _JSON_RECORD.match(first) or {".jsonl", ".ndjson"} & set(file.suffixes):
-        yield from _json_passages(split_lines(blocks), name, text_field)
+        yield from _json_passages(split_lines(blocks), name, text_field, decoding.lenient)
     else:
         yield from _document(blocks)
 
@@ -154,7 +163,10 @@ def _document(blocks: Iterable[str]) -> Iterator[str]:
     yield carry + ("\n" if last == "\n" else "\n\n")
 
 
-def _json_passages(lines: Iterable[str], name: str, text_field: str) -> Iterator[Passage]:
+def _json_passages(
+    lines: Iterable[str], name: str, text_field: str, lenient: bool
+) -> Iterator[Passage]:
+    skipped = 0
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -166,6 +178,13 @@ def _json_passages(lines: Iterable[str], name: str, text_field: str) -> Iterator
             raise JaxembError(f"{place} is not valid JSON: {reason}.") from None
         if not isinstance(record, dict):
             raise JaxembError(f"{place} is not a JSON object: {excerpt(line)}.")
+        if lenient and record.get(text_field) is None:
+            skipped += 1
+            continue
+        if record.get(text_field, "") is None:
+            raise JaxembError(
+                f"{place}: {text_field!r} is null. Pass --lenient to skip such records."
+            )
         if text_field not in record:
             raise JaxembError(
                 f"{place} has no field {text_field!r}. "
@@ -174,6 +193,8 @@ def _json_passages(lines: Iterable[str], name: str, text_field: str) -> Iterator
         text = record[text_field]
         yield from _line_passages(text, f"{place}, field {text_field!r}")
         yield "\n" if isinstance(text, str) else []  # A blank line of the same kind.
+    if skipped:
+        log.warning("%s: %d records without %r were skipped.", name, skipped, text_field)
 
 
 def _iterable_passages(items: Iterable[Any]) -> Iterator[Passage]:

@@ -1,8 +1,10 @@
 """The training loop: restore or start, then advance, log and save until the last step."""
 
+import contextlib
 import dataclasses
 import logging
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +45,7 @@ def fit(
     recorder = Recorder(job, run.metrics, progress, meter)
     saved_at = time.monotonic()
 
-    with deferred_interrupts() as interrupted, meter:
+    with deferred_interrupts() as interrupted, _reporting_full_memory(), meter:
         for steps, batches in calls:
             counters = Steps(np.int32(steps.start), np.int32(len(steps)))
             state, sums = advance(state, constants, batches, counters)
@@ -120,6 +122,18 @@ def _restore_or_start(
     else:
         state, progress = jax.jit(job.learner.init)(key), Progress()
     return parallel.replicate(state, devices), progress
+
+
+@contextlib.contextmanager
+def _reporting_full_memory() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+            raise
+        raise JaxembError(
+            "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary."
+        ) from None
 
 
 def _check_finite(what: str, tree: Any, run: Run, step: int) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -16,7 +17,10 @@ from jaxemb.vectors.rows import check_row_count, checked_table, keys_without_spa
 from jaxemb.vectors.table import VectorTable
 
 _HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
+_FRACTION = re.compile(r"[-+]?[0-9]+[.,][0-9]+(e[-+]?[0-9]+)?", re.I)
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?(nan|inf)", re.I)
+
+log = logging.getLogger(__name__)
 
 
 def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
@@ -34,11 +38,14 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
     dim = int(header[2]) if header else usual
     if usual > dim:  # Otherwise the first values would pass for part of each key.
         raise JaxembError(f"{name}: its header says {dim} values, but a row has {usual} values.")
-    if not dim:
+    # A list of counts or of rated pairs would otherwise pass for vectors of one value.
+    if dim < (1 if header else 2):
         raise JaxembError(
             f"{name} is not a vector file: its lines are not a word and then numbers. "
             "If it is a corpus, give it to `jaxemb train`."
         )
+    if len(head) > 1 and all(_is_fraction(line.partition(" ")[0]) for _, line in head):
+        raise JaxembError(f"{name} has numbers but no words: a row must start with its word.")
 
     words: list[str] = []
     data = bytearray()
@@ -57,6 +64,10 @@ def _numbers_at_end(line: str) -> int:
     return len(list(itertools.takewhile(_NUMBER.fullmatch, reversed(fields))))
 
 
+def _is_fraction(field: str) -> bool:
+    return bool(_FRACTION.fullmatch(field))
+
+
 def _split_row(name: str, number: int, line: str, dim: int) -> tuple[str, str]:
     """The last `dim` fields are the vector, and all that stands before them is the key."""
     key, _, values = line.partition(" ")
@@ -67,10 +78,14 @@ def _split_row(name: str, number: int, line: str, dim: int) -> tuple[str, str]:
     if len(fields) == dim and line.startswith(" "):
         return " ", " ".join(fields)  # Chinese segmenters emit the space as a word.
     # "windows 7" is a likely key, but in "cat 0.25" a value has strayed.
-    if len(fields) <= dim or (extra and _NUMBER.fullmatch(extra[-1]) and not extra[-1].isdigit()):
+    if len(fields) <= dim or any(map(_is_fraction, extra)):
         raise JaxembError(
             f"{name}, line {number} ({excerpt(fields[0])}) has {len(fields) - 1} values, "
             f"but the file's vectors have {dim}. The file is cut off or damaged."
+        )
+    if extra and _NUMBER.fullmatch(extra[-1]):
+        log.warning(
+            "%s, line %d: the number %s is taken for part of the word.", name, number, extra[-1]
         )
     return " ".join(fields[:-dim]), " ".join(fields[-dim:])
 
@@ -99,6 +114,10 @@ def format_rows(vectors: Float[np.ndarray, "V D"], separator: str) -> Iterator[s
 
 
 def write_text(table: VectorTable, file: IO[bytes], *, header: bool) -> None:
+    if table.dim < 2 and not header:
+        raise JaxembError(
+            "Vectors of one value need a header to be recognised. Use --format word2vec."
+        )
     if header:
         file.write(f"{len(table.words)} {table.dim}\n".encode())
     keys = keys_without_spaces(table.words)

@@ -41,15 +41,22 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
 
 def load_run(run: Run, record: RunRecord) -> Model:
     result = run.result()
-    if result and run.vectors.exists():  # The quick way, which needs no JAX.
-        table, _ = read_vectors(run.vectors, Decoding())
-        parameters = result["parameters"]
-    else:
-        table, parameters = _from_checkpoint(run, record)
+    table, parameters = _from_vector_file(run, result) or _from_checkpoint(run, record)
     if not result:
         log.warning("%s has not finished training. These are its latest saved vectors.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     return Model(table, about | {"config": record.config}, result and result["summary"])
+
+
+def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:
+    """The quick way, which needs no JAX."""
+    if not result:
+        return None
+    try:
+        return read_vectors(run.vectors, Decoding())[0], result["parameters"]
+    except JaxembError as error:
+        log.warning("%s The last checkpoint is read instead.", error)
+        return None
 
 
 def _from_checkpoint(run: Run, record: RunRecord) -> tuple[VectorTable, int]:

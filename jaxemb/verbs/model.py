@@ -1,5 +1,6 @@
 """The object that `train` and `load` return."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -35,10 +36,10 @@ class Model:
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
         self._table, self._about, self.summary = table, about, summary
 
-    @property
+    @functools.cached_property
     def words(self) -> list[str]:
         """Every word, in the order of `vectors`: for a trained model, the commonest first."""
-        return self._table.words
+        return list(self._table.words)  # A copy, so that sorting it cannot mislabel the rows.
 
     @property
     def vectors(self) -> Float[np.ndarray, "V D"]:
@@ -49,10 +50,10 @@ class Model:
         return self._table.dim
 
     def __len__(self) -> int:
-        return len(self.words)
+        return len(self._table.words)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.words)
+        return iter(self._table.words)
 
     def __contains__(self, word: object) -> bool:
         return isinstance(word, str) and self._table.find(word) is not None

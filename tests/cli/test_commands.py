@@ -72,8 +72,8 @@ def test_export_embed_and_evaluate(cli, ask, finished_run, tmp_path):
 
 
 def test_words_from_a_file_stay_text(cli, ask, tmp_path):
-    (tmp_path / "v").write_text("--x 1 0\n\x1b[2Jevil 1 1\nnil 0 0\n")
-    assert "\\x1b[2Jevil" in cli("neighbors", "v", "--", "--x")[1]
+    (tmp_path / "v").write_text("-- 1 0\n\x1b[2Jevil 1 1\nnil 0 0\n")
+    assert "\\x1b[2Jevil" in cli("neighbors", "v", "--", "--")[1]
     assert ask("similarity", "v", "nil", "nil") == {"score": None}
 
 
@@ -90,6 +90,8 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("train word2vec a.txt --out run", "No such file or folder: a.txt"),
         ("train word2vec a.txt --out gs://bucket/run", "is a URL"),
         ("train word2vec CORPUS --out run --devices 5", "JAX has only 4"),
+        ("train word2vec a.txt --out run --lr 1", "Did you mean --learning-rate?"),
+        ("export RUN - --format glove", "standard output"),
         ("info nothing", "Cannot read nothing: No such file"),
         ("info .", "not a run"),
         ("neighbors RUN cta0", "Near spellings: "),

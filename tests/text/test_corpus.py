@@ -16,7 +16,7 @@ from tests.helpers import make_corpus, stored_lines, topic_lines
 def small_batches(monkeypatch):
     monkeypatch.setattr(counting, "_BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(counting, "_MAX_CACHED_PIECES", 10)
-    monkeypatch.setattr(corpus_module, "_REWRITE_IDS", 1000)
+    monkeypatch.setattr(corpus_module, "_IDS_AT_ONCE", 1000)
 
 
 def test_ids_and_counts_equal_a_plain_count(tmp_path, small_batches):

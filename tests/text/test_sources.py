@@ -68,6 +68,30 @@ def test_a_missing_file_is_reported_before_any_is_read(tmp_path):
         sources.open_source(paths, Decoding())
 
 
+def test_one_mistyped_name_does_not_turn_the_others_into_text(tmp_path):
+    names = [str(write(tmp_path / "wiki_00", "x")), str(tmp_path / "wiki_1")]
+    with pytest.raises(JaxembError, match=r"No such file or folder: .*wiki_1"):
+        sources.open_source(names, Decoding())
+
+
+def test_text_that_resembles_a_path_stays_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    assert lines_of(tmp_path, iter(["data", "more data"])) == ["data", "more data"]
+    assert lines_of(tmp_path, iter(["/*a*/\n"])) == ["/ * a * /"]
+
+
+def test_an_error_in_the_users_iterable_stays_theirs(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing"):
+        make_corpus(tmp_path, (line or (tmp_path / "missing").read_text() for line in ("a b", "")))
+
+
+def test_lenient_skips_records_without_text_and_counts_them(tmp_path, caplog):
+    path = write(tmp_path / "a.jsonl", '{"text": null}\n{}\n{"text": ["A", "b"]}')
+    assert lines_of(tmp_path, path, decoding=Decoding(lenient=True)) == ["A b", ""]
+    assert "2 records without 'text'" in caplog.text
+
+
 def test_a_generator_is_read_once_and_a_spent_one_is_an_error(tmp_path):
     generator = (line for line in TEXT.splitlines(keepends=True))
     assert lines_of(tmp_path, generator) == LINES[:-1]
@@ -121,7 +145,7 @@ BAD_FILES = [
     ("a.gz", gzip.compress(LONG)[:-8] + bytes(8), "damaged archive"),
     ("a.jsonl", '{"text": "a"}\n{"text": "b', "line 2 is not valid JSON"),
     ("a.jsonl", '{"body": "a"}', "no field 'text'.*--text-field: 'body'"),
-    ("a.jsonl", '{"text": null}', "line 1, field 'text' is 'None'"),
+    ("a.jsonl", '{"text": null}', "line 1: 'text' is null.*--lenient"),
     ("a.jsonl", r'{"text": "\ud800"}', "surrogate"),
     ("a.json", '[{"text": "a"}]', "one JSON document"),
 ]

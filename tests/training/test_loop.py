@@ -134,6 +134,15 @@ def test_checkpoints_never_move_a_merge():
         assert all(call.start % 20 % 3 == 0 and len(call) <= 9 for call in calls)
 
 
+def test_running_out_of_memory_names_the_remedy(tmp_path):
+    def greedy(state, constants, batches, steps):
+        hoard = jnp.sort(jnp.arange(2.0**20)[:, None] + jnp.full((1, 2**26), batches[0, 0]), axis=0)
+        return advance(state, constants, batches + hoard[steps.first, steps.number], steps)
+
+    with pytest.raises(JaxembError, match=r"out of memory.*--batch-size"):
+        run_job(toy_job(advance=greedy), tmp_path, devices=1)
+
+
 def test_a_model_larger_than_memory_is_refused_before_it_is_made():
     huge = Learner(lambda key: State({"table": jnp.zeros((2**30, 2**16))}), advance)
     with pytest.raises(JaxembError, match=r"needs 281TB.*--dim"):

@@ -51,6 +51,11 @@ def test_an_unknown_word_gets_near_spellings(cased, word, near):
     assert isinstance(error.value, KeyError)
 
 
+def test_sorting_the_words_cannot_mislabel_the_vectors(cased):
+    cased.words.sort(reverse=True)
+    assert cased["pie"].tolist() == [0, 3]
+
+
 def test_a_zero_vector_is_never_given_a_made_up_cosine(cased):
     assert np.isnan(cased.similarity("nil", "pie"))
     with pytest.raises(JaxembError, match="zero"):

@@ -103,7 +103,12 @@ def test_a_finished_run_is_returned_untouched_wherever_its_text_now_is(corpus_fi
         (None, {"steps": 10}, "--epochs was 5 and is now not given"),
         (topic_lines(seed=1), {}, r"another corpus: 18,000 tokens from .*topics\.txt"),
         ([""], {"overwrite": True}, "no words"),
-        (["a", "b"], {"overwrite": True}, "single word"),
+        (["a", "b"], {"overwrite": True}, "two known words"),
+        (
+            [f"{'ab'[n % 2]} rare{n}" for n in range(20)],
+            {"overwrite": True, "min_count": 5},
+            "two known words",
+        ),
         (["a a a"], {"overwrite": True}, "at least two"),
     ],
 )
@@ -136,7 +141,8 @@ def test_a_bad_corpus_leaves_no_folder_behind(tmp_path):
 
 def test_a_run_inside_its_corpus_folder_is_not_read_as_text(corpus_file, tmp_path):
     shutil.copy(corpus_file, tmp_path)
-    first, second = (train(tmp_path, tmp_path / name, steps=5) for name in ("first", "second"))
+    first = train(tmp_path, tmp_path / "first", steps=5)
+    second = train([tmp_path, tmp_path / "**"], tmp_path / "second", steps=5)
     assert first.words == second.words
 
 
@@ -151,17 +157,36 @@ def test_a_diverging_run_yields_no_vectors(corpus_file, tmp_path, monkeypatch):
         train(corpus_file, tmp_path, learning_rate=1e6)
     with pytest.raises(JaxembError, match="no checkpoint"):
         jaxemb.load(tmp_path)
+    assert train(corpus_file, tmp_path, learning_rate=0.01).summary  # Nothing was there to lose.
 
 
-def test_training_on_no_pairs_is_an_error(tmp_path):
-    lines = [f"{word} rare{n}" for n in range(20) for word in (["a", "b"][n % 2],)]
-    with pytest.raises(JaxembError, match="nothing to learn"):
-        train(lines, tmp_path, min_count=5)
+def test_a_run_that_ends_worse_than_it_began_is_not_called_finished(
+    corpus_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("jaxemb.training.sparse.LOAD_BOUND", 0.0)
+    with pytest.raises(JaxembError, match=r"an untrained model has 4\.16"):
+        train(corpus_file, tmp_path, learning_rate=1, steps=8, batch_size=512)
+    assert not Run(tmp_path).result()
+
+
+def test_too_few_steps_draw_a_warning(corpus_file, caplog):
+    train(corpus_file, None, epochs=1, batch_size=100_000)
+    assert "only 1 steps" in caplog.text
+
+
+def test_the_same_command_carries_on_even_with_overwrite(corpus_file, run, stop_after, caplog):
+    settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True}
+    stop_after(100)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus_file, run, **settings)
+    with caplog.at_level("INFO", "jaxemb"):
+        assert train(corpus_file, run, **settings).summary["steps"] == 150
+    assert "Carrying on from step 100" in caplog.text
 
 
 def test_the_checkpoint_holds_the_same_vectors_as_the_quick_file(run):
     quick = jaxemb.load(run)
-    (run / "vectors.safetensors").unlink()
+    (run / "vectors.safetensors").write_bytes(b"")
     slow = jaxemb.load(run)
     assert (slow.words, slow.info()) == (quick.words, quick.info())
     np.testing.assert_array_equal(slow.vectors, quick.vectors)

@@ -47,10 +47,10 @@ def _check_learnable(corpus: Corpus) -> None:
             f"The vocabulary is the one word {excerpt(corpus.vocabulary.words[0])}, and word2vec "
             "needs at least two. Lower --min-count, or check --tokenizer."
         )
-    if corpus.summary.tokens == corpus.summary.lines:
+    if not corpus.has_two_words_on_a_line():
         raise JaxembError(
-            "Every line of the corpus is a single word, so no word has a context. Put a sentence "
-            "or a paragraph on each line; for Chinese without spaces, use --tokenizer words."
+            "No line of the corpus has two known words, so there is nothing to learn from. Put a "
+            "sentence or a paragraph on each line, and check --min-count and --tokenizer."
         )
 
 

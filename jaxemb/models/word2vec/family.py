@@ -1,6 +1,7 @@
 """Joins word2vec's parts into a job for the shared loop."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +40,14 @@ def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
         tokens_per_step=corpus.summary.tokens / feed.steps_per_epoch,
         steps_per_call=per_round * max(1, per_call // per_round),
         steps_per_round=per_round,
+        untrained_loss=_untrained_loss(config, len(corpus.vocabulary)),
     )
+
+
+def _untrained_loss(config: Word2VecConfig, vocab_size: int) -> float:
+    """Every term starts as a coin toss. A Huffman path has about log2(V) of them at most."""
+    terms = math.log2(vocab_size) + 1 if config.hierarchical_softmax else 1 + config.negative
+    return terms * math.log(2)
 
 
 def learner(config: Word2VecConfig, counts: np.ndarray, *, steps: int, local_steps: int) -> Learner:
