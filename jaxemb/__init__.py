@@ -12,7 +12,7 @@ from jaxemb.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from jaxemb.models.word2vec.model import Word2Vec
-    from jaxemb.models.word2vec.objective import word2vec_loss
+    from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.verbs.load import load
     from jaxemb.verbs.model import Model
     from jaxemb.verbs.train import train
@@ -22,6 +22,7 @@ __all__ = [
     "Model",
     "UnknownWordError",
     "Word2Vec",
+    "Word2VecTerms",
     "__version__",
     "load",
     "train",
@@ -32,6 +33,7 @@ __all__ = [
 _HOMES = {
     "Model": "verbs.model",
     "Word2Vec": "models.word2vec.model",
+    "Word2VecTerms": "models.word2vec.objective",
     "load": "verbs.load",
     "train": "verbs.train",
     "word2vec_loss": "models.word2vec.objective",

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxemb.parallel import AXIS
 
 # Equal changes merge to this multiple of one of them. From 2 on, an error would never shrink.
-OVERSHOOT = 1.5
+OVERSHOOT = 1.3
 
 _VALUES_AT_ONCE = 1 << 19
 
@@ -17,7 +17,7 @@ Table = Float[Array, "V D"]
 
 
 def merge_changes(before: Table, after: Table) -> Table:
-    """Joins the devices' changes d to a row as sum(d) * min(1, 1.5 sum(|d|^2) / |sum(d)|^2).
+    """Joins the devices' changes d to a row as sum(d) * min(1, 1.3 sum(|d|^2) / |sum(d)|^2).
 
     Changes at right angles are different lessons, and add up. Equal changes are one lesson that
     every device learnt, and the factor keeps their sum from diverging on any number of devices.

@@ -45,7 +45,7 @@ class MergeTest(chex.TestCase):
         after = before[None] + np.stack([unlike, like, none], axis=1)
         merge = self.variant(jax.vmap(merging.merge_changes, (None, 0), axis_name=parallel.AXIS))
         expected = [[1, 1, 1, 1], [2 * merging.OVERSHOOT, 0, 0, 0], [0, 0, 0, 0]]
-        np.testing.assert_allclose(merge(before, after)[0] - before, expected)
+        np.testing.assert_allclose(merge(before, after)[0] - before, expected, rtol=1e-6)
 
 
 def test_merging_in_slices_equals_merging_at_once(monkeypatch):

@@ -1,6 +1,7 @@
 """word2vec as a Flax module."""
 
 import functools
+import math
 
 import flax.linen as nn
 import jax
@@ -53,5 +54,9 @@ class Word2Vec(nn.Module):
 
 
 def _small_uniform(key: PRNGKeyArray, shape: tuple[int, int]) -> Float[Array, "V D"]:
-    """Uniform on ±0.5 / D, as in the C tool."""
-    return (jax.random.uniform(key, shape, jnp.float32) - 0.5) / shape[1]
+    """Uniform on ±0.5 / sqrt(D), where the C tool has ±0.5 / D.
+
+    Vectors that start near zero must first grow, and devices that train apart each repeat that
+    growth instead of sharing it.
+    """
+    return (jax.random.uniform(key, shape, jnp.float32) - 0.5) / math.sqrt(shape[1])

@@ -16,7 +16,7 @@ from jaxemb.models.word2vec.data import PADDING, Blocks
 from jaxemb.models.word2vec.huffman import Paths
 
 
-class Terms(NamedTuple):
+class Word2VecTerms(NamedTuple):
     """Which terms a block's loss has, and how much each weighs.
 
     Attributes:
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
 def word2vec_loss(
     inputs: Float[Array, "T D"],
     outputs: Float[Array, "N D"],
-    terms: Terms,
+    terms: Word2VecTerms,
     *,
     mode: str = "skipgram",
     whole_gradient: bool = False,
@@ -65,7 +65,7 @@ def word2vec_loss(
     return own_loss + jnp.sum(noise_weights * jax.nn.softplus(hidden @ noise.T))
 
 
-def _skipgram_weights(terms: Terms) -> tuple[Float[Array, "T N"], Float[Array, " N"]]:
+def _skipgram_weights(terms: Word2VecTerms) -> tuple[Float[Array, "T N"], Float[Array, " N"]]:
     """The weight of each input against each output, and each output's sign."""
     length, depth = terms.signs.shape
     owner = np.eye(length, dtype=np.float32).repeat(depth, axis=1)
@@ -74,12 +74,12 @@ def _skipgram_weights(terms: Terms) -> tuple[Float[Array, "T N"], Float[Array, "
     return weights, jnp.concatenate([terms.signs.ravel(), -jnp.ones(terms.noise.shape[1])])
 
 
-def _cbow_weights(terms: Terms) -> tuple[Float[Array, "T L"], Float[Array, "T K"]]:
+def _cbow_weights(terms: Word2VecTerms) -> tuple[Float[Array, "T L"], Float[Array, "T K"]]:
     has_context = terms.context.any(axis=1, keepdims=True)
     return has_context * jnp.abs(terms.signs), has_context * terms.noise
 
 
-def row_loads(terms: Terms, *, mode: str) -> tuple[Float[Array, " T"], Float[Array, " N"]]:
+def row_loads(terms: Word2VecTerms, *, mode: str) -> tuple[Float[Array, " T"], Float[Array, " N"]]:
     """The total weight of the terms that move each input row and each output row."""
     if mode == "skipgram":
         weights, _ = _skipgram_weights(terms)
@@ -90,7 +90,7 @@ def row_loads(terms: Terms, *, mode: str) -> tuple[Float[Array, " T"], Float[Arr
     return jnp.sum(each_token * terms.context, axis=0), outputs
 
 
-def predictions(terms: Terms, *, mode: str) -> Float[Array, ""]:
+def predictions(terms: Word2VecTerms, *, mode: str) -> Float[Array, ""]:
     """How many times a token is predicted: what the summed loss is divided by."""
     if mode == "skipgram":
         return terms.context.sum()
@@ -99,7 +99,7 @@ def predictions(terms: Terms, *, mode: str) -> Float[Array, ""]:
 
 def block_terms(
     block: Blocks, paths: Paths | None, *, window: int, negative: int, mode: str
-) -> tuple[Int[Array, " N"], Terms]:
+) -> tuple[Int[Array, " N"], Word2VecTerms]:
     """The ids of one block's outputs, and its terms. `paths` selects hierarchical softmax."""
     tokens, lines, noise = (jnp.asarray(ids) for ids in (block.tokens, block.lines, block.noise))
     together: Bool[Array, "T T"] = (lines[:, None] == lines[None, :]) & (lines != PADDING)[:, None]
@@ -113,11 +113,11 @@ def block_terms(
     if paths is not None:
         signs = jnp.asarray(paths.signs)[tokens].astype(jnp.float32)
         no_noise = jnp.zeros((len(tokens), 0))
-        return jnp.asarray(paths.nodes)[tokens].ravel(), Terms(context, signs, no_noise)
+        return jnp.asarray(paths.nodes)[tokens].ravel(), Word2VecTerms(context, signs, no_noise)
     # K shared words stand in for `negative` fresh ones. A draw equal to the token is skipped.
     noise_weights = (tokens[:, None] != noise[None, :]) * jnp.float32(negative / len(noise))
     signs = jnp.ones((len(tokens), 1))
-    return jnp.concatenate([tokens, noise]), Terms(context, signs, noise_weights)
+    return jnp.concatenate([tokens, noise]), Word2VecTerms(context, signs, noise_weights)
 
 
 def expected_window(length: int, window: int) -> Float[np.ndarray, "T T"]:

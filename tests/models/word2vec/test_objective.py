@@ -10,7 +10,7 @@ from absl.testing import parameterized
 from jaxemb import Word2Vec, word2vec_loss
 from jaxemb.models.word2vec.data import PADDING, Blocks
 from jaxemb.models.word2vec.huffman import huffman_paths
-from jaxemb.models.word2vec.objective import Terms, block_terms, row_loads
+from jaxemb.models.word2vec.objective import Word2VecTerms, block_terms, row_loads
 from tests import oracles
 
 VOCABULARY, DIM, LENGTH, WINDOW, NEGATIVE = 7, 3, 8, 3, 5
@@ -61,7 +61,7 @@ class LossTest(chex.TestCase):
     def test_cbow_can_give_each_context_word_the_whole_gradient(self):
         inputs, outputs = jax.random.normal(jax.random.key(0), (2, 4, DIM))
         context = jnp.zeros((4, 4)).at[0, 1:].set(1)  # Token 0 is predicted from the three others.
-        terms = Terms(context, jnp.ones((4, 1)), jnp.zeros((4, 0)))
+        terms = Word2VecTerms(context, jnp.ones((4, 1)), jnp.zeros((4, 0)))
 
         def value_and_gradients(whole):
             loss = functools.partial(word2vec_loss, mode="cbow", whole_gradient=whole)
@@ -89,7 +89,7 @@ class LossTest(chex.TestCase):
     def test_loads_are_the_weights_of_a_rows_terms(self, mode, weight):
         # Token 0 is predicted from token 1, through two outputs of its own and one of noise.
         context = jnp.array([[0, weight], [0, 0]])
-        terms = Terms(context, jnp.array([[1.0, -1], [1, 0]]), jnp.array([[5.0], [5]]))
+        terms = Word2VecTerms(context, jnp.array([[1.0, -1], [1, 0]]), jnp.array([[5.0], [5]]))
         of_inputs, of_outputs = self.variant(functools.partial(row_loads, mode=mode))(terms)
         np.testing.assert_allclose(of_inputs, weight * np.array([0, 7]))
         np.testing.assert_allclose(of_outputs, weight * np.array([1, 1, 0, 0, 5]))
@@ -106,10 +106,10 @@ class ModuleTest(chex.TestCase):
         np.testing.assert_allclose(loss({"params": params}, blocks, paths), expected, rtol=1e-5)
 
     @chex.variants(with_jit=True, without_jit=True)
-    def test_starts_as_the_c_tool_does_and_looks_words_up(self):
-        module, ids = Word2Vec(vocab_size=500, dim=10), jnp.array([[3, 499]])
+    def test_starts_small_with_zero_outputs_and_looks_words_up(self):
+        module, ids = Word2Vec(vocab_size=500, dim=100), jnp.array([[3, 499]])
         variables = module.init(jax.random.key(0), ids)
         inputs = variables["params"]["inputs"]
         np.testing.assert_allclose([inputs.min(), inputs.max()], [-0.05, 0.05], atol=1e-3)
-        np.testing.assert_array_equal(variables["params"]["outputs"], np.zeros((500, 10)))
+        np.testing.assert_array_equal(variables["params"]["outputs"], np.zeros((500, 100)))
         np.testing.assert_array_equal(self.variant(module.apply)(variables, ids), inputs[ids])
