@@ -39,6 +39,8 @@ class Run:
         self.staged_tokens = path / f".{self.tokens.name}{PARTIAL_SUFFIX}"
         self._record = path / "run.json"
         self._result = path / "result.json"
+        # In the order of removal: without its result, a run is merely unfinished.
+        self._outputs = (self._result, self.vectors, self.checkpoints, self.metrics, self.tokens)
 
     def record(self) -> RunRecord | None:
         """What the run is, or None if the folder is no run."""
@@ -68,7 +70,7 @@ class Run:
         """Makes this a new run. Of an earlier one, only the files that it wrote are removed."""
         with reporting_write_errors(self.path):
             # The old record goes last, so that at every moment the folder is a valid run.
-            for entry in (self._result, self.vectors, self.checkpoints, self.metrics, self.tokens):
+            for entry in self._outputs:
                 _remove(entry)
         write_json(
             self._record, {"library": "jaxemb", "format": FORMAT} | dataclasses.asdict(record)
@@ -122,17 +124,8 @@ class Run:
 
     def _partial_files(self) -> list[Path]:
         """What a killed command left. An export into the folder may be under way, and is spared."""
-        ours = (
-            self._record,
-            self._result,
-            self.vectors,
-            self.checkpoints,
-            self.metrics,
-            self.tokens,
-        )
-        return [
-            path for entry in ours for path in self.path.glob(f".{entry.name}*{PARTIAL_SUFFIX}")
-        ]
+        patterns = [f".{entry.name}*{PARTIAL_SUFFIX}" for entry in (self._record, *self._outputs)]
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _remove_partial_files(self) -> None:
         for path in self._partial_files():

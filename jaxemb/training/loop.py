@@ -83,15 +83,14 @@ def plan_calls(job: Job, start: int, checkpoint_every: int | None) -> Iterator[r
 def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
     """Pairs each call with its batches, which a thread prepares one call ahead."""
 
+    def fill(array: np.ndarray) -> np.ndarray:
+        """Gives every call one shape. The steps added are never run."""
+        missing = job.steps_per_call - len(array)
+        return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+
     def prepare() -> tuple[range, Any] | None:
         if (steps := next(calls, None)) is None:
             return None
-
-        def fill(array: np.ndarray) -> np.ndarray:  # Every call has one shape. The rest is not run.
-            return np.pad(
-                array, [(0, job.steps_per_call - len(array))] + [(0, 0)] * (array.ndim - 1)
-            )
-
         return steps, parallel.deal(jax.tree.map(fill, job.batches(steps)), devices)
 
     with ThreadPoolExecutor(1) as pool:

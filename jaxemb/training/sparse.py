@@ -58,7 +58,7 @@ def sparse(
             work = problem(constants, jax.tree.map(lambda batch: batch[index], batches))
             rate = schedule(steps.first + index)
             tables, loss = _descend(tables, work, rate, shared=several and local_steps == 1)
-            return tables, sums + jnp.stack([loss, work.examples])
+            return tables, sums + jnp.stack([loss, work.examples], dtype=sums.dtype)
 
         def round_of_steps(index: Array, carry: tuple[Params, Array]) -> tuple[Params, Array]:
             stop = jnp.minimum((index + 1) * local_steps, steps.number)

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import chex
+import jax
 import numpy as np
 import pytest
 
@@ -9,7 +10,7 @@ import jaxemb
 from jaxemb import JaxembError, parallel
 from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
-from tests.helpers import read_metrics, snapshot, topic_lines
+from tests.helpers import read_metrics, snapshot, topic_lines, topic_purity
 
 
 def train(corpus, out, **settings):
@@ -81,6 +82,12 @@ def test_a_whole_run_compiles_its_step_once(corpus_file, monkeypatch, settings):
     )
     model = train(corpus_file, None, steps=333, batch_size=256, checkpoint_every=101, **settings)
     assert model.summary["steps"] == 333
+
+
+def test_a_program_that_uses_float64_still_trains_in_float32(corpus_file):
+    with jax.enable_x64():
+        model = train(corpus_file, None, devices=4)
+    assert model.vectors.dtype == np.float32 and topic_purity(model) > 0.95
 
 
 def test_another_seed_gives_other_vectors(corpus_file, finished_run):

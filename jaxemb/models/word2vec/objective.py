@@ -71,7 +71,9 @@ def _skipgram_weights(terms: Word2VecTerms) -> tuple[Float[Array, "T N"], Float[
     owner = np.eye(length, dtype=np.float32).repeat(depth, axis=1)
     by_token = jnp.concatenate([owner * jnp.abs(terms.signs).reshape(1, -1), terms.noise], axis=1)
     weights = terms.context.T @ by_token
-    return weights, jnp.concatenate([terms.signs.ravel(), -jnp.ones(terms.noise.shape[1])])
+    return weights, jnp.concatenate(
+        [terms.signs.ravel(), -jnp.ones(terms.noise.shape[1], jnp.float32)]
+    )
 
 
 def _cbow_weights(terms: Word2VecTerms) -> tuple[Float[Array, "T L"], Float[Array, "T K"]]:
@@ -112,11 +114,11 @@ def block_terms(
 
     if paths is not None:
         signs = jnp.asarray(paths.signs)[tokens].astype(jnp.float32)
-        no_noise = jnp.zeros((len(tokens), 0))
+        no_noise = jnp.zeros((len(tokens), 0), jnp.float32)
         return jnp.asarray(paths.nodes)[tokens].ravel(), Word2VecTerms(context, signs, no_noise)
     # K shared words stand in for `negative` fresh ones. A draw equal to the token is skipped.
     noise_weights = (tokens[:, None] != noise[None, :]) * jnp.float32(negative / len(noise))
-    signs = jnp.ones((len(tokens), 1))
+    signs = jnp.ones((len(tokens), 1), jnp.float32)
     return jnp.concatenate([tokens, noise]), Word2VecTerms(context, signs, noise_weights)
 
 
