@@ -15,7 +15,7 @@ from jaxemb.contracts import Learner, Params, State, Steps, Sums
 from jaxemb.parallel import AXIS
 from jaxemb.training.merging import merge_tables
 
-# How hard a row's rate is bounded. At 0.1, skip-gram diverges at 32,768 tokens a step.
+# How hard a row's rate is bounded. It keeps word2vec stable at 32,768 tokens a step.
 LOAD_BOUND = 0.3
 
 # Ids are checked on the host, and checking again costs a mask on every row.
