@@ -41,7 +41,8 @@ def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, s
     )
     losses = [record["loss"] for record in read_metrics(tmp_path, "step")]
     assert len(model) == 20
-    assert max(losses) < 1.05 * losses[0] and losses[-1] < 0.9 * losses[0]
+    assert max(losses) < 6 * math.log(2)  # That of an untrained model, with five negatives.
+    assert losses[-1] < 0.9 * losses[0]
     assert np.abs(model.vectors).max() < 5
     assert topic_purity(model) > 0.95
 
