@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxemb.batching import batches_by_size
 from jaxemb.embedding.pooling import Embedder, Layer, pool_states
@@ -57,8 +58,8 @@ def embed_file(
             arrays |= {"words": np.array(words), "known": is_known}
         np.savez(file, **arrays)
 
+    warn_of_unknown_words(is_known)
     unknown = int((~is_known).sum())
-    warn_of_unknown_words(unknown, len(is_known))
     counts = {"texts": len(arrays["lengths"]), "words": len(is_known), "unknown": unknown}
     return {"out": str(out), "shape": list(shape)} | counts
 
@@ -67,7 +68,8 @@ def _size(line: str) -> int:
     return len(line) + 4  # A blank line costs a row too.
 
 
-def warn_of_unknown_words(unknown: int, total: int) -> None:
+def warn_of_unknown_words(known: Bool[np.ndarray, " N"]) -> None:
+    unknown, total = int((~known).sum()), len(known)
     if unknown > total / 4:
         log.warning(
             "%d of %d words have no vector: they are zeros, and means leave them out. "

@@ -87,7 +87,7 @@ class Model:
             found = static_embedder(self._table)([text])
             # A misspelt "e-mial" is an unknown word, not the known pieces of one.
             if len(found.words) > 1 and (found.known.any() if " " in text else found.known.all()):
-                warn_of_unknown_words(int((~found.known).sum()), len(found.known))
+                warn_of_unknown_words(found.known)
                 return pool_states(found, "mean", -1)[0]
         return self[text]
 
@@ -108,7 +108,7 @@ class Model:
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
         found = static_embedder(self._table, tokenizer)(list(texts))
         pooled = pool_states(found, pool, layer)
-        warn_of_unknown_words(int((~found.known).sum()), len(found.known))
+        warn_of_unknown_words(found.known)
         return np.split(pooled, found.lengths.cumsum())[:-1] if pool == "word" else pooled
 
     def embed_file(
