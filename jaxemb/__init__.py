@@ -11,6 +11,10 @@ from jaxemb.errors import JaxembError, UnknownWordError
 from jaxemb.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from jaxemb.models.glove.model import GloVe
+    from jaxemb.models.glove.objective import glove_loss
+    from jaxemb.models.nnlm.model import NNLM
+    from jaxemb.models.nnlm.objective import sampled_softmax_loss
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.verbs.load import load
@@ -18,23 +22,31 @@ if TYPE_CHECKING:
     from jaxemb.verbs.train import train
 
 __all__ = [
+    "NNLM",
+    "GloVe",
     "JaxembError",
     "Model",
     "UnknownWordError",
     "Word2Vec",
     "Word2VecTerms",
     "__version__",
+    "glove_loss",
     "load",
+    "sampled_softmax_loss",
     "train",
     "word2vec_loss",
 ]
 
 # These are imported on first use, so that `jaxemb --help` loads neither NumPy nor JAX.
 _HOMES = {
+    "GloVe": "models.glove.model",
+    "NNLM": "models.nnlm.model",
     "Model": "verbs.model",
     "Word2Vec": "models.word2vec.model",
     "Word2VecTerms": "models.word2vec.objective",
+    "glove_loss": "models.glove.objective",
     "load": "verbs.load",
+    "sampled_softmax_loss": "models.nnlm.objective",
     "train": "verbs.train",
     "word2vec_loss": "models.word2vec.objective",
 }

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+import numpy as np
+from jaxtyping import Int
+
 Item = TypeVar("Item")
 
 
@@ -19,3 +22,13 @@ def batches_by_size(
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def ranges_by_size(sizes: Int[np.ndarray, " N"], limit: int) -> Iterator[range]:
+    """Cuts range(N) into runs whose sizes add up to at most `limit`. A larger item stands alone."""
+    before = np.concatenate([[0], sizes.cumsum()])
+    start = 0
+    while start < len(sizes):
+        stop = max(start + 1, int(before.searchsorted(before[start] + limit, side="right")) - 1)
+        yield range(start, stop)
+        start = stop

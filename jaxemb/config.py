@@ -24,8 +24,11 @@ def setting(
     help: str,
     *,
     minimum: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
     maximum: float = _LARGEST_INTEGER,
     choices: tuple[str, ...] | None = None,
+    metavar: str | None = None,
     may_change: bool = False,
 ) -> Any:
     """A config field, which is also a flag and a TOML key.
@@ -33,10 +36,9 @@ def setting(
     A default of None is chosen later to suit the corpus and the devices. A setting that
     `may_change` can differ when a run is carried on.
     """
-    limits = {"minimum": minimum, "maximum": maximum, "choices": choices}
-    return dataclasses.field(
-        default=default, metadata={"help": help, "may_change": may_change, **limits}
-    )
+    limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
+    about = {"help": help, "metavar": metavar, "may_change": may_change, "choices": choices}
+    return dataclasses.field(default=default, metadata=about | limits)
 
 
 def flag(name: str) -> str:
@@ -49,10 +51,29 @@ def field_type(field: dataclasses.Field[Any]) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig:
+class Settings:
+    """Fields made by `setting`, which are checked against their types and limits."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field, value))
+
+    @classmethod
+    def check_names(cls, values: Mapping[str, Any], origin: str = "") -> None:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for key in values.keys() - set(names):
+            raise JaxembError(f"Unknown setting {key!r}{origin}. {suggest(key, names)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settings):
     """The settings that every model has. A model's config adds its own."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # Such a model gives every token a probability, unknown words and line ends included.
+    predicts_text: ClassVar[bool] = False
 
     epochs: int | None = setting(None, "passes over the corpus", minimum=1)
     steps: int | None = setting(None, "train for this many steps instead", minimum=1)
@@ -67,6 +88,12 @@ class TrainConfig:
     checkpoint_every: int | None = setting(
         None, "steps between checkpoints (default: every two minutes)", minimum=1, may_change=True
     )
+    valid: str | None = setting(
+        None,
+        "held-out text, on which a language model's best checkpoint is chosen",
+        metavar="CORPUS",
+        may_change=True,  # Its name may. The text itself is compared.
+    )
     tokenizer: str = setting("words", "how to cut text into tokens", choices=TOKENIZER_NAMES)
     min_count: int = setting(5, "leave out words rarer than this", minimum=0)
     max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
@@ -75,10 +102,7 @@ class TrainConfig:
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip records without text")
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(field, value))
+        super().__post_init__()
         if self.epochs and self.steps:
             raise JaxembError("Give --epochs or --steps, not both.")
 
@@ -103,7 +127,11 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         raise JaxembError(f"{name} must be a finite number, not {value}.")
     if limits["minimum"] is not None and value < limits["minimum"]:
         raise JaxembError(f"{name} must be at least {limits['minimum']}, not {value}.")
-    if kind is int and value > limits["maximum"]:
+    if limits["above"] is not None and value <= limits["above"]:
+        raise JaxembError(f"{name} must be above {limits['above']}, not {value}.")
+    if limits["below"] is not None and value >= limits["below"]:
+        raise JaxembError(f"{name} must be below {limits['below']}, not {value}.")
+    if kind in (int, float) and value > limits["maximum"]:
         raise JaxembError(f"{name} must be at most {limits['maximum']:,}, not {value:,}.")
     return kind(value)
 
@@ -124,11 +152,9 @@ def build_config(
         f" in {file}": from_file,
         " given": {key: value for key, value in overrides.items() if value is not None},
     }
-    names = [field.name for field in dataclasses.fields(kind)]
     values: dict[str, Any] = {}
     for origin, layer in layers.items():
-        for key in layer.keys() - set(names):
-            raise JaxembError(f"Unknown setting {key!r}{origin}. {suggest(key, names)}")
+        kind.check_names(layer, origin)
         if layer.keys() & {"epochs", "steps"}:  # Two ways to say one thing.
             values |= {"epochs": None, "steps": None}
         values |= layer

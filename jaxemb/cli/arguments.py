@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from jaxemb import models
-from jaxemb.config import TOKENIZER_NAMES, TrainConfig, field_type, flag
+from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
+from jaxemb.generation.options import GenerationOptions
 from jaxemb.vectors.names import FORMATS
 from jaxemb.version import VERSION
 
@@ -35,6 +36,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_embed(verbs)
     _add_evaluate(verbs)
     _add_export(verbs)
+    _add_generate(verbs)
+    _add_ratios(verbs)
 
     if not argv or argv[0].startswith("-"):
         return parser.parse_args(argv or ["--help"])
@@ -112,6 +115,10 @@ def _add_train(verbs: Any, model: str | None) -> None:
     )
     verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     verb.add_argument("--quiet", action="store_true", help="show no progress")
+    _add_settings(verb, kind)
+
+
+def _add_settings(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:
     settings = verb.add_argument_group("settings")
     for field in dataclasses.fields(kind):
         settings.add_argument(flag(field.name), **_flag_options(field))
@@ -125,7 +132,7 @@ def _flag_options(field: dataclasses.Field[Any]) -> dict[str, Any]:
     help += "" if field.default is None else f" (default: {field.default})"
     return {
         "type": kind,
-        "metavar": "|".join(choices) if choices else _METAVARS[kind],
+        "metavar": "|".join(choices) if choices else field.metadata["metavar"] or _METAVARS[kind],
         "help": help,
     }
 
@@ -163,10 +170,20 @@ def _add_embed(verbs: Any) -> None:
 
 
 def _add_evaluate(verbs: Any) -> None:
-    verb = _verb_on_source(verbs, "evaluate", "score the vectors on benchmark files")
+    verb = _verb_on_source(verbs, "evaluate", "score a model on benchmark files or held-out text")
     for name, layout in (("similarity", "word, word, rating"), ("analogy", "a b c d")):
         help = f"a file with lines of {layout}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="FILE", help=help)
+    verb.add_argument(
+        "--perplexity",
+        action="append",
+        default=[],
+        metavar="CORPUS",
+        help="text for a language model to predict; may be repeated",
+    )
+    verb.add_argument(
+        "--text-field", default="text", metavar="NAME", help="that of a CORPUS in JSON Lines"
+    )
     verb.add_argument(
         "--restrict",
         type=int,
@@ -181,3 +198,16 @@ def _add_export(verbs: Any) -> None:
     verb = _verb_on_source(verbs, "export", "write the vectors for another tool", writes=True)
     verb.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz compresses")
     verb.add_argument("--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by suffix)")
+
+
+def _add_generate(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "generate", "continue a prompt with a language model")
+    verb.add_argument("prompt", metavar="PROMPT")
+    _add_settings(verb, GenerationOptions)
+
+
+def _add_ratios(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "ratios", "show GloVe's P(k|A) / P(k|B), counted and fitted")
+    verb.add_argument("a", metavar="A", help="such as ice")
+    verb.add_argument("b", metavar="B", help="such as steam")
+    verb.add_argument("probes", nargs="+", metavar="K", help="such as solid gas water fashion")

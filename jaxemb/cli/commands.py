@@ -11,13 +11,19 @@ from typing import Any
 import jaxemb
 from jaxemb import models
 from jaxemb.cli import display
+from jaxemb.config import Settings
 from jaxemb.files.writing import local_path
+from jaxemb.generation.options import GenerationOptions
 
 Outcome = tuple[Any, list[str]]
 
 
 def _load(args: Namespace) -> "jaxemb.Model":
     return jaxemb.load(args.source, encoding=args.source_encoding, lenient=args.lenient)
+
+
+def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
+    return {field.name: getattr(args, field.name) for field in dataclasses.fields(kind)}
 
 
 def demo(args: Namespace) -> Outcome:
@@ -43,7 +49,6 @@ def demo(args: Namespace) -> Outcome:
 
 
 def train(args: Namespace) -> Outcome:
-    names = [field.name for field in dataclasses.fields(models.config_type(args.model))]
     model = jaxemb.train(
         args.model,
         [local_path(name) for name in args.corpus],
@@ -52,7 +57,7 @@ def train(args: Namespace) -> Outcome:
         config=args.config,
         overwrite=args.overwrite,
         progress=not args.quiet,
-        **{name: getattr(args, name) for name in names},
+        **_settings(args, models.config_type(args.model)),
     )
     heading = f"{args.out}: {len(model):,} words x {model.dim}"
     return model.summary, [heading, *display.fields(model.summary or {})]
@@ -94,14 +99,26 @@ def embed(args: Namespace) -> Outcome:
 
 
 def evaluate(args: Namespace) -> Outcome:
-    rows = _load(args).evaluate(
-        similarity=args.similarity,
-        analogy=args.analogy,
-        restrict=args.restrict,
-        encoding=args.encoding,
-        lenient=args.lenient,
-    )
+    model = _load(args)
+    options = {
+        name: getattr(args, name) for name in ("restrict", "text_field", "encoding", "lenient")
+    }
+    rows = []
+    if args.similarity or args.analogy or not args.perplexity:
+        rows = model.evaluate(similarity=args.similarity, analogy=args.analogy, **options)
+    for corpus in args.perplexity:
+        rows += model.evaluate(perplexity=corpus, **options)
     return rows, display.scores(rows)
+
+
+def generate(args: Namespace) -> Outcome:
+    text = _load(args).generate(args.prompt, **_settings(args, GenerationOptions))
+    return {"text": text}, [text]
+
+
+def ratios(args: Namespace) -> Outcome:
+    rows = _load(args).ratios(args.a, args.b, args.probes)
+    return rows, display.ratios(rows, args.a, args.b)
 
 
 def export(args: Namespace) -> Outcome:
@@ -113,5 +130,8 @@ def export(args: Namespace) -> Outcome:
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     command.__name__: command
-    for command in (demo, train, info, neighbors, analogy, similarity, embed, evaluate, export)
+    for command in (
+        *(demo, train, info, neighbors, analogy, similarity),
+        *(embed, evaluate, export, generate, ratios),
+    )
 }

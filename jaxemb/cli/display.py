@@ -42,10 +42,23 @@ def _value(value: Any) -> str:
 def scores(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     def line(metric: str, row: Mapping[str, Any], name: str) -> str:
         coverage = f"{row['covered']:,}/{row['total']:,}"
-        return f"{metric:<8} {score(row['score']):>9} {coverage:>15}  {name}"
+        return f"{metric:<10} {score(row['score']):>9} {coverage:>15}  {name}"
 
-    lines = [f"{'metric':<8} {'score':>9} {'covered':>15}  file"]
+    lines = [f"{'metric':<10} {'score':>9} {'covered':>15}  file"]
     for row in rows:
         lines.append(line(row["metric"], row, row["file"]))
         lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
     return lines
+
+
+def ratios(rows: Iterable[Mapping[str, Any]], a: str, b: str) -> list[str]:
+    def cells(shares: Mapping[str, float | None]) -> str:
+        return " ".join("-".rjust(9) if x is None else f"{x:9.3g}" for x in shares.values())
+
+    heading = " ".join(f"{name:>9}" for name in ("P(k|A)", "P(k|B)", "ratio"))
+    return [
+        f"A = {a}, B = {b}",
+        f"{'counts':>29} | {'model':>29} |",
+        f"{heading} | {heading} | k",
+        *(f"{cells(row['counts'])} | {cells(row['model'])} | {row['word']}" for row in rows),
+    ]

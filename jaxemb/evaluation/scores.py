@@ -12,7 +12,10 @@ class SectionScore(TypedDict):
 
 
 class Score(TypedDict):
-    """`score` is over the `covered` items, whose words all have vectors, and None if undefined."""
+    """`score` is over the `covered` items, whose words all have vectors, and None if undefined.
+
+    Perplexity alone is over all items: a token that is not covered is scored as `<unk>`.
+    """
 
     file: str
     metric: str

@@ -1,10 +1,14 @@
 """One folder for each model, found by its name.
 
 A folder's `config.py` defines CONFIG without importing JAX, and its `family.py` defines FAMILY.
+A model that takes files other than text in place of a corpus reads them in `formats.py`.
 """
 
 import importlib
+import importlib.util
 import pkgutil
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxemb.config import TrainConfig
@@ -12,6 +16,7 @@ from jaxemb.errors import check_choice
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Family
+    from jaxemb.text.corpus import Corpus
 
 
 def names() -> list[str]:
@@ -24,6 +29,15 @@ def config_type(name: str) -> type[TrainConfig]:
 
 def family(name: str) -> "Family[Any]":
     return _module(name, "family").FAMILY
+
+
+def read_own_format(
+    name: str, config: TrainConfig, files: Sequence[Path], ids: Path
+) -> "Corpus | None":
+    """The corpus that `files` stand for, or None if they are to be read as text."""
+    if not importlib.util.find_spec(f"{__name__}.{name}.formats"):
+        return None
+    return _module(name, "formats").read_corpus(config, files, ids)
 
 
 def _module(name: str, part: str) -> Any:

@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 Restored = TypeVar("Restored")
 
 
-def save(run: Run, step: int, state: State, progress: dict[str, Any]) -> None:
-    """Writes a checkpoint under a temporary name and renames it, then drops the older ones."""
+def save(run: Run, step: int, state: State, progress: dict[str, Any], best: int | None) -> None:
+    """Writes a checkpoint under a temporary name and renames it, then drops old ones but `best`."""
     items = {name: ocp.args.StandardSave(tree) for name, tree in _items(jax.device_get(state))}
     folder = _folder(run, step)
     _remove_unfinished(run)
@@ -43,7 +43,8 @@ def save(run: Run, step: int, state: State, progress: dict[str, Any]) -> None:
             "intact. Mend that, and the same command carries on."
         ) from None
     for old in [saved for saved in run.saved_steps() if saved <= step][_KEEP:]:
-        shutil.rmtree(_folder(run, old), ignore_errors=True)
+        if old != best:
+            shutil.rmtree(_folder(run, old), ignore_errors=True)
 
 
 def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
@@ -59,18 +60,22 @@ def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
     return _newest(run, read)
 
 
-def restore_params(run: Run) -> Params | None:
-    """The newest parameters alone, as NumPy arrays."""
+def restore_params(run: Run, best: int | None = None) -> Params | None:
+    """The parameters alone, as NumPy arrays: those of step `best`, or else the newest."""
 
     def read(folder: Path) -> Params:
         with _checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             return checkpointer.restore(folder / "params")
 
-    return _newest(run, read)
+    return _newest(run, read, first=best)
 
 
-def _newest(run: Run, read: Callable[[Path], Restored]) -> Restored | None:
+def _newest(
+    run: Run, read: Callable[[Path], Restored], first: int | None = None
+) -> Restored | None:
     steps = run.saved_steps()
+    if steps and first:
+        steps = [first, *(step for step in steps if step != first)]
     for step in steps:
         try:
             return read(_folder(run, step))

@@ -15,6 +15,8 @@ from jaxemb.files.writing import PARTIAL_SUFFIX, reporting_write_errors, write_j
 FORMAT = 1
 
 _LOCK = ".lock"
+_COUNTS = "counts-{}.bin"
+_COUNTS_KEY_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Run:
         self.vectors = path / "vectors.safetensors"
         self.tokens = path / "tokens.bin"
         self.staged_tokens = path / f".{self.tokens.name}{PARTIAL_SUFFIX}"
+        self.staged_valid = path / f".{self.tokens.name}.valid{PARTIAL_SUFFIX}"
         self._record = path / "run.json"
         self._result = path / "result.json"
         # In the order of removal: without its result, a run is merely unfinished.
@@ -60,6 +63,10 @@ class Run:
     def result(self) -> dict[str, Any] | None:
         """How the run ended, or None if it has not."""
         return _read_json(self._result)
+
+    def counts(self, digest: str) -> Path:
+        """The file of co-occurrences, named by what was counted, so that runs can share it."""
+        return self.path / _COUNTS.format(digest[:_COUNTS_KEY_LENGTH])
 
     def saved_steps(self) -> list[int]:
         """The steps that have a checkpoint, newest first."""
@@ -101,6 +108,7 @@ class Run:
             yield
         finally:
             self._remove_partial_files()
+            self._remove_unused_counts()
             abandoned = not self._record.exists()
             lock.release()
             if abandoned:
@@ -116,7 +124,7 @@ class Run:
             raise JaxembError(
                 f"{self.path} is a file, and a run is a folder. Choose another --out."
             )
-        if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files()}:
+        if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files(), *self._counts()}:
             raise JaxembError(
                 f"{self.path} holds files and is not a run, so it is left alone, even with "
                 "--overwrite. Give --out a new or empty folder."
@@ -124,8 +132,18 @@ class Run:
 
     def _partial_files(self) -> list[Path]:
         """What a killed command left. An export into the folder may be under way, and is spared."""
-        patterns = [f".{entry.name}*{PARTIAL_SUFFIX}" for entry in (self._record, *self._outputs)]
-        return [path for pattern in patterns for path in self.path.glob(pattern)]
+        names = [_COUNTS.format("*"), *(entry.name for entry in (self._record, *self._outputs))]
+        return [path for name in names for path in self.path.glob(f".{name}*{PARTIAL_SUFFIX}")]
+
+    def _counts(self) -> list[Path]:
+        return list(self.path.glob(_COUNTS.format("[0-9a-f]" * _COUNTS_KEY_LENGTH)))
+
+    def _remove_unused_counts(self) -> None:
+        with contextlib.suppress(OSError, JaxembError):
+            record = self.record()
+            for path in self._counts():
+                if not record or path.name != record.corpus.get("counts"):
+                    path.unlink()
 
     def _remove_partial_files(self) -> None:
         for path in self._partial_files():

@@ -4,11 +4,12 @@ The file holds int32 ids. LINE_END follows every line, so two in a row end a doc
 UNKNOWN stands for each word outside the vocabulary.
 """
 
+import dataclasses
 import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from jaxemb.files.writing import reporting_write_errors
 from jaxemb.text.counting import LINE_END, TokenCounter
 from jaxemb.text.sources import Source
 from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
-from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 
 UNKNOWN = -2
 
@@ -47,21 +48,46 @@ class Corpus:
     path: Path
     vocabulary: Vocabulary
     summary: CorpusSummary
+    counts: Path | None = None  # The file of co-occurrences, once a model has counted them.
 
     def spans(self, starts: Int[np.ndarray, " S"], length: int) -> Int[np.ndarray, "S length"]:
         """Copies `length` ids from each start. Past the corpus's end they are LINE_END."""
         spans = np.full((len(starts), length), LINE_END, np.int32)
-        # The map lasts for one call only, so that pages once read do not stay resident.
-        ids = np.asarray(np.memmap(self.path, _ID, mode="r"))
+        ids = self._mapped()
         for span, start in zip(spans, starts, strict=True):
             found = ids[start : start + length]
             span[: len(found)] = found
         return spans
 
+    def take(self, positions: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
+        """The ids at some positions. Before the corpus's start they are LINE_END."""
+        return np.where(positions < 0, LINE_END, self._mapped().take(positions, mode="clip"))
+
+    def pieces(self, size: int = _IDS_AT_ONCE) -> Iterator[Int[np.ndarray, " N"]]:
+        """All the ids in order, `size` at a time."""
+        for start in range(0, self.summary.ids, size):
+            yield np.fromfile(self.path, _ID, size, offset=start * _ID.itemsize)
+
+    def _mapped(self) -> Int[np.ndarray, " N"]:
+        # A map lasts for one call only, so that pages once read do not stay resident.
+        return np.asarray(np.memmap(self.path, _ID, mode="r"))
+
+    def as_words(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
+        """Puts the markers' own ids in place of UNKNOWN and LINE_END."""
+        unknown, end = (self.vocabulary.ids[word] for word in (UNKNOWN_WORD, LINE_END_WORD))
+        return np.where(ids == UNKNOWN, unknown, np.where(ids == LINE_END, end, ids))
+
+    def with_markers(self) -> "Corpus":
+        """The corpus as a language model sees it, with a word for every id."""
+        tokens = self.summary.tokens
+        vocabulary = self.vocabulary.with_markers(
+            unknown=tokens - int(self.vocabulary.counts.sum()), line_ends=self.summary.ids - tokens
+        )
+        return dataclasses.replace(self, vocabulary=vocabulary)
+
     def has_two_words_on_a_line(self) -> bool:
         before = np.array([LINE_END])
-        for start in range(0, self.summary.ids, _IDS_AT_ONCE):
-            ids = self.spans(np.array([start]), min(_IDS_AT_ONCE, self.summary.ids))[0]
+        for ids in self.pieces():
             ids = np.concatenate([before, ids[ids != UNKNOWN]])
             if ((ids[1:] != LINE_END) & (ids[:-1] != LINE_END)).any():
                 return True
@@ -79,6 +105,33 @@ def build_corpus(
     report: Callable[[int], None] = lambda tokens: None,
 ) -> Corpus:
     """Reads `source` once and writes its ids to `path`, calling `report` with the running count."""
+    counter, summary = _spool(source, path, tokenizer, report)
+    _warn_if_unsegmented(counter)
+    words = _choose_words(counter, source.name, min_count)[:max_vocab]
+    _renumber(path, counter, words)
+
+    if not counter.saw_raw_text:
+        tokenizer = get_tokenizer("whitespace")  # Ready-made tokens were never normalised.
+    vocabulary = Vocabulary(tokenizer, words, counter.counts[[counter.ids[w] for w in words]])
+    if (dropped := 1 - vocabulary.counts.sum() / counter.tokens) > 0.5:
+        log.warning(
+            "%.0f%% of the tokens are outside the vocabulary. Check --min-count and --tokenizer.",
+            100 * dropped,
+        )
+    return Corpus(path, vocabulary, summary)
+
+
+def encode_corpus(source: Source, path: Path, vocabulary: Vocabulary) -> Corpus:
+    """Like `build_corpus`, for held-out text, which is read with a model's own vocabulary."""
+    counter, summary = _spool(source, path, vocabulary.tokenizer, lambda tokens: None)
+    _renumber(path, counter, vocabulary.words)
+    return Corpus(path, vocabulary, summary)
+
+
+def _spool(
+    source: Source, path: Path, tokenizer: Tokenizer, report: Callable[[int], None]
+) -> tuple[TokenCounter, CorpusSummary]:
+    """Writes provisional ids, since the words' ranks are not known before the end."""
     counter = TokenCounter(tokenizer)
     digest = hashlib.sha256()
     _write(path, "wb", b"")
@@ -89,26 +142,8 @@ def build_corpus(
     digest.update(json.dumps(list(counter.ids)).encode())
     if not counter.tokens:
         raise JaxembError(f"Found no words in {source.name}: it is empty, or already used up.")
-    _warn_if_unsegmented(counter)
-
-    words = _choose_words(counter, source.name, min_count)[:max_vocab]
-    provisional = np.array([counter.ids[word] for word in words])
-    # The entry after the last id is the one that LINE_END, being -1, looks up.
-    final = np.full(counter.ids.issued + 1, UNKNOWN, _ID)
-    final[provisional], final[LINE_END] = np.arange(len(words)), LINE_END
-    _rewrite(path, final)
-
-    if not counter.saw_raw_text:
-        tokenizer = get_tokenizer("whitespace")  # Ready-made tokens were never normalised.
-    vocabulary = Vocabulary(tokenizer, words, counter.counts[provisional])
-    if (dropped := 1 - vocabulary.counts.sum() / counter.tokens) > 0.5:
-        log.warning(
-            "%.0f%% of the tokens are outside the vocabulary. Check --min-count and --tokenizer.",
-            100 * dropped,
-        )
     stored = path.stat().st_size // _ID.itemsize
-    summary = CorpusSummary(counter.tokens, counter.lines, stored, digest.hexdigest())
-    return Corpus(path, vocabulary, summary)
+    return counter, CorpusSummary(counter.tokens, counter.lines, stored, digest.hexdigest())
 
 
 def holds(path: Path, summary: CorpusSummary) -> bool:
@@ -136,7 +171,12 @@ def _write(path: Path, mode: str, data: bytes | memoryview) -> None:
         file.write(data)
 
 
-def _rewrite(path: Path, final: Int[np.ndarray, " N"]) -> None:
+def _renumber(path: Path, counter: TokenCounter, words: list[str]) -> None:
+    """Replaces each provisional id by its word's position in `words`."""
+    seen = {counter.ids[word]: id_ for id_, word in enumerate(words) if word in counter.ids}
+    # The entry after the last id is the one that LINE_END, being -1, looks up.
+    final = np.full(counter.ids.issued + 1, UNKNOWN, _ID)
+    final[list(seen)], final[LINE_END] = list(seen.values()), LINE_END
     # Plain writes, since a full disk kills a process that writes through a memory map.
     with reporting_write_errors(path), path.open("r+b") as file:
         while block := file.read(_IDS_AT_ONCE * _ID.itemsize):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxemb.batching import batches_by_size
-from jaxemb.text.sources import Passage
+from jaxemb.text.passages import Passage
 from jaxemb.text.tokenizers import Tokenizer
 
 LINE_END = -1

@@ -26,6 +26,8 @@ _WORD = regex.compile(
 )
 _PLAIN_PUNCTUATION = '.,;:!?"()[]'
 _HAN = regex.compile(r"\p{Han}")
+_CHINESE = r"[\p{Han}\u3001-\u303f\uff01-\uff5e]"
+_SPACE_IN_CHINESE = regex.compile(rf"(?<={_CHINESE}) | (?={_CHINESE})")
 _CHARACTER = regex.compile(r"(?=\S)\X")
 
 # Chinese text writes Latin letters and digits at full width as often as not.
@@ -53,6 +55,11 @@ def _split_ascii(text: str) -> list[str]:
     return [*before, word, *after]
 
 
+def _join_words(words: list[str]) -> str:
+    """Chinese is written without spaces, which would also stand badly around its punctuation."""
+    return _SPACE_IN_CHINESE.sub("", " ".join(words))
+
+
 def _fold(token: str) -> str:
     if token.isascii():
         return token.lower()
@@ -64,20 +71,22 @@ class Tokenizer:
     """Cuts text into tokens, none of which crosses white space.
 
     `split` gives the tokens as they are written, and `normalize` gives one's vocabulary form.
+    `join` writes tokens as text again.
     """
 
     name: str
     split: Callable[[str], list[str]]
     normalize: Callable[[str], str] = str
+    join: Callable[[list[str]], str] = " ".join
 
     def __call__(self, text: str) -> list[str]:
         return [self.normalize(token) for token in self.split(text)]
 
 
 TOKENIZERS = {
-    "words": Tokenizer("words", _split_words, _fold),
+    "words": Tokenizer("words", _split_words, _fold, _join_words),
     "whitespace": Tokenizer("whitespace", str.split),
-    "chars": Tokenizer("chars", _CHARACTER.findall),
+    "chars": Tokenizer("chars", _CHARACTER.findall, join="".join),
 }
 
 

@@ -1,5 +1,6 @@
 """The words that a model knows, with the tokenizer that made them."""
 
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,17 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.writing import write_json
 from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
 
+UNKNOWN_WORD, LINE_END_WORD = "<unk>", "</s>"
+
 _FILE = "vocabulary.json"
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Words by falling count, ties in alphabetical order. A word's id is its position."""
+    """Words by falling count, ties in alphabetical order. A word's id is its position.
+
+    A language model's also has UNKNOWN_WORD and LINE_END_WORD, last if its corpus lacked them.
+    """
 
     tokenizer: Tokenizer
     words: list[str]
@@ -24,6 +30,17 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {word: id_ for id_, word in enumerate(self.words)}
+
+    def with_markers(self, *, unknown: int, line_ends: int) -> "Vocabulary":
+        """Gives each marker one row, and adds to its count the tokens that it stands for."""
+        extra = {UNKNOWN_WORD: unknown, LINE_END_WORD: line_ends}
+        counts = dict(zip(self.words, self.counts.tolist(), strict=True))
+        counts |= {marker: counts.get(marker, 0) + count for marker, count in extra.items()}
+        return Vocabulary(self.tokenizer, list(counts), np.array(list(counts.values())))
 
     def save(self, folder: Path) -> None:
         record = {"tokenizer": self.tokenizer.name, "words": self.words}

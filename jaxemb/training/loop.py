@@ -1,4 +1,4 @@
-"""The training loop: restore or start, then advance, log and save until the last step."""
+"""The training loop: restore or start, then advance, log, validate and save until the last step."""
 
 import contextlib
 import dataclasses
@@ -19,10 +19,12 @@ from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter, abbreviate
 from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
+from jaxemb.training.held_out import Validation
 from jaxemb.training.interrupts import deferred_interrupts
 from jaxemb.training.metrics import Progress, Recorder, crosses
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
+_MIN_CALLS = 25  # Each call gives a point on the loss curve.
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +36,17 @@ def fit(
     *,
     seed: int,
     checkpoint_every: int | None = None,
+    validation: Validation | None = None,
     show_progress: bool = True,
 ) -> tuple[State, Progress]:
     """Trains from the run's newest checkpoint to the end. The result is that of an unbroken run."""
     state, progress = _restore_or_start(job, run, devices, seed)
+    if _out_of_patience(progress, validation):
+        return jax.device_get(state), progress
     constants = parallel.replicate(job.learner.constants, devices)
     advance = parallel.data_parallel(job.learner.advance, devices)
-    calls = _with_batches(job, plan_calls(job, progress.step, checkpoint_every), len(devices))
+    planned = plan_calls(job, progress.step, checkpoint_every, validation and validation.every)
+    calls = _with_batches(job, planned, len(devices))
     meter = Meter("training", total=job.steps, done=progress.step, visible=show_progress)
     recorder = Recorder(job, run.metrics, progress, meter)
     saved_at = time.monotonic()
@@ -52,32 +58,51 @@ def fit(
             sums = jax.device_get(sums)
             _check_finite("loss", sums, run, steps.stop)
             recorder.record(steps, sums)
+            done = steps.stop == job.steps
+            if validation and (done or crosses(steps, validation.every)):
+                loss = validation.loss(state.params)
+                _check_finite("held-out loss", loss, run, steps.stop)
+                recorder.record_held_out(loss)
+            gave_up = not done and _out_of_patience(progress, validation)
 
             if checkpoint_every:
                 due = crosses(steps, checkpoint_every)
             else:
                 due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-            if (stop := interrupted()) or due or steps.stop == job.steps:
+            best = progress.best_step
+            if (stop := interrupted()) or due or done or gave_up or best == steps.stop:
                 _check_finite("weights", state, run, steps.stop)
-                checkpoints.save(run, steps.stop, state, dataclasses.asdict(progress))
+                checkpoints.save(run, steps.stop, state, dataclasses.asdict(progress), best)
                 saved_at = time.monotonic()
+            if gave_up:
+                meter.say(f"Stopped early: the held-out loss was lowest at step {best:,}.")
+                break
             if stop:
                 meter.say(f"Stopped and saved at step {steps.stop:,}. The same command carries on.")
                 break
     return jax.device_get(state), progress
 
 
-def plan_calls(job: Job, start: int, checkpoint_every: int | None) -> Iterator[range]:
-    """The steps of each compiled call. One ends with each epoch, and where a checkpoint is due."""
+def _out_of_patience(progress: Progress, validation: Validation | None) -> bool:
+    return bool(validation and 0 < validation.patience <= progress.scorings_since_best)
+
+
+def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
+    """The steps of each compiled call. One ends with each epoch, and with each interval."""
     while start < job.steps:
         next_epoch = start - start % job.steps_per_epoch + job.steps_per_epoch
-        length = job.steps_per_call
-        if checkpoint_every:
-            rounds = math.ceil((checkpoint_every - start % checkpoint_every) / job.steps_per_round)
+        length = _longest_call(job)
+        for interval in filter(None, intervals):
+            rounds = math.ceil((interval - start % interval) / job.steps_per_round)
             length = min(length, rounds * job.steps_per_round)
         stop = min(start + length, next_epoch, job.steps)
         yield range(start, stop)
         start = stop
+
+
+def _longest_call(job: Job) -> int:
+    steps = min(job.steps_per_call, job.steps // _MIN_CALLS, job.steps_per_epoch)
+    return job.steps_per_round * max(1, steps // job.steps_per_round)
 
 
 def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
@@ -85,7 +110,7 @@ def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tu
 
     def fill(array: np.ndarray) -> np.ndarray:
         """Gives every call one shape. The steps added are never run."""
-        missing = job.steps_per_call - len(array)
+        missing = _longest_call(job) - len(array)
         return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
 
     def prepare() -> tuple[range, Any] | None:

@@ -18,7 +18,7 @@ _LOG_LINES = 200
 Totals = dict[str, list[float]]
 
 
-def _add(totals: Totals, sums: Sums) -> None:
+def add_sums(totals: Totals, sums: Sums) -> None:
     for name, (total, count) in sums.items():
         before = totals.get(name, [0.0, 0.0])
         totals[name] = [before[0] + float(total), before[1] + float(count)]
@@ -34,10 +34,13 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
-    loss: float | None = None  # The mean over the last epoch that had anything to learn from.
+    loss: float | None = None  # The mean over the latest epoch that had anything to learn from.
     epoch_totals: Totals = field(default_factory=dict)
     recent_totals: Totals = field(default_factory=dict)
     log_bytes: int = 0
+    best_step: int | None = None  # Where the held-out loss was lowest, if there is one.
+    best_loss: float | None = None
+    scorings_since_best: int = 0
 
 
 def crosses(steps: range, interval: int) -> bool:
@@ -59,13 +62,14 @@ class Recorder:
     def record(self, steps: range, sums: Sums) -> None:
         job, progress = self._job, self._progress
         progress.step, progress.seconds = steps.stop, time.monotonic() - self._origin
-        _add(progress.recent_totals, sums)
-        _add(progress.epoch_totals, sums)
+        add_sums(progress.recent_totals, sums)
+        add_sums(progress.epoch_totals, sums)
         epoch = steps.start // job.steps_per_epoch + 1
         rate = job.tokens_per_step * progress.step / progress.seconds
         place = {"step": progress.step, "epoch": epoch}
         speed = {"seconds": round(progress.seconds, 3), "tokens_per_second": round(rate)}
         recent, whole = _means(progress.recent_totals), _means(progress.epoch_totals)
+        progress.loss = progress.loss if whole["loss"] is None else whole["loss"]
         self._meter.update(progress.step, _describe(recent["loss"], rate))
 
         last = steps.stop == job.steps
@@ -75,10 +79,24 @@ class Recorder:
         if last or crosses(steps, job.steps_per_epoch):
             self._write({"kind": "epoch"} | place, whole, speed)
             progress.epoch_totals = {}
-            progress.loss = progress.loss if whole["loss"] is None else whole["loss"]
             epochs = math.ceil(job.steps / job.steps_per_epoch)
             if last or epoch % math.ceil(epochs / 10) == 0:
                 self._meter.say(f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}")
+
+    def record_held_out(self, loss: float) -> None:
+        progress = self._progress
+        progress.scorings_since_best += 1
+        if improved := progress.best_loss is None or loss < progress.best_loss:
+            progress.best_step, progress.best_loss = progress.step, loss
+            progress.scorings_since_best = 0
+        progress.seconds = time.monotonic() - self._origin
+        epoch = math.ceil(progress.step / self._job.steps_per_epoch)
+        place = {"kind": "valid", "step": progress.step, "epoch": epoch}
+        self._write(place, {"loss": loss}, {"seconds": round(progress.seconds, 3)})
+        self._meter.say(
+            f"step {progress.step:,}: held-out loss {loss:.4f}, perplexity {perplexity(loss):.1f}"
+            + (" (best)" if improved else "")
+        )
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
         if means["loss"] is None:  # The steps were all padding.
@@ -87,6 +105,11 @@ class Recorder:
         with reporting_write_errors(self._path), self._path.open("ab") as file:
             file.write(line)
         self._progress.log_bytes += len(line)
+
+
+def perplexity(loss: float) -> float:
+    """exp(loss), held below the largest float so that it is always a JSON number."""
+    return math.exp(min(loss, 700))
 
 
 def _describe(loss: float | None, rate: float) -> str:

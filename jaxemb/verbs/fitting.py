@@ -7,17 +7,19 @@ from typing import Any
 
 from jaxemb import models
 from jaxemb.config import TrainConfig
-from jaxemb.contracts import Hardware, Job
+from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import choose_devices
+from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
-from jaxemb.text.sources import Source
+from jaxemb.training.config import DenseConfig
+from jaxemb.training.held_out import Validation, held_out_loss
 from jaxemb.training.loop import check_fits, fit
-from jaxemb.training.metrics import Progress
+from jaxemb.training.metrics import Progress, perplexity
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.verbs.load import word_table
-from jaxemb.verbs.resuming import resumed_config
+from jaxemb.verbs.resuming import Request, resumed_config
 from jaxemb.version import VERSION
 
 _FEW_STEPS = 100
@@ -27,20 +29,15 @@ log = logging.getLogger(__name__)
 
 
 def train_run(
-    run: Run,
-    record: RunRecord | None,
-    *,
-    model: str,
-    requested: TrainConfig,
-    source: Source,
-    corpus: Corpus,
-    progress: bool,
+    run: Run, record: RunRecord | None, request: Request, corpus: Corpus, valid: Corpus | None
 ) -> RunRecord:
     """Carries on the run that `record` describes, or without one starts the run afresh."""
-    family = models.family(model)
-    devices = _devices(record, requested, family.useful_cores(requested, corpus))
+    family = models.family(request.model)
+    config = resumed_config(record, request.config) if record else request.config
+    place = Workplace(request.source.files, run.path, request.show_progress)
+    corpus = family.prepare(config, corpus, place)
+    devices = _devices(record, config, family.useful_cores(config, corpus))
     hardware = Hardware(devices[0].platform, len(devices))
-    config = resumed_config(record, requested) if record else requested
     config = dataclasses.replace(family.resolve(config, corpus, hardware), devices=len(devices))
     # The job reads no tokens until it runs, by when they have moved from staging into the run.
     job = family.job(config, dataclasses.replace(corpus, path=run.tokens), hardware)
@@ -48,28 +45,52 @@ def train_run(
 
     # Every refusal is behind us, so only now is anything in the folder changed.
     if not record:
-        record = _describe(model, requested, config, source, corpus)
+        record = _describe(request, config, corpus, valid)
         run.start(record)
     if corpus.path != run.tokens:
         corpus.vocabulary.save(run.tokenizer)
         corpus.path.replace(run.tokens)
 
-    every = config.checkpoint_every
     state, reached = fit(
-        job, run, devices, seed=config.seed, checkpoint_every=every, show_progress=progress
+        job,
+        run,
+        devices,
+        seed=config.seed,
+        checkpoint_every=config.checkpoint_every,
+        validation=_validation(family, config, valid, job, devices) if valid else None,
+        show_progress=request.show_progress,
     )
     _check_learnt(job, reached)
-    table, parameters = word_table(model, state.params, corpus.vocabulary)
+    params = state.params
+    if reached.best_step not in (None, reached.step):
+        params = restore_params(run, reached.best_step) or params
+    table, parameters = word_table(request.model, Trained(config, params, corpus.vocabulary))
     write_vectors(table, run.vectors, "safetensors", overwrite=True)
+    run.finish({"parameters": parameters, "summary": _summary(job, reached, len(devices))})
+    return record
+
+
+def _validation(
+    family: Family[Any], config: DenseConfig, valid: Corpus, job: Job, devices: list[Any]
+) -> Validation:
+    assert family.scorer, "A model that predicts text has a scorer."
+    scorer = family.scorer(config, Hardware(devices[0].platform, len(devices)))
+    every = config.valid_every or job.steps_per_epoch
+    return Validation(held_out_loss(scorer, valid, devices), every, config.patience)
+
+
+def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
     summary = {
         "steps": reached.step,
         "loss": reached.loss,
         "seconds": reached.seconds,
         "tokens_per_second": job.tokens_per_step * reached.step / reached.seconds,
-        "devices": len(devices),
+        "devices": devices,
     }
-    run.finish({"parameters": parameters, "summary": summary})
-    return record
+    if reached.best_loss is None:
+        return summary
+    best = {"valid_loss": reached.best_loss, "valid_perplexity": perplexity(reached.best_loss)}
+    return summary | best | {"best_step": reached.best_step}
 
 
 def _devices(record: RunRecord | None, requested: TrainConfig, useful_cores: int) -> list[Any]:
@@ -85,14 +106,20 @@ def _devices(record: RunRecord | None, requested: TrainConfig, useful_cores: int
 
 
 def _describe(
-    model: str, requested: TrainConfig, config: TrainConfig, source: Source, corpus: Corpus
+    request: Request, config: TrainConfig, corpus: Corpus, valid: Corpus | None
 ) -> RunRecord:
     versions = {name: importlib.metadata.version(name) for name in _RECORDED_LIBRARIES}
     return RunRecord(
-        model=model,
-        requested=dataclasses.asdict(requested),
+        model=request.model,
+        requested=dataclasses.asdict(request.config),
         config=dataclasses.asdict(config),
-        corpus={"name": source.name, **dataclasses.asdict(corpus.summary), "stamp": source.stamp},
+        corpus={
+            "name": request.source.name,
+            **dataclasses.asdict(corpus.summary),
+            "stamp": request.source.stamp,
+            "valid_digest": valid and valid.summary.digest,
+            "counts": corpus.counts and corpus.counts.name,
+        },
         versions={"jaxemb": VERSION} | versions,
     )
 

@@ -2,17 +2,20 @@
 
 import logging
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.storage.run import Run, RunRecord
-from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.model import Model
+from jaxemb.verbs.weights import StoredWeights
+
+if TYPE_CHECKING:
+    from jaxemb.contracts import Trained
 
 _SOURCES = "This version loads jaxemb runs and vector files."
 
@@ -41,11 +44,12 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
 
 def load_run(run: Run, record: RunRecord) -> Model:
     result = run.result()
-    table, parameters = _from_vector_file(run, result) or _from_checkpoint(run, record)
+    weights = StoredWeights(run, record, result)
+    table, parameters = _from_vector_file(run, result) or word_table(record.model, weights.read())
     if not result:
         log.warning("%s has not finished training. These are its latest saved vectors.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
-    return Model(table, about | {"config": record.config}, result and result["summary"])
+    return Model(table, about | {"config": record.config}, result and result["summary"], weights)
 
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:
@@ -55,24 +59,15 @@ def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTa
     try:
         return read_vectors(run.vectors, Decoding())[0], result["parameters"]
     except JaxembError as error:
-        log.warning("%s The last checkpoint is read instead.", error)
+        log.warning("%s The checkpoint is read instead.", error)
         return None
 
 
-def _from_checkpoint(run: Run, record: RunRecord) -> tuple[VectorTable, int]:
-    from jaxemb.storage.checkpoints import restore_params
-
-    if (params := restore_params(run)) is None:
-        raise JaxembError(f"{run.path} has no checkpoint yet. Run its train command to carry on.")
-    return word_table(record.model, params, Vocabulary.load(run.tokenizer))
-
-
-def word_table(
-    model: str, params: dict[str, Any], vocabulary: Vocabulary
-) -> tuple[VectorTable, int]:
+def word_table(model: str, trained: "Trained[Any]") -> tuple[VectorTable, int]:
     """A model's word vectors, and the number of its parameters."""
     import jax
 
-    vectors = models.family(model).word_vectors(params)
+    config, params, vocabulary, _ = trained
+    vectors = models.family(model).word_vectors(config, params)
     table = VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, vocabulary.counts)
     return table, sum(leaf.size for leaf in jax.tree.leaves(params))

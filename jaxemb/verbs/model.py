@@ -4,37 +4,51 @@ import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxemb import models
 from jaxemb.embedding.files import embed_file, warn_of_unknown_words
 from jaxemb.embedding.pooling import Layer, Text, pool_states
 from jaxemb.embedding.static import static_embedder
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.analogy import read_questions, score_analogies
+from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import read_pairs, score_similarity
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
+from jaxemb.generation.options import GenerationOptions
+from jaxemb.generation.text import continue_text
+from jaxemb.text.sources import CorpusLike, open_source
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.vectors.names import format_for
 from jaxemb.vectors.table import Neighbor, VectorTable, unit
+from jaxemb.verbs.weights import StoredWeights
+
+if TYPE_CHECKING:
+    from jaxemb.contracts import Trained
 
 
 class Model:
     """Word vectors from a run or a file. `model["king"]` is a vector, and `in` tests a word.
 
-    `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices). It
-    is None for a vector file or an unfinished run.
+    `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
+    with held-out text valid_loss, valid_perplexity and best_step). It is None for a vector file or
+    an unfinished run.
     """
 
     def __init__(
-        self, table: VectorTable, about: Mapping[str, Any], summary: dict[str, Any] | None = None
+        self,
+        table: VectorTable,
+        about: Mapping[str, Any],
+        summary: dict[str, Any] | None = None,
+        weights: StoredWeights | None = None,
     ) -> None:
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
-        self._table, self._about, self.summary = table, about, summary
+        self._table, self._about, self.summary, self._weights = table, about, summary, weights
 
     @functools.cached_property
     def words(self) -> list[str]:
@@ -139,11 +153,13 @@ class Model:
         *,
         similarity: PathLike | Iterable[PathLike] = (),
         analogy: PathLike | Iterable[PathLike] = (),
+        perplexity: CorpusLike | None = None,
         restrict: int = 30_000,
+        text_field: str = "text",
         encoding: str = "utf-8",
         lenient: bool = False,
     ) -> list[Score]:
-        """Scores the vectors on each file, ignoring case.
+        """Scores the vectors on each file, ignoring case, and a language model on a corpus.
 
         Analogies are asked and answered among the first `restrict` words, or all if it is 0.
         """
@@ -153,12 +169,51 @@ class Model:
         # Every file is read before any is scored, so that a bad one fails at once.
         pairs = [(name, read_pairs(path, decoding)) for name, path in _files(similarity)]
         questions = [(name, read_questions(path, decoding)) for name, path in _files(analogy)]
-        if not pairs and not questions:
-            raise JaxembError("Nothing to evaluate. Give --similarity FILE or --analogy FILE.")
-        return [score_similarity(self._table, items, name) for name, items in pairs] + [
-            score_analogies(self._table, items, name, restrict=restrict or None)
-            for name, items in questions
+        if not pairs and not questions and perplexity is None:
+            raise JaxembError(
+                "Nothing to evaluate. Give --similarity FILE, --analogy FILE or --perplexity FILE."
+            )
+        last = []
+        if perplexity is not None:
+            source = open_source(perplexity, decoding, text_field=text_field, exact_lines=True)
+            scorer, trained = self._ability("scorer", "--perplexity")
+            from jaxemb.verbs.perplexity import score_perplexity
+
+            last.append(score_perplexity(scorer, trained, source))
+        table, limit = self._table, restrict or None
+        return [
+            *(score_similarity(table, items, name) for name, items in pairs),
+            *(score_analogies(table, items, name, restrict=limit) for name, items in questions),
+            *last,
         ]
+
+    def generate(self, prompt: str, **options: Any) -> str:
+        """A language model's continuation of `prompt`, without the prompt.
+
+        The options are max_tokens, temperature, top_k, top_p, beams and seed. With none of those
+        that concern sampling, the likeliest word is taken each time.
+        """
+        GenerationOptions.check_names(options)
+        checked = GenerationOptions(**{k: v for k, v in options.items() if v is not None})
+        predictor, trained = self._ability("predictor", "generate")
+        return continue_text(predictor(trained), trained.vocabulary, prompt, checked)
+
+    def ratios(self, a: str, b: str, probes: Iterable[str]) -> list[Ratio]:
+        """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
+        probes = [probes] if isinstance(probes, str) else list(probes)
+        shares, trained = self._ability("context_shares", "ratios")
+        first, second, *rows = (self._table.row(word) for word in (a, b, *probes))
+        words = [self._table.words[row] for row in rows]
+        return ratio_rows(words, shares(trained, first)[:, rows], shares(trained, second)[:, rows])
+
+    def _ability(self, name: str, asked: str) -> tuple[Any, "Trained[Any]"]:
+        """A function that only some families have, with the weights to call it on."""
+        model = self._about["model"]
+        if self._weights and (function := getattr(models.family(model), name)):
+            return function, self._weights.read()
+        able = [other for other in models.names() if getattr(models.family(other), name)]
+        this = f"a run of {model}" if self._weights else "a vector file"
+        raise JaxembError(f"{asked} needs a run of {' or '.join(able)}, and this is {this}.")
 
     def export(self, out: PathLike, format: str | None = None, *, overwrite: bool = False) -> Path:
         """Writes the vectors for another tool. Without `format`, the suffix of `out` decides."""

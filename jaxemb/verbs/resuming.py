@@ -1,19 +1,29 @@
 """Decides whether a command is the one that started a run, and names the difference if not."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxemb.config import Config, TrainConfig, flag
 from jaxemb.errors import JaxembError
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
+from jaxemb.text.sources import Source
 
 _REMEDY = "Choose another --out, or pass --overwrite to start it again."
 
 
-def record_to_continue(
-    run: Run, model: str, requested: TrainConfig, *, overwrite: bool
-) -> RunRecord | None:
+class Request(NamedTuple):
+    """A train command, with its inputs found but not yet read."""
+
+    model: str
+    config: TrainConfig
+    source: Source
+    valid: Source | None
+    overwrite: bool
+    show_progress: bool
+
+
+def record_to_continue(run: Run, request: Request) -> RunRecord | None:
     """The folder's record if these settings carry it on, or None if the run is to start afresh.
 
     Even with `overwrite`, a stopped run is carried on, since that ends as starting again would.
@@ -21,9 +31,9 @@ def record_to_continue(
     record = run.record()
     if not record or not (run.saved_steps() or run.result()):  # There is nothing to lose.
         return None
-    difference = _difference(record, model, requested)
-    if overwrite:
-        other_devices = requested.devices not in (
+    difference = _difference(record, request.model, request.config)
+    if request.overwrite:
+        other_devices = request.config.devices not in (
             record.requested["devices"],
             record.config["devices"],
         )
@@ -47,12 +57,25 @@ def _difference(record: RunRecord, model: str, requested: TrainConfig) -> str | 
     return f"has other settings: {'; '.join(differences)}" if differences else None
 
 
-def another_corpus(run: Run, record: RunRecord, corpus: Corpus, name: str) -> JaxembError:
-    return JaxembError(
-        f"{run.path} was trained on another corpus: {record.corpus['tokens']:,} tokens from "
-        f"{record.corpus['name']}. Now there are {corpus.summary.tokens:,} from {name}, and the "
-        f"text differs. {_REMEDY}"
-    )
+def has_same_text(
+    run: Run, record: RunRecord, request: Request, corpus: Corpus, valid: Corpus | None
+) -> bool:
+    """Whether the run began on this text. Without `overwrite`, other text is an error."""
+    before, now = record.corpus, corpus.summary
+    if now.digest != before["digest"]:
+        difference = (
+            f"was trained on another corpus: {before['tokens']:,} tokens from {before['name']}. "
+            f"Now there are {now.tokens:,} from {request.source.name}, and the text differs"
+        )
+    elif (valid and valid.summary.digest) != before.get("valid_digest"):
+        was = _show(record.config.get("valid"))
+        difference = f"has other held-out text: --valid was {was} and is now "
+        difference += f"{_show(request.config.valid)}, with other content" if valid else "not given"
+    else:
+        return True
+    if request.overwrite:
+        return False
+    raise JaxembError(f"{run.path} {difference}. {_REMEDY}")
 
 
 def resumed_config(record: RunRecord, requested: Config) -> Config:

@@ -37,7 +37,7 @@ class Word2VecConfig(TrainConfig):
         "(default: 1e-4, or 1 / vocabulary size if that is more)",
         minimum=0,
     )
-    learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", minimum=0)
+    learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", above=0)
     local_steps: int | None = setting(
         None,
         "steps that each device takes alone between merges; 1 gives one device's result, slowly "
@@ -52,8 +52,6 @@ class Word2VecConfig(TrainConfig):
                 "With --negative 0 there is nothing to learn from. "
                 "Raise it, or pass --hierarchical-softmax."
             )
-        if self.learning_rate == 0:
-            raise JaxembError("--learning-rate must be above 0.")
         if self.sample is not None and self.sample >= 1:
             raise JaxembError(
                 f"--sample is a share of the tokens, such as 1e-4, not {self.sample}."

@@ -18,11 +18,11 @@ from jaxemb.models.word2vec.data import BlockFeed, Blocks
 from jaxemb.models.word2vec.huffman import Paths, huffman_paths
 from jaxemb.models.word2vec.model import Word2Vec
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.rules import sgd
 from jaxemb.training.sparse import RowProblem, sparse
 
 _FINAL_RATE = 1e-4  # As a share of the first.
 _ROWS_PER_CALL = 1 << 21  # For each device: a second or two, in which a call's set-up is lost.
-_MIN_CALLS = 25  # Each call gives a point on the loss curve.
 
 
 def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
@@ -30,15 +30,13 @@ def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
     steps = config.total_steps(feed.steps_per_epoch)
     per_round = min(config.local_steps or 1, feed.steps_per_epoch) if hardware.devices > 1 else 1
     rows_per_token = 16 if config.hierarchical_softmax else 2
-    per_call = _ROWS_PER_CALL * hardware.devices // (feed.batch_size * rows_per_token)
-    per_call = min(per_call, steps // _MIN_CALLS, feed.steps_per_epoch)
     return Job(
         learner=learner(config, corpus.vocabulary.counts, steps=steps, local_steps=per_round),
         batches=feed.batches,
         steps=steps,
         steps_per_epoch=feed.steps_per_epoch,
         tokens_per_step=corpus.summary.tokens / feed.steps_per_epoch,
-        steps_per_call=per_round * max(1, per_call // per_round),
+        steps_per_call=_ROWS_PER_CALL * hardware.devices // (feed.batch_size * rows_per_token),
         steps_per_round=per_round,
         untrained_loss=_untrained_loss(config, len(corpus.vocabulary)),
     )
@@ -56,10 +54,11 @@ def learner(config: Word2VecConfig, counts: np.ndarray, *, steps: int, local_ste
     def init(key: PRNGKeyArray) -> Params:
         return module.init(key, jnp.zeros(1, jnp.int32))["params"]
 
+    rates = optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps)
     return sparse(
         init,
         functools.partial(_problem, config),
-        optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps),
+        sgd(rates),
         constants=huffman_paths(counts) if config.hierarchical_softmax else None,
         local_steps=local_steps,
     )
@@ -75,7 +74,7 @@ def _problem(config: Word2VecConfig, paths: Paths | None, blocks: Blocks) -> Row
     input_loads, output_loads = each_block(objective.row_loads)(terms)
     block_losses = each_block(objective.word2vec_loss, whole_gradient=True)
 
-    def loss(rows: dict[str, Array]) -> Array:
+    def loss(rows: Params, tables: Params) -> Array:
         return block_losses(rows["inputs"], rows["outputs"], terms).sum()
 
     return RowProblem(
@@ -90,5 +89,5 @@ FAMILY = Family(
     useful_cores=defaults.useful_cores,
     resolve=defaults.resolve,
     job=job,
-    word_vectors=lambda params: np.array(params["inputs"]),
+    word_vectors=lambda config, params: np.array(params["inputs"]),
 )

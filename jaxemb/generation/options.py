@@ -1,0 +1,40 @@
+"""The options of `generate`."""
+
+from dataclasses import dataclass
+
+from jaxemb.config import Settings, setting
+from jaxemb.errors import JaxembError
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationOptions(Settings):
+    max_tokens: int = setting(50, "stop after this many, if the line has not ended", minimum=1)
+    temperature: float | None = setting(
+        None,
+        "sample, more boldly the higher this is; 0 takes the likeliest word "
+        "(default: 0, or 1 with --top-k, --top-p or --seed)",
+        minimum=0,
+    )
+    top_k: int | None = setting(None, "sample among this many likeliest words", minimum=1)
+    top_p: float | None = setting(
+        None, "sample among the fewest words that hold this share", above=0, maximum=1
+    )
+    beams: int = setting(
+        1, "search this many continuations for the likeliest", minimum=1, maximum=1024
+    )
+    seed: int | None = setting(
+        None, "seed of the sampling (default: 0)", minimum=0, maximum=2**32 - 1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.beams > 1 and (self.temperature or self.top_k or self.top_p):
+            raise JaxembError(
+                "--beams searches and does not sample. Leave out either it, or --temperature, "
+                "--top-k and --top-p."
+            )
+
+    @property
+    def samples(self) -> bool:
+        options = (self.temperature, self.top_k, self.top_p, self.seed)
+        return self.beams == 1 and self.temperature != 0 and options != (None,) * len(options)

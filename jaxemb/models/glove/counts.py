@@ -1,0 +1,130 @@
+"""The file of counts, laid out as training reads it: a header, then segments.
+
+A segment is up to 32 entries of one row of X, padded with count 0. A row's entries are dealt to its
+segments in turn, so each has common partners and rare ones. Neighbouring segments are shuffled.
+
+Where X is not symmetric, its transpose follows as rows V to 2V - 1.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxemb.errors import JaxembError
+from jaxemb.files.writing import atomic_file
+from jaxemb.models.glove.spill import Rows
+
+LENGTH = 32
+SEGMENT = np.dtype([("row", "<i4"), ("partners", "<i4", LENGTH), ("counts", "<f4", LENGTH)])
+
+_MAGIC = b"jaxemb counts 1\n"
+# The magic, then V, the segments, the non-zero counts, symmetry and the segments' CRC-32.
+_HEADER = struct.Struct("<16s5Q")
+_BLOCK = 1 << 14  # Segments that are shuffled together.
+
+
+class DamagedCounts(JaxembError):
+    """A file of counts that is missing, cut off or changed."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    path: Path
+    vocab_size: int
+    segments: int
+    pairs: int
+    symmetric: bool
+    checksum: int
+
+    @classmethod
+    def open(cls, path: Path) -> "Counts":
+        try:
+            with path.open("rb") as file:
+                magic, words, segments, pairs, symmetric, checksum = _HEADER.unpack(
+                    file.read(_HEADER.size)
+                )
+            size = path.stat().st_size
+        except OSError as error:
+            raise DamagedCounts(f"Cannot read {path}: {error.strerror}.") from None
+        except struct.error:
+            raise DamagedCounts(f"{path} is cut off within its header.") from None
+        if magic != _MAGIC:
+            raise DamagedCounts(f"{path} is not a file of counts that this version can read.")
+        if size != (whole := _HEADER.size + segments * SEGMENT.itemsize):
+            fault = "cut off" if size < whole else "damaged"
+            raise DamagedCounts(f"{path} is {fault}: it has {size:,} bytes, not {whole:,}.")
+        return cls(path, words, segments, pairs, bool(symmetric), checksum)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Every segment. After the last, this raises if any was damaged."""
+        checksum = 0
+        with self.path.open("rb") as file:
+            file.seek(_HEADER.size)
+            while block := file.read(_BLOCK * SEGMENT.itemsize):
+                checksum = zlib.crc32(block, checksum)
+                yield np.frombuffer(block, SEGMENT)
+        if checksum != self.checksum:
+            raise DamagedCounts(f"{self.path} is damaged: its checksum is wrong.")
+
+    def verify(self) -> None:
+        for _ in self.blocks():
+            pass
+
+    def take(self, indices: Int[np.ndarray, "*N"]) -> np.ndarray:
+        # A map lasts for one call only, so that pages once read do not stay resident.
+        mapped = np.memmap(self.path, f"V{SEGMENT.itemsize}", mode="r", offset=_HEADER.size)
+        return np.asarray(mapped).take(indices).view(SEGMENT)
+
+    def row(self, word: int) -> Float[np.ndarray, " V"]:
+        found = np.concatenate([block[block["row"] == word] for block in self.blocks()])
+        return np.bincount(found["partners"].ravel(), found["counts"].ravel(), self.vocab_size)
+
+
+def write_counts(path: Path, rows: Iterable[Rows], *, vocab_size: int, symmetric: bool) -> None:
+    """The bytes do not depend on how the `rows` are grouped."""
+    segments = entries = checksum = 0
+    rng = np.random.default_rng(0)
+    with atomic_file(path, overwrite=True) as file:
+        file.write(bytes(_HEADER.size))
+        for block in _regroup(map(_segments, rows), _BLOCK):
+            data = block.view(f"V{SEGMENT.itemsize}")[rng.permutation(len(block))].tobytes()
+            file.write(data)
+            segments += len(block)
+            entries += int(np.count_nonzero(block["counts"]))
+            checksum = zlib.crc32(data, checksum)
+        pairs = entries if symmetric else entries // 2
+        file.seek(0)
+        file.write(_HEADER.pack(_MAGIC, vocab_size, segments, pairs, symmetric, checksum))
+
+
+def _segments(rows: Rows) -> np.ndarray:
+    starts, lengths = rows.values.indptr[:-1], np.diff(rows.values.indptr)
+    each = -(-lengths // LENGTH)
+    owners = np.repeat(np.arange(len(lengths), dtype=np.int32), each)
+    turns = np.arange(len(owners), dtype=np.int32) - np.repeat(each.cumsum() - each, each)
+    places = turns[:, None] + each[owners, None] * np.arange(LENGTH, dtype=np.int32)
+    real = places < lengths[owners, None]
+    places += starts[owners, None]
+    segments = np.empty(len(owners), SEGMENT)
+    segments["row"] = owners + rows.first
+    segments["partners"] = rows.values.indices.take(places, mode="clip") * real
+    segments["counts"] = rows.values.data.take(places, mode="clip") * real
+    return segments
+
+
+def _regroup(arrays: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The same items in blocks of `size`, then the rest. The blocks share one buffer."""
+    block, filled = np.empty(size, SEGMENT), 0
+    for array in arrays:
+        while len(array):
+            taken = min(len(array), size - filled)
+            block[filled : filled + taken], array = array[:taken], array[taken:]
+            if not (filled := (filled + taken) % size):
+                yield block
+    if filled:
+        yield block[:filled]

@@ -1,0 +1,61 @@
+"""The settings that depend on the counts and the devices, for users who leave them open."""
+
+import dataclasses
+import math
+
+from jaxemb.contracts import Hardware
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.models.glove.config import GloVeConfig
+from jaxemb.models.glove.counts import LENGTH, Counts
+from jaxemb.parallel import host_memory
+from jaxemb.text.corpus import Corpus
+
+_PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
+_EPOCHS = range(15, 101)
+_PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
+_CPU_VALUES = 1 << 19  # For each device: its rows stay in the core's cache.
+_ACCELERATOR_BATCH = 1 << 18
+_MIN_STEPS = 1_000
+
+
+def counts_of(corpus: Corpus) -> Counts:
+    assert corpus.counts, "The corpus has been prepared."
+    return Counts.open(corpus.counts)
+
+
+def useful_cores(config: GloVeConfig, corpus: Corpus) -> int:
+    counts = counts_of(corpus)
+    by_work = _pairs_to_train(_with_epochs(config, counts), counts) // _PAIRS_FOR_A_CORE
+    bytes_each = 2 * counts.vocab_size * 2 * (config.dim + 1) * 4  # The table and AdaGrad's totals.
+    return max(1, min(by_work, host_memory() // 2 // bytes_each))
+
+
+def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeConfig:
+    if len(corpus.vocabulary) < 2:
+        raise JaxembError(
+            f"The vocabulary is the one word {excerpt(corpus.vocabulary.words[0])}, and GloVe "
+            "needs at least two. Lower --min-count, or check --tokenizer."
+        )
+    counts = counts_of(corpus)
+    config = _with_epochs(config, counts)
+    if not (size := config.batch_size):
+        on_cpu = hardware.platform == "cpu"
+        each = _CPU_VALUES // (2 * config.dim + 2) if on_cpu else _ACCELERATOR_BATCH
+        size = hardware.devices * LENGTH * math.ceil(each / LENGTH)
+        size = min(size, counts.segments * LENGTH)
+        if config.epochs:  # Few counts still need many steps.
+            size = min(size, _pairs_to_train(config, counts) // _MIN_STEPS)
+    return dataclasses.replace(config, batch_size=LENGTH * max(1, math.ceil(size / LENGTH)))
+
+
+def _with_epochs(config: GloVeConfig, counts: Counts) -> GloVeConfig:
+    if config.epochs or config.steps:
+        return config
+    epochs = min(max(round(_PAIRS_TO_SEE / counts.pairs), _EPOCHS[0]), _EPOCHS[-1])
+    return dataclasses.replace(config, epochs=epochs)
+
+
+def _pairs_to_train(config: GloVeConfig, counts: Counts) -> int:
+    if config.steps:
+        return config.steps * (config.batch_size or 4096)
+    return counts.segments * LENGTH * (config.epochs or 1)

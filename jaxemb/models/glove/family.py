@@ -1,0 +1,132 @@
+"""Joins GloVe's parts into a job for the shared loop."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.models.glove import defaults
+from jaxemb.models.glove.config import GloVeConfig
+from jaxemb.models.glove.counts import LENGTH, Counts, DamagedCounts
+from jaxemb.models.glove.model import GloVe, Parts
+from jaxemb.models.glove.objective import glove_weight
+from jaxemb.models.glove.preparing import prepare
+from jaxemb.text.corpus import Corpus
+from jaxemb.training.rules import adagrad, gather
+from jaxemb.training.shuffling import NOTHING, Shuffle
+from jaxemb.training.sparse import RowProblem, sparse
+
+_SPAN, _CHUNK = 256, 1 << 18
+_PAIRS_PER_CALL = 1 << 21  # For each device.
+
+
+class Segments(NamedTuple):
+    """As the file of counts has them: a row of X, and some of its entries."""
+
+    rows: Int[Array, "*B"]
+    partners: Int[Array, "*B S"]
+    counts: Float[Array, "*B S"]
+
+
+def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
+    counts, size = defaults.counts_of(corpus), config.batch_size or LENGTH
+    shuffle = Shuffle(
+        counts.segments, batch_size=size // LENGTH, seed=config.seed, span=_SPAN, chunk=_CHUNK
+    )
+    steps = config.total_steps(shuffle.steps_per_epoch)
+
+    def batches(steps: range) -> Segments:
+        indices = shuffle.indices(steps, multiple=hardware.devices)
+        found = counts.take(indices)
+        found["counts"][indices == NOTHING] = 0
+        return Segments._make(found[name] for name in ("row", "partners", "counts"))
+
+    per_round = config.local_steps
+    return Job(
+        learner=learner(config, counts.vocab_size, symmetric=counts.symmetric, steps=steps),
+        batches=batches,
+        steps=steps,
+        steps_per_epoch=shuffle.steps_per_epoch,
+        tokens_per_step=corpus.summary.tokens / shuffle.steps_per_epoch,
+        steps_per_call=_PAIRS_PER_CALL * hardware.devices // size,
+        steps_per_round=per_round,
+    )
+
+
+def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int) -> Learner:
+    def init(key: PRNGKeyArray) -> Params:
+        return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
+
+    # Stanford's rule in textbook terms. Biases that learn first keep frequency out of the vectors.
+    first_totals = np.tile([config.learning_rate**-2] * config.dim + [1], 2)
+    return sparse(
+        init,
+        functools.partial(_problem, config, vocab_size, symmetric),
+        adagrad(first_totals),
+        local_steps=config.local_steps,
+    )
+
+
+def _problem(
+    config: GloVeConfig, vocab_size: int, symmetric: bool, constants: None, batch: Segments
+) -> RowProblem:
+    """Only a segment's own word learns, both as a word and as a context.
+
+    Its partners learn from the same counts when their own rows come up. An epoch thus gives every
+    parameter its whole gradient, with one scattered row for 32 pairs.
+    """
+    weighing = {"x_max": config.x_max, "alpha": config.alpha}
+
+    def pair_loss(row: Array, own: Array, partner: Array, count: Array) -> Array:
+        as_word = Parts.of(own).loss(Parts.of(partner), count, **weighing)
+        as_context = Parts.of(partner).loss(Parts.of(own), count, **weighing)
+        return (
+            as_word + as_context if symmetric else jnp.where(row < vocab_size, as_word, as_context)
+        )
+
+    def loss(rows: Params, tables: Params) -> Array:
+        partners = gather(tables["rows"], batch.partners)
+        each_pair = jax.vmap(jax.vmap(pair_loss, (None, None, 0, 0)))
+        return each_pair(batch.rows, rows["rows"], partners, batch.counts).sum() / 2
+
+    return RowProblem(
+        ids={"rows": batch.rows % vocab_size},
+        loads={"rows": glove_weight(batch.counts, **weighing).sum(axis=1)},
+        loss=loss,
+        examples=jnp.sum(batch.counts > 0, dtype=jnp.float32) / (1 if symmetric else 2),
+    )
+
+
+def word_vectors(config: GloVeConfig, params: Params) -> Float[np.ndarray, "V D"]:
+    parts = Parts.of(np.asarray(params["rows"]))
+    return parts.word + parts.context if config.output == "sum" else parts.word.copy()
+
+
+def context_shares(trained: Trained[GloVeConfig], word: int) -> Float[np.ndarray, "2 V"]:
+    """X_ik / X_i, and the same with the model's exp(w_i.w~_k + b_i + b~_k) for X_ik."""
+    assert trained.counts, "A run of GloVe has counts."
+    try:
+        counted = Counts.open(trained.counts).row(word)
+    except DamagedCounts as error:
+        raise JaxembError(
+            f"{error} The vectors are unharmed. Training again with --overwrite counts anew."
+        ) from None
+    parts = Parts.of(np.asarray(trained.params["rows"]))
+    fitted = parts.context @ parts.word[word] + parts.word_bias[word] + parts.context_bias
+    with np.errstate(all="ignore"):  # A word may have no neighbours at all.
+        return np.stack([counted, np.exp(fitted, dtype=np.float64)]) / counted.sum()
+
+
+FAMILY = Family(
+    prepare=prepare,
+    useful_cores=defaults.useful_cores,
+    resolve=defaults.resolve,
+    job=job,
+    word_vectors=word_vectors,
+    context_shares=context_shares,
+)

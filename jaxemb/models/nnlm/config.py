@@ -1,0 +1,42 @@
+"""The NNLM's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from jaxemb.config import setting
+from jaxemb.training.config import DenseConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class NNLMConfig(DenseConfig):
+    predicts_text: ClassVar[bool] = True
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "tiny": {"dim": 32, "hidden": 32, "window": 3, "epochs": 3, "min_count": 1},
+        # The shape of Bengio et al.'s best network on the Brown corpus.
+        "paper": {"dim": 30, "hidden": 100, "window": 4, "tie": False, "dropout": 0.0},
+    }
+
+    epochs: int | None = setting(
+        None, "passes over the corpus (default: 12, or down to 2 for a large one)", minimum=1
+    )
+    batch_size: int | None = setting(
+        None, "words to predict in a step (default: to suit the devices)", minimum=1, maximum=2**22
+    )
+    dim: int = setting(256, "length of a word's vector", minimum=1, maximum=65_536)
+    window: int = setting(4, "the n - 1 words before the one to predict", minimum=1, maximum=256)
+    hidden: int = setting(256, "width of the tanh layer", minimum=1, maximum=65_536)
+    direct: bool = setting(False, "also connect the context's vectors straight to the softmax")
+    tie: bool = setting(True, "use the word vectors as the softmax's weights too (default: on)")
+    dropout: float = setting(
+        0.2, "the share of the context and the tanh layer to drop", minimum=0, below=1
+    )
+    negative: int = setting(
+        512,
+        "words that stand for the vocabulary in a training step's softmax; 0 uses all",
+        minimum=0,
+        maximum=65_536,
+    )
+
+
+CONFIG = NNLMConfig

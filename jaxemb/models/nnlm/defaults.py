@@ -1,0 +1,41 @@
+"""The settings that depend on the corpus and the devices, for users who leave them open."""
+
+import dataclasses
+
+from jaxemb.contracts import Hardware
+from jaxemb.errors import JaxembError
+from jaxemb.models.nnlm.config import NNLMConfig
+from jaxemb.text.corpus import Corpus
+
+_TOKENS_TO_SEE = 36_000_000
+_EPOCHS = range(2, 13)
+_CPU_BATCH = 512
+_ACCELERATOR_BATCH = 2048  # For each device.
+_WORDS_FOR_AN_EXAMPLE = 20  # A step updates every row, which then costs less than its examples.
+_MIN_STEPS = 500
+
+
+def resolve(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> NNLMConfig:
+    _check_learnable(config, corpus)
+    tokens = corpus.summary.ids
+    if config.epochs is None and config.steps is None:
+        epochs = min(max(round(_TOKENS_TO_SEE / tokens), _EPOCHS[0]), _EPOCHS[-1])
+        config = dataclasses.replace(config, epochs=epochs)
+    if config.batch_size:
+        return config
+    size = _CPU_BATCH if hardware.platform == "cpu" else _ACCELERATOR_BATCH * hardware.devices
+    size = max(size, len(corpus.vocabulary) // _WORDS_FOR_AN_EXAMPLE // 256 * 256)
+    # A small corpus still needs many steps.
+    size = min(size, tokens * config.epochs // _MIN_STEPS if config.epochs else tokens)
+    return dataclasses.replace(config, batch_size=max(8, size // 8 * 8))
+
+
+def _check_learnable(config: NNLMConfig, corpus: Corpus) -> None:
+    if corpus.summary.tokens <= config.window:
+        raise JaxembError(
+            f"The corpus is shorter than the context: it has {corpus.summary.tokens:,} tokens, "
+            f"and --window {config.window} needs at least {config.window + 1}. "
+            "Add text, or lower --window."
+        )
+    if len(corpus.vocabulary) <= 2:
+        raise JaxembError("The vocabulary has only <unk> and </s>. Lower --min-count, or add text.")

@@ -1,0 +1,164 @@
+"""Joins the NNLM's parts into a job for the shared loop, a scorer and a predictor."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxemb.contracts import (
+    Family,
+    Hardware,
+    Job,
+    Learner,
+    Params,
+    Predictor,
+    Scorer,
+    Sums,
+    Trained,
+)
+from jaxemb.models.nnlm import defaults
+from jaxemb.models.nnlm.config import NNLMConfig
+from jaxemb.models.nnlm.data import Examples, examples_at, in_order
+from jaxemb.models.nnlm.model import NNLM
+from jaxemb.models.nnlm.objective import Sampler, sampled_softmax_loss
+from jaxemb.text.corpus import Corpus
+from jaxemb.text.vocabulary import LINE_END_WORD
+from jaxemb.training.dense import Keys, adamw, dense
+from jaxemb.training.shuffling import Shuffle
+
+_SPAN, _CHUNK = 1024, 1 << 22
+_EXAMPLES_PER_CALL = 1 << 15  # For each device: a second or two on a CPU.
+_LOGITS_AT_ONCE = 1 << 22  # For each device, in scoring.
+
+
+def network(config: NNLMConfig, vocab_size: int) -> NNLM:
+    shape = (config.dim, config.window, config.hidden, config.direct, config.tie)
+    return NNLM(vocab_size, *shape, dropout=config.dropout, dtype=jnp.dtype(config.dtype))
+
+
+def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
+    size, tokens = config.batch_size or 1, corpus.summary.ids
+    shuffle = Shuffle(tokens, batch_size=size, seed=config.seed, span=_SPAN, chunk=_CHUNK)
+    steps = config.total_steps(shuffle.steps_per_epoch)
+
+    def batches(steps: range) -> Examples:
+        positions = shuffle.indices(steps, multiple=hardware.devices * config.accumulate)
+        return examples_at(corpus, positions, config.window)
+
+    return Job(
+        learner=learner(config, corpus.vocabulary.counts, steps=steps),
+        batches=batches,
+        steps=steps,
+        steps_per_epoch=shuffle.steps_per_epoch,
+        tokens_per_step=tokens / shuffle.steps_per_epoch,
+        steps_per_call=_EXAMPLES_PER_CALL * hardware.devices // size,
+        untrained_loss=math.log(len(corpus.vocabulary)),
+    )
+
+
+def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) -> Learner:
+    module = network(config, len(counts))
+
+    def init(key: PRNGKeyArray) -> Params:
+        params = module.init(key, jnp.zeros(config.window, jnp.int32))["params"]
+        # Starting as the unigram model keeps word frequency out of the vectors.
+        unigram = np.log((counts + 1) / (counts + 1).sum())
+        return params | {"bias": jnp.asarray(unigram, jnp.float32)}
+
+    sampled = 0 < config.negative < len(counts)
+    return dense(
+        init,
+        functools.partial(_loss, module),
+        adamw(config, steps),
+        seed=config.seed,
+        accumulate=config.accumulate,
+        constants=Sampler.from_counts(counts, config.negative) if sampled else None,
+    )
+
+
+def _bind(module: NNLM, params: Params) -> Callable[..., Any]:
+    return functools.partial(module.apply, {"params": params})
+
+
+def _loss(
+    module: NNLM, params: Params, sampler: Sampler | None, batch: Examples, keys: Keys
+) -> Sums:
+    apply = _bind(module, params)
+
+    def each_example(method: str) -> Array:
+        def one(context: Any, key: PRNGKeyArray) -> Array:
+            return apply(context, train=True, rngs={"dropout": key}, method=method)
+
+        return jax.vmap(one)(batch.contexts, keys.examples)
+
+    if sampler is None:
+        return _exact_sums(each_example("__call__"), batch)
+    features = each_example("features")
+    words, log_chances = sampler.draw(keys.shared)
+    weights, biases = apply(jnp.concatenate([words, batch.targets]), method="outputs")
+    size, product = len(words), functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    losses = sampled_softmax_loss(
+        product("bf,bf->b", features, weights[size:]) + biases[size:],
+        product("bf,sf->bs", features, weights[:size]) + biases[None, :size],
+        log_chances,
+        batch.targets[:, None] == words[None, :],
+    )
+    return _sums(losses, batch)
+
+
+def _exact_sums(logits: Float[Array, "B V"], batch: Examples) -> Sums:
+    return _sums(optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets), batch)
+
+
+def _sums(losses: Float[Array, " B"], batch: Examples) -> Sums:
+    return {
+        "loss": (jnp.where(batch.real, losses, 0).sum(), jnp.sum(batch.real, dtype=jnp.float32))
+    }
+
+
+def scorer(config: NNLMConfig, hardware: Hardware) -> Scorer:
+    def measure(params: Params, batch: Examples) -> Sums:
+        module = network(config, len(params["bias"]))
+        return _exact_sums(_bind(module, params)(batch.contexts), batch)
+
+    def batches(corpus: Corpus) -> Iterator[Examples]:
+        each = min(max(_LOGITS_AT_ONCE // len(corpus.vocabulary), 64), 4096)
+        return in_order(corpus, window=config.window, batch_size=each * hardware.devices)
+
+    return Scorer(measure, batches)
+
+
+def predictor(trained: Trained[NNLMConfig]) -> Predictor:
+    config, vocabulary = trained.config, trained.vocabulary
+    module, params = network(config, len(vocabulary)), jax.device_put(trained.params)
+
+    def predict(lines: Int[np.ndarray, "B T"]) -> Float[np.ndarray, "B V"]:
+        rows = 1 << (len(lines) - 1).bit_length()  # Few shapes, however the beams dwindle.
+        edges = ((0, rows - len(lines)), (config.window, 0))
+        padded = np.pad(lines, edges, constant_values=vocabulary.ids[LINE_END_WORD])
+        found = _log_probabilities(module, params, padded[:, -config.window :])
+        return np.asarray(found)[: len(lines)]
+
+    return predict
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _log_probabilities(module: NNLM, params: Params, contexts: Array) -> Float[Array, "B V"]:
+    return jax.nn.log_softmax(_bind(module, params)(contexts))
+
+
+FAMILY = Family(
+    # XLA spreads products of this size over the cores by itself.
+    useful_cores=lambda config, corpus: 1,
+    resolve=defaults.resolve,
+    job=job,
+    word_vectors=lambda config, params: np.array(params["words"]),
+    scorer=scorer,
+    predictor=predictor,
+)

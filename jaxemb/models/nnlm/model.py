@@ -1,0 +1,70 @@
+"""Bengio's network as a Flax module."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+_WORD_SCALE = 0.1
+
+
+class NNLM(nn.Module):
+    """y = b + W x + U tanh(d + H x), where x joins the context's rows of C (Bengio et al., eq. 1).
+
+    W exists only with `direct`. With `tie`, U is C itself, after a linear map if `hidden` is not
+    `dim`. Products are taken in `dtype`, and weights and results are float32.
+    """
+
+    vocab_size: int
+    dim: int = 256
+    window: int = 4
+    hidden: int = 256
+    direct: bool = False
+    tie: bool = True
+    dropout: float = 0.0
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        def table(name: str, width: int, scale: float) -> Array:
+            shape = (self.vocab_size, width)
+            return self.param(name, nn.initializers.normal(scale), shape, jnp.float32)
+
+        self.words = table("words", self.dim, _WORD_SCALE)  # C
+        self.layer = nn.Dense(self.hidden, dtype=self.dtype, name="layer")  # H and d
+        self.projection = nn.Dense(self.dim, use_bias=False, dtype=self.dtype, name="projection")
+        outputs = [self.words if self.tie else table("outputs", self.hidden, _WORD_SCALE)]  # U
+        direct = [table("connections", self.window * self.dim, 0)] if self.direct else []  # W
+        self.output_tables = outputs + direct
+        self.bias = self.param("bias", nn.initializers.zeros, (self.vocab_size,), jnp.float32)
+
+    def __call__(self, context: Int[Array, "*B N"], *, train: bool = False) -> Float[Array, "*B V"]:
+        """The logits of the next word. `train` drops out, with the key named "dropout"."""
+        features = self.features(context, train=train)
+        weights = jnp.concatenate(self.output_tables, axis=-1).astype(self.dtype)
+        logits = jnp.matmul(features, weights.T, preferred_element_type=jnp.float32)
+        return logits + jnp.broadcast_to(self.bias, logits.shape)
+
+    def features(self, context: Int[Array, "*B N"], *, train: bool = False) -> Float[Array, "*B F"]:
+        """What the softmax sees: the tanh layer, followed by x if there are direct connections."""
+        joined = jnp.take(self.words, context, axis=0).reshape(*context.shape[:-1], -1)
+        joined = self._drop(joined.astype(self.dtype), train)
+        hidden = self._drop(jnp.tanh(self.layer(joined)), train)
+        if self.tie and self.hidden != self.dim:
+            hidden = self.projection(hidden)
+        return jnp.concatenate([hidden, joined], axis=-1) if self.direct else hidden
+
+    def outputs(self, ids: Int[Array, " S"]) -> tuple[Float[Array, "S F"], Float[Array, " S"]]:
+        """The softmax's weights and biases for some words only."""
+        rows = [jnp.take(table, ids, axis=0) for table in self.output_tables]
+        return jnp.concatenate(rows, axis=-1).astype(self.dtype), jnp.take(self.bias, ids)
+
+    def _drop(self, values: Array, train: bool) -> Array:
+        """Dropout with a byte for each value. Flax's draws four, which is slow on a CPU."""
+        dropped = min(round(self.dropout * 256), 255)
+        if not train or not dropped:
+            return values
+        words = jax.random.bits(self.make_rng("dropout"), (-(-values.size // 4),), jnp.uint32)
+        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: values.size]
+        return jnp.where(draws.reshape(values.shape) < dropped, 0, values / (1 - dropped / 256))

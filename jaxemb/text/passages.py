@@ -1,0 +1,136 @@
+"""Reads plain text, JSON Lines and Python iterables as one kind of stream."""
+
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import regex
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
+
+# Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
+Passage = str | list[str]
+
+_JSON_RECORD = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
+_JSON_DOCUMENT = re.compile(r'\s*(\[\s*[\[{"]|\{[ \t]*\n)')
+_LAST_SPACE = regex.compile(r"\s", regex.REVERSE)
+_LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/]]", regex.REVERSE | regex.VERSION1)
+
+log = logging.getLogger(__name__)
+
+
+class Layout(NamedTuple):
+    """How files are read. Without `exact_lines`, a blank line follows each file and record."""
+
+    decoding: Decoding
+    text_field: str
+    exact_lines: bool
+
+
+def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Passage]:
+    name = display_name(file)
+    blocks = read_blocks(file, layout.decoding)
+    first = next(blocks, "")
+    if not first:
+        if one_of_many:
+            log.warning("%s is empty and was skipped.", name)
+        return
+    blocks = itertools.chain([first], blocks)
+    if ".json" in file.suffixes and _JSON_DOCUMENT.match(first):
+        raise JaxembError(f"{name} is one JSON document. Save it as JSON Lines, a record a line.")
+    if _JSON_RECORD.match(first) or {".jsonl", ".ndjson"} & set(file.suffixes):
+        yield from _json_passages(split_lines(blocks), name, layout)
+    else:
+        yield from _whole_tokens(blocks)
+        if not layout.exact_lines:
+            yield "\n"
+
+
+def _whole_tokens(blocks: Iterable[str]) -> Iterator[str]:
+    """Moves the blocks' edges to between tokens, and ends the text with a line end."""
+    carry, last = "", ""
+    for block in filter(None, blocks):
+        text, last = carry + block, block[-1]
+        # Unsegmented Chinese may run for megabytes without a space.
+        edge = _LAST_SPACE.search(text)
+        if len(text) - (edge.end() if edge else 0) > BLOCK_SIZE:
+            edge = _LAST_PUNCTUATION.search(text)
+        cut = edge.end() if edge else 0
+        if len(text) - cut > BLOCK_SIZE:
+            cut = len(text)
+        yield text[:cut]
+        carry = text[cut:]
+    if last != "\n":
+        yield carry + "\n"
+
+
+def _json_passages(lines: Iterable[str], name: str, layout: Layout) -> Iterator[Passage]:
+    text_field, skipped = layout.text_field, 0
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        place = f"{name}, line {number}"
+        try:
+            record = json.loads(line, strict=False)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "it is nested too deeply")
+            raise JaxembError(f"{place} is not valid JSON: {reason}.") from None
+        if not isinstance(record, dict):
+            raise JaxembError(f"{place} is not a JSON object: {excerpt(line)}.")
+        if layout.decoding.lenient and record.get(text_field) is None:
+            skipped += 1
+            continue
+        if record.get(text_field, "") is None:
+            raise JaxembError(
+                f"{place}: {text_field!r} is null. Pass --lenient to skip such records."
+            )
+        if text_field not in record:
+            raise JaxembError(
+                f"{place} has no field {text_field!r}. "
+                f"Choose one with --text-field: {', '.join(map(excerpt, list(record)[:12]))}."
+            )
+        text = record[text_field]
+        yield from _line_passages(text, f"{place}, field {text_field!r}")
+        if not layout.exact_lines:
+            yield "\n" if isinstance(text, str) else []  # A blank line of the same kind.
+    if skipped:
+        log.warning("%s: %d records without %r were skipped.", name, skipped, text_field)
+
+
+def iterable_passages(items: Iterable[Any]) -> Iterator[Passage]:
+    for number, item in enumerate(items, 1):
+        yield from _line_passages(item, f"Item {number} of the corpus")
+
+
+def _line_passages(value: Any, place: str) -> Iterator[Passage]:
+    """Checks a string or a list of tokens that came from JSON or from Python."""
+    if isinstance(value, str):
+        _check_text(value, place)
+        text = value.replace("\r\n", "\n").removesuffix("\n").replace("\0", " ")
+        if len(text) <= BLOCK_SIZE:
+            yield text + "\n"
+        else:
+            starts = range(0, len(text), BLOCK_SIZE)
+            yield from _whole_tokens(text[start : start + BLOCK_SIZE] for start in starts)
+        return
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
+        tokens = list(value)
+        if all(isinstance(token, str) for token in tokens):
+            _check_text("".join(tokens), place)
+            yield [str(token) for token in tokens if token]
+            return
+    raise JaxembError(f"{place} is {excerpt(repr(value))}, not a string or a list of strings.")
+
+
+def _check_text(text: str, place: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise JaxembError(
+            f"{place} holds half of a surrogate pair, {text[error.start]!r}, which is not text."
+        ) from None

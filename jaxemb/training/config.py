@@ -1,0 +1,32 @@
+"""The settings of every model that trains by the dense learner. Importing them needs no JAX."""
+
+from dataclasses import dataclass
+
+from jaxemb.config import TrainConfig, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseConfig(TrainConfig):
+    learning_rate: float = setting(3e-3, "AdamW's highest rate", above=0)
+    schedule: str = setting(
+        "linear", "how the rate falls to 0, if at all", choices=("linear", "cosine", "constant")
+    )
+    warmup: float = setting(
+        0.02, "the share of the steps over which the rate first rises", minimum=0, below=1
+    )
+    weight_decay: float = setting(0.1, "AdamW's decay, of matrices only", minimum=0)
+    clip_norm: float = setting(1.0, "the largest norm of a gradient; 0 for no limit", minimum=0)
+    accumulate: int = setting(
+        1, "work through each batch in this many parts, to save memory", minimum=1, may_change=True
+    )
+    dtype: str = setting(
+        "float32",
+        "the type of the matrix products; weights and losses stay float32",
+        choices=("float32", "bfloat16"),
+    )
+    valid_every: int | None = setting(
+        None, "steps between scorings of --valid (default: an epoch)", minimum=1
+    )
+    patience: int = setting(
+        5, "stop after this many scorings without a new best; 0 never stops", minimum=0
+    )

@@ -1,0 +1,118 @@
+"""Descent on whole gradients with optax, for models that are more than tables of vectors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Key, PRNGKeyArray
+
+from jaxemb.contracts import Learner, Params, State, Steps, Sums
+from jaxemb.parallel import AXIS
+from jaxemb.training.config import DenseConfig
+
+
+class Keys(NamedTuple):
+    """A step's randomness. None of it depends on how the batch is split."""
+
+    shared: PRNGKeyArray
+    examples: Key[Array, " B"]
+
+
+# (params, constants, batch, keys) to measures, of which the mean of "loss" is minimised.
+Loss = Callable[[Params, Any, Any, Keys], Sums]
+
+
+def schedule(config: DenseConfig, steps: int) -> optax.Schedule:
+    """The rate by step. It rises in a line, and is above 0 on the first step and the last."""
+    peak, rising = config.learning_rate, int(config.warmup * steps)
+    after = {
+        "linear": optax.linear_schedule(peak, 0, steps - rising),
+        "cosine": optax.cosine_decay_schedule(peak, steps - rising),
+        "constant": optax.constant_schedule(peak),
+    }
+    rise = optax.linear_schedule(peak / (rising + 1), peak, rising)
+    return optax.join_schedules([rise, after[config.schedule]], [rising])
+
+
+def adamw(config: DenseConfig, steps: int) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.adamw(
+            schedule(config, steps),
+            weight_decay=config.weight_decay,
+            mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
+        ),
+    )
+
+
+def dense(
+    init: Callable[[PRNGKeyArray], Params],
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    *,
+    seed: int,
+    accumulate: int = 1,
+    constants: Any = (),
+) -> Learner:
+    """A learner that takes one step for each batch, however it is split.
+
+    A device works through its share in `accumulate` equal parts. Each part's loss is divided by
+    the count over all parts on all devices, so uneven parts weigh what they should.
+    """
+
+    def start(key: PRNGKeyArray) -> State:
+        params = init(key)
+        return State(params, optimizer.init(params))
+
+    def advance(state: State, constants: Any, batches: Any, steps: Steps) -> tuple[State, Sums]:
+        def gradient(index: Array, params: Params) -> tuple[Params, Sums]:
+            batch = jax.tree.map(lambda batches: batches[index], batches)
+            keys = _keys(seed, steps.first + index, len(jax.tree.leaves(batch)[0]))
+            # Only the count is used, so the compiler drops the rest of this pass.
+            count = jax.lax.psum(loss(params, constants, batch, keys)["loss"][1], AXIS)
+
+            def share(params: Params, part: tuple[Any, Array]) -> tuple[Array, Sums]:
+                sums = loss(params, constants, part[0], keys._replace(examples=part[1]))
+                return sums["loss"][0] / jnp.maximum(count, 1), sums  # Padding adds 0, not NaN.
+
+            of_part = functools.partial(jax.grad(share, has_aux=True), params)
+            found = _sum_of_parts(of_part, (batch, keys.examples), accumulate)
+            # On one device the sum would still copy every gradient.
+            return jax.lax.psum(found, AXIS) if jax.lax.axis_size(AXIS) > 1 else found
+
+        def step(index: Array, carry: tuple[State, Sums]) -> tuple[State, Sums]:
+            (params, opt_state), before = carry
+            gradients, sums = gradient(index, params)
+            updates, opt_state = optimizer.update(gradients, opt_state, params)
+            return State(optax.apply_updates(params, updates), opt_state), _add(before, sums)
+
+        _, sums = _zeros_from(gradient, 0, state.params)
+        return jax.lax.fori_loop(0, steps.number, step, (state, sums))
+
+    return Learner(start, advance, constants)
+
+
+def _keys(seed: int, step: Array, examples: int) -> Keys:
+    shared, each = jax.random.split(jax.random.fold_in(jax.random.key(np.uint32(seed)), step + 1))
+    places = jax.lax.axis_index(AXIS) * examples + jnp.arange(examples)
+    return Keys(shared, jax.vmap(jax.random.fold_in, (None, 0))(each, places))
+
+
+def _sum_of_parts(function: Callable[[Any], Any], batch: Any, parts: int) -> Any:
+    if parts == 1:  # The loop would cost a second copy of the gradients.
+        return function(batch)
+    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch)
+    zeros = _zeros_from(function, jax.tree.map(lambda leaf: leaf[0], split))
+    return jax.lax.scan(lambda total, part: (_add(total, function(part)), None), zeros, split)[0]
+
+
+def _zeros_from(function: Callable[..., Any], *arguments: Any) -> Any:
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
+
+
+def _add(first: Any, second: Any) -> Any:
+    return jax.tree.map(jnp.add, first, second)

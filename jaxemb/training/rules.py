@@ -1,0 +1,80 @@
+"""How the sparse learner turns the gradients of some rows into changes of a table.
+
+Serial descent slows down as a frequent word's terms are satisfied. A batch takes all of them from
+one stale point, so their sum would overshoot and diverge. Both rules therefore bound a row's rate
+by its load h: the total weight of the loss terms that the row takes part in during the step.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+# How hard SGD's rate is bounded. It keeps word2vec stable at 32,768 tokens a step.
+LOAD_BOUND = 0.3
+
+# Ids are checked on the host, and checking again costs a mask on every row.
+_IN_BOUNDS = "promise_in_bounds"
+_COUNTERS_PER_ID = 32
+_DIRECT_COUNTERS = 1 << 14
+
+Table = Float[Array, "V D"]
+
+
+class RowGradients(NamedTuple):
+    """What a step found for one table. Ids may repeat."""
+
+    ids: Int[Array, "*N"]
+    gradients: Float[Array, "*N D"]
+    loads: Float[Array, "*N"]
+
+
+class Rule(NamedTuple):
+    """`init(table)` gives a table's running totals, and `update(table, totals, rows, step)` gives
+    the next table and totals.
+    """
+
+    init: Callable[[Table], Any]
+    update: Callable[[Table, Any, RowGradients, Array], tuple[Table, Any]]
+
+
+def sgd(schedule: Callable[[Any], Any]) -> Rule:
+    """Subtracts the gradients at rate / max(1, 0.3 * rate * h), with a rate by step."""
+
+    def update(table: Table, totals: None, rows: RowGradients, step: Array) -> tuple[Table, None]:
+        return _subtract(table, rows, schedule(step), LOAD_BOUND), None
+
+    return Rule(lambda table: None, update)
+
+
+def adagrad(first_totals: Float[ArrayLike, " D"]) -> Rule:
+    """Subtracts each gradient at 1 / max(sqrt(t), h), where t adds up its squares so far.
+
+    A column's totals start at `first_totals`, so its first rate is 1 / sqrt(first_totals).
+    """
+
+    def init(table: Table) -> Table:
+        return jnp.broadcast_to(jnp.asarray(first_totals, table.dtype), table.shape)
+
+    def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
+        totals = totals.at[rows.ids].add(rows.gradients**2, mode=_IN_BOUNDS)
+        return _subtract(table, rows, jax.lax.rsqrt(gather(totals, rows.ids)), 1), totals
+
+    return Rule(init, update)
+
+
+def gather(table: Array, ids: Int[Array, "*N"]) -> Array:
+    """The rows of ids that are known to be in range."""
+    return table.at[ids].get(mode=_IN_BOUNDS)
+
+
+def _subtract(table: Table, rows: RowGradients, rate: Array, bound: float) -> Table:
+    # A large vocabulary shares counters, so that a step's cost does not grow with it. Frequent
+    # words have the lowest ids and never share with each other, and sharing only slows a row.
+    counters = min(len(table), max(_DIRECT_COUNTERS, _COUNTERS_PER_ID * rows.ids.size))
+    slots = jax.lax.rem(rows.ids, jnp.asarray(counters, rows.ids.dtype))
+    loads = jnp.zeros(counters, rows.loads.dtype).at[slots].add(rows.loads, mode=_IN_BOUNDS)
+    rates = rate / jnp.maximum(1, bound * rate * gather(loads, slots)[..., None])
+    return table.at[rows.ids].add(-rates.astype(table.dtype) * rows.gradients, mode=_IN_BOUNDS)
