@@ -1,6 +1,7 @@
 """Tests run offline, on four CPU devices, with shapes in signatures checked."""
 
 import os
+import shutil
 from pathlib import Path
 
 # TFDS and libtpu probe cloud addresses unless told not to. Child processes inherit these.
@@ -14,10 +15,15 @@ import pytest
 chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jaxtyping.install_import_hook(
-    ["jaxemb.models.word2vec.objective", "jaxemb.training.merging"], "beartype.beartype"
+    [
+        *(f"jaxemb.models.{name}.objective" for name in ("glove", "nnlm", "word2vec")),
+        "jaxemb.training.merging",
+    ],
+    "beartype.beartype",
 )
 
 import jaxemb  # noqa: E402
+from jaxemb.storage import checkpoints  # noqa: E402
 from tests import helpers  # noqa: E402
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -51,3 +57,26 @@ def finished_run(corpus_file, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "topics"
     jaxemb.train("word2vec", corpus_file, out=out, preset="tiny", devices=1)
     return out
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Makes the next run die just after its first checkpoint at or past a step."""
+
+    def arrange(step):
+        save = checkpoints.save
+
+        def save_and_die(run, reached, *rest):
+            save(run, reached, *rest)
+            if reached >= step:
+                monkeypatch.setattr(checkpoints, "save", save)
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(checkpoints, "save", save_and_die)
+
+    return arrange

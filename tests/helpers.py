@@ -6,9 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 
 from jaxemb.files.reading import Decoding
+from jaxemb.parallel import AXIS
 from jaxemb.text.corpus import UNKNOWN, build_corpus
 from jaxemb.text.counting import LINE_END
 from jaxemb.text.sources import open_source
@@ -45,6 +49,19 @@ def stored_lines(corpus):
     return [line.strip() for line in text.split("\n")[:-1]]
 
 
+def stored_counts(counts):
+    """GloVe's file of counts as {(row, column): count}. No pair may be stored twice."""
+    found = [
+        ((int(segment["row"]), int(partner)), count)
+        for block in counts.blocks()
+        for segment in block
+        for partner, count in zip(segment["partners"], segment["counts"], strict=True)
+        if count
+    ]
+    assert len(dict(found)) == len(found)
+    return dict(found)
+
+
 def read_metrics(run, kind):
     records = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return [record for record in records if record["kind"] == kind]
@@ -52,6 +69,14 @@ def read_metrics(run, kind):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def under_shard_map(learner, devices):
+    """The same step without pmap, which is the way out should JAX drop it."""
+    mesh = Mesh(np.array(jax.devices()[:devices]), (AXIS,))
+    specs = (P(), P(), P(None, AXIS), P())
+    step = jax.shard_map(learner.advance, mesh=mesh, in_specs=specs, out_specs=P(), check_vma=False)
+    return jax.jit(step, donate_argnums=0)
 
 
 def environment(**changes):

@@ -2,6 +2,8 @@
 
 import heapq
 import math
+from collections import Counter
+from fractions import Fraction
 
 
 def dot(first, second):
@@ -55,6 +57,44 @@ def huffman_cost(counts):
         heapq.heappush(heap, joined)
         cost += joined
     return cost
+
+
+def cooccurrences(lines, words, window):
+    """X as exact fractions, keyed by pairs of positions in `words`."""
+    ids, counts = {word: id_ for id_, word in enumerate(words)}, Counter()
+    for line in lines:
+        known = [ids[word] for word in line.split() if word in ids]
+        for right, word in enumerate(known):
+            for left in range(max(0, right - window), right):
+                counts[word, known[left]] += Fraction(1, right - left)
+                counts[known[left], word] += Fraction(1, right - left)
+    return counts
+
+
+def glove_pair(word, context, word_bias, context_bias, count, x_max=100, alpha=0.75):
+    if count == 0:
+        return 0.0
+    error = dot(word, context) + word_bias + context_bias - math.log(count)
+    return ((count / x_max) ** alpha if count < x_max else 1.0) * error**2
+
+
+def nnlm_logits(params, context):
+    """y = b + W x + U tanh(d + H x), with whichever of the parts `params` has."""
+    x = [value for word in context for value in params["words"][word]]
+    layer = zip(params["layer"]["kernel"].T, params["layer"]["bias"], strict=True)
+    hidden = [math.tanh(dot(weights, x) + bias) for weights, bias in layer]
+    if "projection" in params:
+        hidden = [dot(weights, hidden) for weights in params["projection"]["kernel"].T]
+    return [
+        float(bias)
+        + dot(params.get("outputs", params["words"])[word], hidden)
+        + (dot(params["connections"][word], x) if "connections" in params else 0)
+        for word, bias in enumerate(params["bias"])
+    ]
+
+
+def cross_entropy(logits, target):
+    return math.log(sum(map(math.exp, logits))) - logits[target]
 
 
 def spearman(first, second):

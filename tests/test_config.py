@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxemb import JaxembError
+from jaxemb import JaxembError, models
 from jaxemb.config import build_config
 from jaxemb.models.word2vec.config import Word2VecConfig
 from tests.helpers import ROOT
@@ -38,6 +38,7 @@ def test_steps_replace_the_epochs_of_an_earlier_layer(tmp_path):
         ("", {"dim": 0}, "--dim must be at least 1"),
         ("", {"dim": 10**9}, "--dim must be at most"),
         ("", {"learning_rate": float("nan")}, "finite"),
+        ("", {"learning_rate": 0}, "--learning-rate must be above 0"),
         ("", {"sample": 5}, "--sample is a share"),
         ("", {"mode": "cbo"}, "Did you mean cbow"),
         ("", {"epochs": 1, "steps": 1}, "not both"),
@@ -53,6 +54,7 @@ def test_no_negatives_are_needed_under_hierarchical_softmax(tmp_path):
     assert build(tmp_path, negative=0, hierarchical_softmax=True).negative == 0
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/word2vec-*.toml")), ids=str)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
 def test_the_experiments_are_valid(path):
-    assert build_config(Word2VecConfig, preset=None, file=path, overrides={}).epochs >= 5
+    kind = models.config_type(path.name.partition("-")[0])
+    assert build_config(kind, preset=None, file=path, overrides={}) != kind()

@@ -10,7 +10,7 @@ LAYERS = [
     {"files", "parallel"},
     {"config", "text"},
     {"contracts", "vectors"},
-    {"storage", "embedding", "evaluation"},
+    {"storage", "embedding", "evaluation", "generation"},
     {"training"},
     {"models"},
     {"verbs"},

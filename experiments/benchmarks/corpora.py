@@ -1,4 +1,4 @@
-"""Prepares the benchmarks' text. Each function returns the file for jaxemb and that for gensim."""
+"""Prepares the benchmarks' text. Each function returns the file for jaxemb and for its peer."""
 
 import re
 from pathlib import Path

@@ -6,7 +6,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    words: Sequence[object]
+    stdin: Path | None = None
+    stdout: Path | None = None
 
 
 class Cost(NamedTuple):
@@ -15,12 +22,17 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def measure(commands: Sequence[Sequence[object]]) -> Cost:
+def measure(commands: Sequence[Command]) -> Cost:
     """Runs the commands in turn. Their times add up, and the peak is the largest resident size."""
     start, cpu_seconds, peak = time.perf_counter(), 0.0, 0
     for command in commands:
-        words = list(map(str, command))
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+        words = list(map(str, command.words))
+        null = Path(os.devnull)
+        with (
+            (command.stdin or null).open("rb") as stdin,
+            (command.stdout or null).open("wb") as out,
+        ):
+            process = subprocess.Popen(words, stdin=stdin, stdout=out)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:

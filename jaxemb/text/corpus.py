@@ -27,7 +27,7 @@ from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 UNKNOWN = -2
 
 _ID = np.dtype("<i4")
-_IDS_AT_ONCE = 1 << 22
+_IDS_AT_ONCE = 1 << 18
 _UNSEGMENTED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}]{6}|\p{Han}[，。]\p{Han}")
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,8 @@ class Corpus:
     def pieces(self, size: int = _IDS_AT_ONCE) -> Iterator[Int[np.ndarray, " N"]]:
         """All the ids in order, `size` at a time."""
         for start in range(0, self.summary.ids, size):
-            yield np.fromfile(self.path, _ID, size, offset=start * _ID.itemsize)
+            count = min(size, self.summary.ids - start)
+            yield np.fromfile(self.path, _ID, count, offset=start * _ID.itemsize)
 
     def _mapped(self) -> Int[np.ndarray, " N"]:
         # A map lasts for one call only, so that pages once read do not stay resident.

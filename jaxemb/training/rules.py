@@ -49,10 +49,10 @@ def sgd(schedule: Callable[[Any], Any]) -> Rule:
     return Rule(lambda table: None, update)
 
 
-def adagrad(first_totals: Float[ArrayLike, " D"]) -> Rule:
-    """Subtracts each gradient at 1 / max(sqrt(t), h), where t adds up its squares so far.
+def adagrad(schedule: Callable[[Any], Any], first_totals: Float[ArrayLike, " D"]) -> Rule:
+    """Subtracts each gradient at min(rate / sqrt(t), 1 / h), with a rate by step.
 
-    A column's totals start at `first_totals`, so its first rate is 1 / sqrt(first_totals).
+    A value's total t starts at its column's `first_totals`, and adds up its squared gradients.
     """
 
     def init(table: Table) -> Table:
@@ -60,7 +60,8 @@ def adagrad(first_totals: Float[ArrayLike, " D"]) -> Rule:
 
     def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
         totals = totals.at[rows.ids].add(rows.gradients**2, mode=_IN_BOUNDS)
-        return _subtract(table, rows, jax.lax.rsqrt(gather(totals, rows.ids)), 1), totals
+        rates = schedule(step) * jax.lax.rsqrt(gather(totals, rows.ids))
+        return _subtract(table, rows, rates, 1), totals
 
     return Rule(init, update)
 

@@ -71,6 +71,25 @@ def test_export_embed_and_evaluate(cli, ask, finished_run, tmp_path):
     assert cli(*command)[1].split("\n")[3].split() == ["undefined", "0/1", "unknown"]
 
 
+def test_a_language_model_scores_and_continues_text(ask, corpus_file):
+    train = ("train", "nnlm", corpus_file, "--preset=tiny", "--steps=30", "--devices=1")
+    summary = ask(*train, "--valid", corpus_file, "--out", "run")
+    rows = ask("evaluate", "run", "--perplexity", corpus_file, "--perplexity", corpus_file)
+    score = pytest.approx(summary["valid_perplexity"], rel=1e-5)
+    counts = {"covered": 19_500, "total": 19_500}
+    assert rows == [{"file": str(corpus_file), "metric": "perplexity", "score": score} | counts] * 2
+    [(key, text)] = ask("generate", "run", "cat0", "--max-tokens", 3, "--top-k", 5).items()
+    assert key == "text" and 1 <= len(text.split()) <= 3
+
+
+def test_ratios_that_are_undefined_are_null(cli, ask, corpus_file):
+    ask("train", "glove", corpus_file, "--preset=tiny", "--steps=5", "--devices=1", "--out", "run")
+    command = ("ratios", "run", "Cat0", "car0", "cat1", "car1")
+    rows = ask(*command)
+    assert [(row["word"], row["counts"]["ratio"]) for row in rows] == [("cat1", None), ("car1", 0)]
+    assert cli(*command)[1].split("\n")[3].split()[1:3] == ["0", "-"]
+
+
 def test_words_from_a_file_stay_text(cli, ask, tmp_path):
     (tmp_path / "v").write_text("-- 1 0\n\x1b[2Jevil 1 1\nnil 0 0\n")
     assert "\\x1b[2Jevil" in cli("neighbors", "v", "--", "--")[1]
@@ -98,6 +117,14 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("neighbors RUN cat0 --top 0", "--top must be at least 1"),
         ("evaluate RUN", "--similarity FILE"),
         ("export RUN v --format word2vec-bin", "Did you mean word2vec-binary?"),
+        ("evaluate RUN --perplexity CORPUS", "needs a run of nnlm, and this is a run of word2vec"),
+        ("generate RUN cat0", "generate needs a run of nnlm"),
+        ("generate RUN cat0 --top-p 2", "--top-p must be at most 1"),
+        ("generate RUN cat0 --beams 2 --top-k 3", "does not sample"),
+        ("ratios RUN cat0 car0 cat1", "ratios needs a run of glove"),
+        ("train glove CORPUS --out run --valid CORPUS", "--valid is for: nnlm"),
+        ("train nnlm CORPUS --out run --valid a.txt", "No such file or folder: a.txt"),
+        ("train nnlm CORPUS --out run --dropout 1", "--dropout must be below 1"),
         ("embed RUN CORPUS --out e.npz --pool cls", "BERT"),
     ],
 )

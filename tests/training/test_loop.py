@@ -13,8 +13,14 @@ from jaxemb import JaxembError
 from jaxemb.contracts import Job, Learner, State
 from jaxemb.parallel import AXIS
 from jaxemb.storage.run import Run
+from jaxemb.training.held_out import Validation
 from jaxemb.training.loop import check_fits, fit, plan_calls
 from tests.helpers import read_metrics
+
+
+@pytest.fixture(autouse=True)
+def _calls_as_long_as_the_job_asks(monkeypatch):
+    monkeypatch.setattr("jaxemb.training.loop._MIN_CALLS", 1)
 
 
 def init(key):
@@ -124,6 +130,31 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplo
     state, _ = run_job(toy_job(), tmp_path)
     assert "checkpoints/25 is damaged" in caplog.text
     assert state.params["total"] == 4 * sum(range(25))
+
+
+def nearness_to(step, *, every=3, patience):
+    """A held-out loss that is lowest at `step`, for a job whose examples are all 1."""
+    return Validation(lambda params: abs(float(params["total"]) / 4 - step), every, patience)
+
+
+@pytest.mark.parametrize(("patience", "last"), [(0, 25), (2, 12), (7, 25)])
+def test_keeps_the_best_checkpoint_and_stops_when_patience_runs_out(tmp_path, patience, last):
+    job, validation = toy_job(lambda step: 1), nearness_to(7, patience=patience)
+    for _ in range(2):  # A run that was killed just as it stopped takes no further step.
+        _, progress = run_job(job, tmp_path, validation=validation, checkpoint_every=1)
+        assert (progress.step, progress.best_step, progress.best_loss) == (last, 6, 1)
+        assert Run(tmp_path).saved_steps() == [last, last - 1, 6]
+        scored = [record["step"] for record in read_metrics(tmp_path, "valid")]
+        assert scored == sorted({*range(3, last + 1, 3), last})
+
+
+def test_patience_is_remembered_across_a_stop(tmp_path, stop_after):
+    options = {"validation": nearness_to(7, patience=3), "checkpoint_every": 13}
+    stop_after(13)
+    with pytest.raises(KeyboardInterrupt):
+        run_job(toy_job(lambda step: 1), tmp_path, **options)
+    _, progress = run_job(toy_job(lambda step: 1), tmp_path, **options)
+    assert (progress.step, progress.best_step) == (15, 6)
 
 
 def test_checkpoints_never_move_a_merge():

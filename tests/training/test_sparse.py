@@ -6,8 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
 
 from jaxemb import Word2Vec, parallel
 from jaxemb.contracts import State, Steps
@@ -15,7 +13,12 @@ from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import Blocks
 from jaxemb.models.word2vec.family import learner
 from jaxemb.training import merging
-from jaxemb.training.sparse import bounded_sgd
+from jaxemb.training.rules import RowGradients, adagrad, sgd
+from tests.helpers import under_shard_map
+
+
+def bounded_sgd(table, ids, gradients, loads, rate):
+    return sgd(lambda step: rate).update(table, None, RowGradients(ids, gradients, loads), 0)[0]
 
 
 class BoundedSgdTest(chex.TestCase):
@@ -35,6 +38,25 @@ class BoundedSgdTest(chex.TestCase):
         ids, ones = jnp.array([99_999] * 10 + [7]), jnp.ones((11, 1))
         table = self.variant(bounded_sgd)(jnp.zeros((100_000, 1)), ids, ones, ones[:, 0], 1.0)
         np.testing.assert_allclose(table[jnp.array([99_999, 7]), 0], [-10 / 3, -1], rtol=1e-6)
+
+
+class AdaGradTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_agrees_with_a_plain_loop_on_both_sides_of_the_bound(self):
+        rng = np.random.default_rng(0)
+        table, gradients = rng.normal(size=(5, 2)), rng.normal(size=(4, 2))
+        ids, loads, first = np.array([1, 4, 1, 0]), np.array([3.0, 0.5, 4.0, 0.0]), [400.0, 1.0]
+        expected, totals = table.copy(), np.tile(first, (5, 1))
+        for row, gradient in zip(ids, gradients, strict=True):
+            totals[row] += gradient**2
+        for row, gradient in zip(ids, gradients, strict=True):
+            expected[row] -= gradient / np.maximum(
+                np.sqrt(totals[row]) / 2, loads[ids == row].sum()
+            )
+        rule, table = adagrad(lambda step: step / 4, np.array(first)), jnp.asarray(table)
+        rows = RowGradients(*map(jnp.asarray, (ids, gradients, loads)))
+        actual = self.variant(rule.update)(table, rule.init(table), rows, 8)
+        chex.assert_trees_all_close(actual, (expected, totals), rtol=1e-5)
 
 
 class MergeTest(chex.TestCase):
@@ -59,6 +81,9 @@ def test_merging_in_slices_equals_merging_at_once(monkeypatch):
     chex.assert_trees_all_close(in_slices, at_once, rtol=1e-6)
 
 
+NO_TOTALS = {"inputs": None, "outputs": None}
+
+
 def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
     rng = np.random.default_rng(0)
     config = Word2VecConfig(dim=8, **settings)
@@ -66,7 +91,7 @@ def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
     tokens, noise = rng.integers(vocabulary, size=(2, steps, 4, 16), dtype=np.int32)
     tables = rng.normal(0, 0.3, (2, vocabulary, 8)).astype(np.float32)
     blocks = Blocks(tokens, np.zeros_like(tokens), noise, tokens[..., :0])
-    return made, State({"inputs": tables[0], "outputs": tables[1]}), blocks
+    return made, State({"inputs": tables[0], "outputs": tables[1]}, NO_TOTALS), blocks
 
 
 def advance_on(devices, made, state, blocks, steps):
@@ -84,8 +109,8 @@ def test_equals_dense_sgd_on_the_module_with_a_falling_rate(devices):
     )
     for step in range(5):
         (loss, _), gradients = gradient(params, Blocks(*(field[step] for field in blocks)))
-        sgd = optax.sgd(rate * (1 - step / 6 * (1 - 1e-4)))
-        params = optax.apply_updates(params, sgd.update(gradients, sgd.init(params))[0])
+        dense = optax.sgd(rate * (1 - step / 6 * (1 - 1e-4)))
+        params = optax.apply_updates(params, dense.update(gradients, dense.init(params))[0])
         total += loss
 
     trained, sums = advance_on(devices, made, state, blocks, steps=5)
@@ -103,14 +128,6 @@ def test_a_round_is_each_device_alone_and_then_one_merge():
     together = advance_on(4, made, state, blocks, 6)[0].params["inputs"]
     for copy in together.addressable_shards:
         np.testing.assert_allclose(copy.data, expected, atol=1e-6)
-
-
-def under_shard_map(made, devices):
-    """The same step without pmap, which is the way out should JAX drop it."""
-    mesh = Mesh(np.array(jax.devices()[:devices]), (parallel.AXIS,))
-    specs = (P(), P(), P(None, parallel.AXIS), P())
-    step = jax.shard_map(made.advance, mesh=mesh, in_specs=specs, out_specs=P(), check_vma=False)
-    return jax.jit(step, donate_argnums=0)
 
 
 @pytest.mark.parametrize("local_steps", [1, 3])

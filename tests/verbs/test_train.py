@@ -1,62 +1,19 @@
+import gc
 import json
 import shutil
+import tempfile
 
-import chex
-import jax
 import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb import JaxembError, parallel
-from jaxemb.storage import checkpoints
+from jaxemb import JaxembError
 from jaxemb.storage.run import Run
-from tests.helpers import read_metrics, snapshot, topic_lines, topic_purity
+from tests.helpers import snapshot, topic_lines
 
 
 def train(corpus, out, **settings):
     return jaxemb.train("word2vec", corpus, out=out, **{"preset": "tiny", "devices": 1} | settings)
-
-
-@pytest.fixture
-def run(finished_run, tmp_path):
-    return shutil.copytree(finished_run, tmp_path / "run")
-
-
-@pytest.fixture
-def stop_after(monkeypatch):
-    """Makes the next run die just after its first checkpoint at or past a step."""
-
-    def arrange(step):
-        save = checkpoints.save
-
-        def save_and_die(run, reached, *rest):
-            save(run, reached, *rest)
-            if reached >= step:
-                monkeypatch.setattr(checkpoints, "save", save)
-                raise KeyboardInterrupt
-
-        monkeypatch.setattr(checkpoints, "save", save_and_die)
-
-    return arrange
-
-
-@pytest.mark.parametrize("settings", [{}, {"devices": 4, "local_steps": 7, "mode": "cbow"}])
-def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(tmp_path, stop_after, settings):
-    settings = {"epochs": 3, "batch_size": 128} | settings
-    whole = train(topic_lines(), tmp_path / "whole", **settings)
-    epoch = whole.summary["steps"] // 3
-    for stop in (epoch, epoch + epoch // 2):  # At an epoch's end, then in the middle of one.
-        stop_after(stop)
-        with pytest.raises(KeyboardInterrupt):
-            train(iter(topic_lines()), tmp_path / "broken", checkpoint_every=stop, **settings)
-        assert stop <= Run(tmp_path / "broken").saved_steps()[0] < stop + 7
-    resumed = train(iter(topic_lines()), tmp_path / "broken", **settings)
-
-    assert resumed.vectors.tobytes() == whole.vectors.tobytes()
-    runs = (tmp_path / "whole", tmp_path / "broken")
-    chex.assert_trees_all_equal(*(checkpoints.restore_params(Run(run)) for run in runs))
-    losses = ([record["loss"] for record in read_metrics(run, "epoch")] for run in runs)
-    np.testing.assert_allclose(*losses, rtol=1e-5)
 
 
 def test_an_unfinished_run_can_be_read_and_carried_on_with_fewer_devices(
@@ -72,35 +29,19 @@ def test_an_unfinished_run_can_be_read_and_carried_on_with_fewer_devices(
     assert not (tmp_path / "tokens.bin").exists()
 
 
-@pytest.mark.parametrize("settings", [{}, {"devices": 4, "local_steps": 7}])
-def test_a_whole_run_compiles_its_step_once(corpus_file, monkeypatch, settings):
-    compile_step = parallel.data_parallel
-    monkeypatch.setattr(
-        parallel,
-        "data_parallel",
-        lambda advance, devices: compile_step(chex.assert_max_traces(advance, n=1), devices),
-    )
-    model = train(corpus_file, None, steps=333, batch_size=256, checkpoint_every=101, **settings)
-    assert model.summary["steps"] == 333
-
-
-def test_a_program_that_uses_float64_still_trains_in_float32(corpus_file):
-    with jax.enable_x64():
-        model = train(corpus_file, None, devices=4)
-    assert model.vectors.dtype == np.float32 and topic_purity(model) > 0.95
-
-
 def test_another_seed_gives_other_vectors(corpus_file, finished_run):
     assert not np.allclose(
         train(corpus_file, None, seed=1).vectors, jaxemb.load(finished_run).vectors
     )
 
 
-def test_a_finished_run_is_returned_untouched_wherever_its_text_now_is(corpus_file, run, tmp_path):
-    before = snapshot(run)
+def test_a_finished_run_is_returned_untouched_wherever_its_text_now_is(
+    corpus_file, run_copy, tmp_path
+):
+    before = snapshot(run_copy)
     for corpus in (corpus_file, shutil.copy(corpus_file, tmp_path / "moved.txt")):
-        assert train(corpus, run, checkpoint_every=9).summary == jaxemb.load(run).summary
-    assert snapshot(run) == before
+        assert train(corpus, run_copy, checkpoint_every=9).summary == jaxemb.load(run_copy).summary
+    assert snapshot(run_copy) == before
 
 
 @pytest.mark.parametrize(
@@ -119,18 +60,20 @@ def test_a_finished_run_is_returned_untouched_wherever_its_text_now_is(corpus_fi
         (["a a a"], {"overwrite": True}, "at least two"),
     ],
 )
-def test_a_refusal_names_its_cause_and_loses_nothing(corpus_file, run, corpus, settings, message):
-    before = snapshot(run)
+def test_a_refusal_names_its_cause_and_loses_nothing(
+    corpus_file, run_copy, corpus, settings, message
+):
+    before = snapshot(run_copy)
     with pytest.raises(JaxembError, match=message):
-        train(corpus or corpus_file, run, **settings)
-    assert snapshot(run) == before
+        train(corpus or corpus_file, run_copy, **settings)
+    assert snapshot(run_copy) == before
 
 
-def test_overwrite_starts_again_and_keeps_the_users_own_files(corpus_file, run):
-    (run / "notes.txt").write_text("mine")
-    assert train(corpus_file, run, dim=8, steps=5, overwrite=True).dim == 8
-    assert Run(run).saved_steps() == [5]
-    assert (run / "notes.txt").read_text() == "mine"
+def test_overwrite_starts_again_and_keeps_the_users_own_files(corpus_file, run_copy):
+    (run_copy / "notes.txt").write_text("mine")
+    assert train(corpus_file, run_copy, dim=8, steps=5, overwrite=True).dim == 8
+    assert Run(run_copy).saved_steps() == [5]
+    assert (run_copy / "notes.txt").read_text() == "mine"
 
 
 def test_a_folder_that_is_no_run_is_left_alone(corpus_file, tmp_path):
@@ -153,13 +96,13 @@ def test_a_run_inside_its_corpus_folder_is_not_read_as_text(corpus_file, tmp_pat
     assert first.words == second.words
 
 
-def test_two_commands_cannot_share_a_run(corpus_file, run):
-    with Run(run).claim(), pytest.raises(JaxembError, match="Another process"):
-        train(corpus_file, run)
+def test_two_commands_cannot_share_a_run(corpus_file, run_copy):
+    with Run(run_copy).claim(), pytest.raises(JaxembError, match="Another process"):
+        train(corpus_file, run_copy)
 
 
 def test_a_diverging_run_yields_no_vectors(corpus_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxemb.training.sparse.LOAD_BOUND", 0.0)
+    monkeypatch.setattr("jaxemb.training.rules.LOAD_BOUND", 0.0)
     with pytest.raises(JaxembError, match="diverged"):
         train(corpus_file, tmp_path, learning_rate=1e6)
     with pytest.raises(JaxembError, match="no checkpoint"):
@@ -170,7 +113,7 @@ def test_a_diverging_run_yields_no_vectors(corpus_file, tmp_path, monkeypatch):
 def test_a_run_that_ends_worse_than_it_began_is_not_called_finished(
     corpus_file, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxemb.training.sparse.LOAD_BOUND", 0.0)
+    monkeypatch.setattr("jaxemb.training.rules.LOAD_BOUND", 0.0)
     with pytest.raises(JaxembError, match=r"an untrained model has 4\.16"):
         train(corpus_file, tmp_path, learning_rate=1, steps=8, batch_size=512)
     assert not Run(tmp_path).result()
@@ -181,27 +124,38 @@ def test_too_few_steps_draw_a_warning(corpus_file, caplog):
     assert "only 1 steps" in caplog.text
 
 
-def test_the_same_command_carries_on_even_with_overwrite(corpus_file, run, stop_after, caplog):
+def test_the_same_command_carries_on_even_with_overwrite(corpus_file, run_copy, stop_after, caplog):
     settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True}
     stop_after(100)
     with pytest.raises(KeyboardInterrupt):
-        train(corpus_file, run, **settings)
+        train(corpus_file, run_copy, **settings)
     with caplog.at_level("INFO", "jaxemb"):
-        assert train(corpus_file, run, **settings).summary["steps"] == 150
+        assert train(corpus_file, run_copy, **settings).summary["steps"] == 150
     assert "Carrying on from step 100" in caplog.text
 
 
-def test_the_checkpoint_holds_the_same_vectors_as_the_quick_file(run):
-    quick = jaxemb.load(run)
-    (run / "vectors.safetensors").write_bytes(b"")
-    slow = jaxemb.load(run)
+def test_the_checkpoint_holds_the_same_vectors_as_the_quick_file(run_copy):
+    quick = jaxemb.load(run_copy)
+    (run_copy / "vectors.safetensors").write_bytes(b"")
+    slow = jaxemb.load(run_copy)
     assert (slow.words, slow.info()) == (quick.words, quick.info())
     np.testing.assert_array_equal(slow.vectors, quick.vectors)
 
 
-def test_a_newer_format_is_refused_by_name(run):
-    record = json.loads((run / "run.json").read_text())
+def test_a_run_without_a_folder_lasts_as_long_as_its_model(corpus_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(JaxembError, match="no words"):
+        train([""], None)
+    model = train(corpus_file, None, steps=5)
+    assert len(list(tmp_path.iterdir())) == 1
+    del model
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_newer_format_is_refused_by_name(run_copy):
+    record = json.loads((run_copy / "run.json").read_text())
     assert record["format"] == 1
-    (run / "run.json").write_text(json.dumps(record | {"format": 2}))
+    (run_copy / "run.json").write_text(json.dumps(record | {"format": 2}))
     with pytest.raises(JaxembError, match=r"run format 2.*Upgrade"):
-        jaxemb.load(run)
+        jaxemb.load(run_copy)

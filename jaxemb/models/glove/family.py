@@ -21,6 +21,10 @@ from jaxemb.training.rules import adagrad, gather
 from jaxemb.training.shuffling import NOTHING, Shuffle
 from jaxemb.training.sparse import RowProblem, sparse
 
+# Stanford's AdaGrad has a steady rate of 1. A higher one that ends at 0 scores better, and varies
+# less with the seed.
+_RATE = 3.0
+_FALLING_SHARE = 0.5
 _SPAN, _CHUNK = 256, 1 << 18
 _PAIRS_PER_CALL = 1 << 21  # For each device.
 
@@ -62,12 +66,15 @@ def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int
     def init(key: PRNGKeyArray) -> Params:
         return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
 
-    # Stanford's rule in textbook terms. Biases that learn first keep frequency out of the vectors.
-    first_totals = np.tile([config.learning_rate**-2] * config.dim + [1], 2)
+    def rate(step: Array) -> Array:
+        return _RATE * jnp.minimum(1, (steps - step) / (_FALLING_SHARE * steps))
+
+    # As in Stanford's rule, the biases start faster, which keeps frequency out of the vectors.
+    first_totals = np.tile([(_RATE / config.learning_rate) ** 2] * config.dim + [1], 2)
     return sparse(
         init,
         functools.partial(_problem, config, vocab_size, symmetric),
-        adagrad(first_totals),
+        adagrad(rate, first_totals),
         local_steps=config.local_steps,
     )
 

@@ -18,7 +18,7 @@ class NNLMConfig(DenseConfig):
     }
 
     epochs: int | None = setting(
-        None, "passes over the corpus (default: 12, or down to 2 for a large one)", minimum=1
+        None, "passes over the corpus (default: 10, or down to 2 for a large one)", minimum=1
     )
     batch_size: int | None = setting(
         None, "words to predict in a step (default: to suit the devices)", minimum=1, maximum=2**22
@@ -29,7 +29,7 @@ class NNLMConfig(DenseConfig):
     direct: bool = setting(False, "also connect the context's vectors straight to the softmax")
     tie: bool = setting(True, "use the word vectors as the softmax's weights too (default: on)")
     dropout: float = setting(
-        0.2, "the share of the context and the tanh layer to drop", minimum=0, below=1
+        0.25, "the share of the context and the tanh layer to drop", minimum=0, below=1
     )
     negative: int = setting(
         512,

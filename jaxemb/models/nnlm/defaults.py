@@ -7,9 +7,9 @@ from jaxemb.errors import JaxembError
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.text.corpus import Corpus
 
-_TOKENS_TO_SEE = 36_000_000
-_EPOCHS = range(2, 13)
-_CPU_BATCH = 512
+_TOKENS_TO_SEE = 30_000_000
+_EPOCHS = range(2, 11)
+_CPU_BATCH = 1024
 _ACCELERATOR_BATCH = 2048  # For each device.
 _WORDS_FOR_AN_EXAMPLE = 20  # A step updates every row, which then costs less than its examples.
 _MIN_STEPS = 500

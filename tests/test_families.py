@@ -1,0 +1,112 @@
+"""What every model must do. A new folder under jaxemb/models is tested without being named."""
+
+import dataclasses
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxemb
+from jaxemb import models, parallel
+from jaxemb.config import build_config
+from jaxemb.contracts import Hardware, Steps, Workplace
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import Run
+from jaxemb.vectors.names import FORMATS
+from tests.helpers import make_corpus, read_metrics, topic_lines, under_shard_map
+
+LINES = topic_lines(600, words_per_topic=25)
+
+
+def train(name, out, **settings):
+    """Three short epochs. A setting that the model does not have is left out."""
+    has = {field.name for field in dataclasses.fields(models.config_type(name))}
+    wanted = {"epochs": 3, "batch_size": 96, "devices": 1, "negative": 20} | settings
+    settings = {key: value for key, value in wanted.items() if key in has}
+    return jaxemb.train(name, iter(LINES), out=out, preset="tiny", **settings)
+
+
+def epoch_losses(run):
+    return [record["loss"] for record in read_metrics(run, "epoch")]
+
+
+@pytest.fixture(scope="module", params=models.names())
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def run(name, tmp_path_factory):
+    train(name, out := tmp_path_factory.mktemp(name))
+    return out
+
+
+def test_the_loss_falls(run):
+    first, second, third = epoch_losses(run)
+    assert first > second > third
+
+
+def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(name, tmp_path, stop_after):
+    settings = {"devices": 4, "local_steps": 7}
+    whole = train(name, tmp_path / "whole", **settings)
+    epoch = whole.summary["steps"] // 3
+    for stop in (epoch, epoch + epoch // 2):  # At an epoch's end, then in the middle of one.
+        stop_after(stop)
+        with pytest.raises(KeyboardInterrupt):
+            train(name, tmp_path / "broken", checkpoint_every=stop, **settings)
+        assert stop <= Run(tmp_path / "broken").saved_steps()[0] < stop + 7
+    resumed = train(name, tmp_path / "broken", **settings)
+
+    assert resumed.vectors.tobytes() == whole.vectors.tobytes()
+    runs = (tmp_path / "whole", tmp_path / "broken")
+    chex.assert_trees_all_equal(*(restore_params(Run(run)) for run in runs))
+    np.testing.assert_allclose(*map(epoch_losses, runs), rtol=1e-5)
+
+
+def test_four_devices_agree_with_one_and_compile_once(name, run, tmp_path, monkeypatch):
+    compile_step = parallel.data_parallel
+    monkeypatch.setattr(
+        parallel,
+        "data_parallel",
+        lambda advance, devices: compile_step(chex.assert_max_traces(advance, n=1), devices),
+    )
+    four = train(name, tmp_path, devices=4, local_steps=1, checkpoint_every=47)
+    assert four.summary["devices"] == 4
+    assert np.abs(four.vectors).max() > 0.1
+    chex.assert_trees_all_close(*(restore_params(Run(r)) for r in (run, tmp_path)), atol=2e-4)
+    np.testing.assert_allclose(epoch_losses(tmp_path), epoch_losses(run), rtol=1e-4)
+
+
+def test_exports_reload(name, run, tmp_path):
+    model = jaxemb.load(run)
+    assert model.info()["model"] == name
+    for format in set(FORMATS) - {"projector"}:
+        reloaded = jaxemb.load(model.export(tmp_path / format, format))
+        assert reloaded.words == model.words
+        np.testing.assert_array_equal(reloaded.vectors, model.vectors)
+        assert reloaded.neighbors("cat0") == model.neighbors("cat0")
+
+
+def test_a_program_that_uses_float64_still_trains_in_float32(name, tmp_path):
+    with jax.enable_x64():
+        train(name, tmp_path, devices=4, epochs=1)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(restore_params(Run(tmp_path)))} == {
+        "float32"
+    }
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_step_lowers_for_accelerators(name, platform, tmp_path):
+    family, hardware = models.family(name), Hardware(platform, 4)
+    config = build_config(models.config_type(name), preset="tiny", file=None, overrides={})
+    corpus = make_corpus(tmp_path, LINES)
+    corpus = corpus.with_markers() if config.predicts_text else corpus
+    corpus = family.prepare(config, corpus, Workplace((), tmp_path, False))
+    job = family.job(family.resolve(config, corpus, hardware), corpus, hardware)
+    state = jax.eval_shape(job.learner.init, jax.random.key(0))
+    arguments = (state, job.learner.constants, job.batches(range(2)), Steps(*np.int32([0, 2])))
+    lowered = (
+        under_shard_map(job.learner, 4).trace(*arguments).lower(lowering_platforms=(platform,))
+    )
+    assert "stablehlo.all_reduce" in lowered.as_text()
