@@ -7,10 +7,18 @@ import jaxemb
 from tests.helpers import ROOT
 
 
-def test_the_example_of_the_parts_runs():
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/word2vec.md").read_text(), re.S)
+@pytest.mark.parametrize(
+    ("page", "untrained_loss"),
+    [
+        ("word2vec", pytest.approx(6 * 3 * math.log(2))),  # Six pairs of three coin tosses.
+        ("glove", pytest.approx(math.log(250) ** 2, rel=0.02)),
+        ("nnlm", pytest.approx(math.log(1000), rel=0.05)),
+    ],
+)
+def test_the_example_of_the_parts_runs(page, untrained_loss):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     exec(example, names := {})
-    assert names["loss"] == pytest.approx(6 * 3 * math.log(2))  # Six pairs of three coin tosses.
+    assert names["loss"] == untrained_loss
 
 
 @pytest.mark.parametrize("name", jaxemb.__all__)

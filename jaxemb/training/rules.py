@@ -2,7 +2,7 @@
 
 Serial descent slows down as a frequent word's terms are satisfied. A batch takes all of them from
 one stale point, so their sum would overshoot and diverge. Both rules therefore bound a row's rate
-by its load h: the total weight of the loss terms that the row takes part in during the step.
+by its load h, added up over the step: about the total weight of the terms that it takes part in.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def sgd(schedule: Callable[[Any], Any]) -> Rule:
 
 
 def adagrad(schedule: Callable[[Any], Any], first_totals: Float[ArrayLike, " D"]) -> Rule:
-    """Subtracts each gradient at min(rate / sqrt(t), 1 / h), with a rate by step.
+    """Subtracts each gradient at min(rate / sqrt(t), 1 / h), with a rate by step and column.
 
     A value's total t starts at its column's `first_totals`, and adds up its squared gradients.
     """
@@ -60,8 +60,8 @@ def adagrad(schedule: Callable[[Any], Any], first_totals: Float[ArrayLike, " D"]
 
     def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
         totals = totals.at[rows.ids].add(rows.gradients**2, mode=_IN_BOUNDS)
-        rates = schedule(step) * jax.lax.rsqrt(gather(totals, rows.ids))
-        return _subtract(table, rows, rates, 1), totals
+        rates = jnp.broadcast_to(schedule(step), rows.gradients.shape)
+        return _subtract(table, rows, rates * jax.lax.rsqrt(gather(totals, rows.ids)), 1), totals
 
     return Rule(init, update)
 

@@ -22,15 +22,16 @@ class RowProblem(NamedTuple):
 
     Attributes:
         ids: The rows to gather, in any shape. They may repeat.
-        loads: For each id, the total weight of the loss terms that it takes part in.
-        loss: The summed loss, given the gathered rows and the whole tables. It may read other
-            rows from those, but only the gathered ones learn.
-        examples: What the loss is divided by when it is reported.
+        losses: Each example's loss, given the gathered rows and the whole tables. It may read
+            other rows from those, but only the gathered ones learn.
+        loads: For each id, how steeply its gradient changes as its row moves, given the
+            gradients and the losses. The rule bounds the row's rate by it.
+        examples: What the summed loss is divided by when it is reported.
     """
 
     ids: dict[str, Int[Array, "..."]]
-    loads: dict[str, Float[Array, "..."]]
-    loss: Callable[[Params, Params], Float[Array, ""]]
+    losses: Callable[[Params, Params], Float[Array, " B"]]
+    loads: Callable[[Params, Float[Array, " B"]], dict[str, Float[Array, "..."]]]
     examples: Float[Array, ""]
 
 
@@ -79,14 +80,16 @@ def _descend(
     state: State, work: RowProblem, rule: Rule, step: Array, *, shared: bool
 ) -> tuple[State, Array]:
     rows = {name: gather(table, work.ids[name]) for name, table in state.params.items()}
-    loss, gradients = jax.value_and_grad(work.loss)(rows, state.params)
-    found = {name: RowGradients(work.ids[name], gradients[name], work.loads[name]) for name in rows}
+    losses, pull_back = jax.vjp(lambda rows: work.losses(rows, state.params), rows)
+    [gradients] = pull_back(jnp.ones_like(losses))
+    loads = work.loads(gradients, losses)
+    found = {name: RowGradients(work.ids[name], gradients[name], loads[name]) for name in rows}
     if shared:
         found = jax.lax.all_gather(found, AXIS, tiled=True)
     tables, totals = {}, {}
     for name, table in state.params.items():
         tables[name], totals[name] = rule.update(table, state.opt_state[name], found[name], step)
-    return State(tables, totals), loss
+    return State(tables, totals), losses.sum()
 
 
 def _merge(before: State, after: State) -> State:

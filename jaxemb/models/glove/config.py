@@ -16,7 +16,7 @@ class GloVeConfig(TrainConfig):
     }
 
     epochs: int | None = setting(
-        None, "passes over the counts (default: 15, or up to 100 for few)", minimum=1
+        None, "passes over the counts (default: 20, or up to 100 for few)", minimum=1
     )
     batch_size: int | None = setting(
         None, "pairs a step, over all devices (default: to suit them)", minimum=1, maximum=2**24

@@ -11,7 +11,7 @@ from jaxemb.parallel import host_memory
 from jaxemb.text.corpus import Corpus
 
 _PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
-_EPOCHS = range(15, 101)
+_EPOCHS = range(20, 101)
 _PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
 _CPU_VALUES = 1 << 19  # For each device: its rows stay in the core's cache.
 _ACCELERATOR_BATCH = 1 << 18

@@ -25,6 +25,9 @@ from jaxemb.training.sparse import RowProblem, sparse
 # less with the seed.
 _RATE = 3.0
 _FALLING_SHARE = 0.5
+# In steps. On a small corpus the biases would explain the counts before the vectors had moved.
+_BIAS_WARMUP = 500
+_TINY = 1e-20
 _SPAN, _CHUNK = 256, 1 << 18
 _PAIRS_PER_CALL = 1 << 21  # For each device.
 
@@ -66,11 +69,15 @@ def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int
     def init(key: PRNGKeyArray) -> Params:
         return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
 
-    def rate(step: Array) -> Array:
-        return _RATE * jnp.minimum(1, (steps - step) / (_FALLING_SHARE * steps))
+    is_bias = np.tile(np.arange(config.dim + 1) == config.dim, 2)
 
-    # As in Stanford's rule, the biases start faster, which keeps frequency out of the vectors.
-    first_totals = np.tile([(_RATE / config.learning_rate) ** 2] * config.dim + [1], 2)
+    def rate(step: Array) -> Array:
+        falling = jnp.minimum(1, (steps - step) / (_FALLING_SHARE * steps))
+        rising = jnp.minimum(1, (step + 1) / min(_BIAS_WARMUP, _FALLING_SHARE * steps))
+        return _RATE * falling * jnp.where(is_bias, rising, 1)
+
+    # As in Stanford's rule, the biases are the faster, which keeps frequency out of the vectors.
+    first_totals = np.where(is_bias, 1, (_RATE / config.learning_rate) ** 2)
     return sparse(
         init,
         functools.partial(_problem, config, vocab_size, symmetric),
@@ -96,15 +103,23 @@ def _problem(
             as_word + as_context if symmetric else jnp.where(row < vocab_size, as_word, as_context)
         )
 
-    def loss(rows: Params, tables: Params) -> Array:
+    def losses(rows: Params, tables: Params) -> Array:
         partners = gather(tables["rows"], batch.partners)
         each_pair = jax.vmap(jax.vmap(pair_loss, (None, None, 0, 0)))
-        return each_pair(batch.rows, rows["rows"], partners, batch.counts).sum() / 2
+        return each_pair(batch.rows, rows["rows"], partners, batch.counts).sum(axis=1) / 2
+
+    def loads(gradients: Params, losses: Array) -> dict[str, Array]:
+        """A bias's curvature is the segment's weight. The vectors' is at least |g|^2 / (2 loss),
+        and nears that as they begin to oscillate.
+        """
+        weights = glove_weight(batch.counts, **weighing).sum(axis=1)
+        steepness = jnp.sum(gradients["rows"] ** 2, axis=1) / (2 * losses + _TINY)
+        return {"rows": jnp.maximum(weights, steepness)}
 
     return RowProblem(
         ids={"rows": batch.rows % vocab_size},
-        loads={"rows": glove_weight(batch.counts, **weighing).sum(axis=1)},
-        loss=loss,
+        losses=losses,
+        loads=loads,
         examples=jnp.sum(batch.counts > 0, dtype=jnp.float32) / (1 if symmetric else 2),
     )
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from jaxemb.contracts import Family, Hardware, Job, Learner, Params
 from jaxemb.models.word2vec import defaults, objective
@@ -74,13 +74,10 @@ def _problem(config: Word2VecConfig, paths: Paths | None, blocks: Blocks) -> Row
     input_loads, output_loads = each_block(objective.row_loads)(terms)
     block_losses = each_block(objective.word2vec_loss, whole_gradient=True)
 
-    def loss(rows: Params, tables: Params) -> Array:
-        return block_losses(rows["inputs"], rows["outputs"], terms).sum()
-
     return RowProblem(
         ids={"inputs": jnp.asarray(blocks.tokens), "outputs": output_ids},
-        loads={"inputs": input_loads, "outputs": output_loads},
-        loss=loss,
+        losses=lambda rows, tables: block_losses(rows["inputs"], rows["outputs"], terms),
+        loads=lambda gradients, losses: {"inputs": input_loads, "outputs": output_loads},
         examples=each_block(objective.predictions)(terms).sum(),
     )
 

@@ -35,6 +35,11 @@ class GloveLossTest(chex.TestCase):
             assert not gradient[0].any() and gradient[1:].all() and jnp.isfinite(gradient).all()
 
 
+@pytest.fixture(autouse=True)
+def _a_steady_rate(monkeypatch):
+    monkeypatch.setattr("jaxemb.models.glove.family._BIAS_WARMUP", 1)
+
+
 def all_of(counts, symmetric):
     """One step that holds the whole of X, a segment for each row."""
     rows = counts if symmetric else np.concatenate([counts, counts.T])
@@ -60,7 +65,7 @@ def test_training_is_dense_adagrad_on_the_modules_loss(devices):
 
     def loss(params):
         pairs = (*jnp.indices((8, 8)), jnp.asarray(counts))
-        return GloVe(8, 3, x_max=1000).apply({"params": params}, *pairs, method="loss").sum()
+        return GloVe(8, 3, x_max=1000.0).apply({"params": params}, *pairs, method="loss").sum()
 
     adagrad, total = optax.adagrad(3.0, eps=0), 0
     opt_state = optax.tree.set(adagrad.init(params), sum_of_squares={"rows": first})

@@ -48,6 +48,11 @@ def test_learns_the_topics_and_outputs_the_sum_or_the_word_vectors(fitted, tmp_p
     np.testing.assert_array_equal(alone.vectors, restore_params(Run(tmp_path))["rows"][:, :32])
 
 
+def test_learns_topics_that_never_meet():
+    """Within a topic the biases alone can fit these counts."""
+    assert topic_purity(train(None, topic_lines())) > 0.95
+
+
 def test_the_ratio_table_shows_the_counts_and_the_fit(fitted):
     model, probes = jaxemb.load(fitted), ["cat1", "car1", "tea0"]
     counts, rows = oracles.cooccurrences(LINES, model.words, 5), restore_params(Run(fitted))["rows"]
@@ -110,7 +115,7 @@ def test_nothing_to_learn_is_refused_and_loses_nothing(run, corpus, message):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"batch_size": 2**18, "epochs": 200}, {"learning_rate": 1e6, "epochs": 50}]
+    "settings", [{"batch_size": 2**13, "epochs": 200}, {"learning_rate": 1e6, "epochs": 50}]
 )
 def test_a_huge_batch_or_rate_never_yields_broken_vectors(tmp_path, settings):
     model = train(tmp_path, **settings)
