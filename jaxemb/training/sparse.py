@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxemb.contracts import Learner, Params, State, Steps, Sums
 from jaxemb.parallel import AXIS
-from jaxemb.training.merging import merge_tables, merge_totals
+from jaxemb.training.merging import merge_tables
 from jaxemb.training.rules import RowGradients, Rule, gather
 
 
@@ -43,7 +43,10 @@ def sparse(
     constants: Any = (),
     local_steps: int = 1,
 ) -> Learner:
-    """A learner for `init`'s tables, given `problem(constants, batch)`."""
+    """A learner for `init`'s tables, given `problem(constants, batch)`.
+
+    Only tables are merged, so `local_steps` above 1 need a rule that keeps no totals.
+    """
 
     def start(key: PRNGKeyArray) -> State:
         tables = init(key)
@@ -62,7 +65,8 @@ def sparse(
         def round_of_steps(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             stop = jnp.minimum((index + 1) * local_steps, steps.number)
             state, sums = jax.lax.fori_loop(index * local_steps, stop, step, carry)
-            return _merge(carry[0], state), sums
+            merged = jax.tree.map(merge_tables, carry[0].params, state.params)
+            return state._replace(params=merged), sums
 
         carry = (state, jnp.zeros(2, jnp.float32))
         if several and local_steps > 1:
@@ -90,10 +94,3 @@ def _descend(
     for name, table in state.params.items():
         tables[name], totals[name] = rule.update(table, state.opt_state[name], found[name], step)
     return State(tables, totals), losses.sum()
-
-
-def _merge(before: State, after: State) -> State:
-    return State(
-        jax.tree.map(merge_tables, before.params, after.params),
-        jax.tree.map(merge_totals, before.opt_state, after.opt_state),
-    )

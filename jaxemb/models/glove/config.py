@@ -30,7 +30,6 @@ class GloVeConfig(TrainConfig):
     memory: float = setting(
         1.0, "gigabytes that counting may use before it spills to disk", above=0, may_change=True
     )
-    local_steps: int = setting(1, "steps that each device takes alone between merges", minimum=1)
 
 
 CONFIG = GloVeConfig

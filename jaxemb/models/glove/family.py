@@ -53,7 +53,6 @@ def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
         found["counts"][indices == NOTHING] = 0
         return Segments._make(found[name] for name in ("row", "partners", "counts"))
 
-    per_round = config.local_steps
     return Job(
         learner=learner(config, counts.vocab_size, symmetric=counts.symmetric, steps=steps),
         batches=batches,
@@ -61,7 +60,6 @@ def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
         steps_per_epoch=shuffle.steps_per_epoch,
         tokens_per_step=corpus.summary.tokens / shuffle.steps_per_epoch,
         steps_per_call=_PAIRS_PER_CALL * hardware.devices // size,
-        steps_per_round=per_round,
     )
 
 
@@ -82,7 +80,6 @@ def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int
         init,
         functools.partial(_problem, config, vocab_size, symmetric),
         adagrad(rate, first_totals),
-        local_steps=config.local_steps,
     )
 
 
