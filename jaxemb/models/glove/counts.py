@@ -21,7 +21,9 @@ from jaxemb.models.glove.spill import Rows
 
 LENGTH = 32
 SEGMENT = np.dtype([("row", "<i4"), ("partners", "<i4", LENGTH), ("counts", "<f4", LENGTH)])
+SPAN = 128  # Segments that are read together.
 
+_OPAQUE = np.dtype(f"V{SEGMENT.itemsize}")  # NumPy moves these much faster than records.
 _MAGIC = b"jaxemb counts 1\n"
 # The magic, then V, the segments, the non-zero counts, symmetry and the segments' CRC-32.
 _HEADER = struct.Struct("<16s5Q")
@@ -76,9 +78,14 @@ class Counts:
             pass
 
     def take(self, indices: Int[np.ndarray, "*N"]) -> np.ndarray:
-        # A map lasts for one call only, so that pages once read do not stay resident.
-        mapped = np.memmap(self.path, f"V{SEGMENT.itemsize}", mode="r", offset=_HEADER.size)
-        return np.asarray(mapped).take(indices).view(SEGMENT)
+        """Reads the spans that hold some segments. A memory map would make far more resident."""
+        spans, slots = np.unique(indices // SPAN, return_inverse=True)
+        found = np.zeros((len(spans), SPAN), _OPAQUE)
+        with self.path.open("rb", buffering=0) as file:
+            for span, target in zip(spans.tolist(), found, strict=True):
+                file.seek(_HEADER.size + span * SPAN * SEGMENT.itemsize)
+                file.readinto(target.view(np.uint8).data)
+        return found.take(slots * SPAN + indices % SPAN).view(SEGMENT)
 
     def row(self, word: int) -> Float[np.ndarray, " V"]:
         found = np.concatenate([block[block["row"] == word] for block in self.blocks()])
@@ -92,7 +99,7 @@ def write_counts(path: Path, rows: Iterable[Rows], *, vocab_size: int, symmetric
     with atomic_file(path, overwrite=True) as file:
         file.write(bytes(_HEADER.size))
         for block in _regroup(map(_segments, rows), _BLOCK):
-            data = block.view(f"V{SEGMENT.itemsize}")[rng.permutation(len(block))].tobytes()
+            data = block.view(_OPAQUE)[rng.permutation(len(block))].tobytes()
             file.write(data)
             segments += len(block)
             entries += int(np.count_nonzero(block["counts"]))

@@ -12,7 +12,7 @@ from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.models.glove import defaults
 from jaxemb.models.glove.config import GloVeConfig
-from jaxemb.models.glove.counts import LENGTH, Counts, DamagedCounts
+from jaxemb.models.glove.counts import LENGTH, SPAN, Counts, DamagedCounts
 from jaxemb.models.glove.model import GloVe, Parts
 from jaxemb.models.glove.objective import glove_weight
 from jaxemb.models.glove.preparing import prepare
@@ -28,7 +28,7 @@ _FALLING_SHARE = 0.5
 # In steps. On a small corpus the biases would explain the counts before the vectors had moved.
 _BIAS_WARMUP = 500
 _TINY = 1e-20
-_SPAN, _CHUNK = 256, 1 << 18
+_CHUNK = 1 << 16  # Segments that are shuffled together.
 _PAIRS_PER_CALL = 1 << 21  # For each device.
 
 
@@ -43,13 +43,13 @@ class Segments(NamedTuple):
 def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
     counts, size = defaults.counts_of(corpus), config.batch_size or LENGTH
     shuffle = Shuffle(
-        counts.segments, batch_size=size // LENGTH, seed=config.seed, span=_SPAN, chunk=_CHUNK
+        counts.segments, batch_size=size // LENGTH, seed=config.seed, span=SPAN, chunk=_CHUNK
     )
     steps = config.total_steps(shuffle.steps_per_epoch)
 
     def batches(steps: range) -> Segments:
         indices = shuffle.indices(steps, multiple=hardware.devices)
-        found = counts.take(indices)
+        found = counts.take(np.maximum(indices, 0))
         found["counts"][indices == NOTHING] = 0
         return Segments._make(found[name] for name in ("row", "partners", "counts"))
 

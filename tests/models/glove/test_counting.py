@@ -50,6 +50,13 @@ def test_a_window_wider_than_a_piece_of_the_corpus(tmp_path):
     assert actual == pytest.approx({pair: float(x) for pair, x in expected.items()}, rel=1e-6)
 
 
+def test_segments_are_read_by_their_place_in_the_file(tmp_path):
+    counts = count(tmp_path, make_corpus(tmp_path, zipf_lines(100, 100)))
+    every = np.concatenate(list(counts.blocks()))
+    wanted = np.array([[len(every) - 1, 0, 700], [127, 128, 0]])
+    assert counts.take(wanted).tobytes() == every[wanted].tobytes()
+
+
 def test_the_limit_bounds_memory_and_changes_no_byte(tmp_path, monkeypatch):
     corpus = make_corpus(tmp_path, zipf_lines(3000, 400), min_count=3)
     monkeypatch.setattr("jaxemb.models.glove.counts._BLOCK", 512)
