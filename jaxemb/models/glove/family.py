@@ -21,8 +21,7 @@ from jaxemb.training.rules import adagrad, gather
 from jaxemb.training.shuffling import NOTHING, Shuffle
 from jaxemb.training.sparse import RowProblem, sparse
 
-# Stanford's AdaGrad has a steady rate of 1. A higher one that ends at 0 scores better, and varies
-# less with the seed.
+# Stanford's AdaGrad has a steady rate of 1. A higher one that ends at 0 scores better.
 _RATE = 3.0
 _FALLING_SHARE = 0.5
 # In steps. On a small corpus the biases would explain the counts before the vectors had moved.
@@ -96,9 +95,9 @@ def _problem(
     def pair_loss(row: Array, own: Array, partner: Array, count: Array) -> Array:
         as_word = Parts.of(own).loss(Parts.of(partner), count, **weighing)
         as_context = Parts.of(partner).loss(Parts.of(own), count, **weighing)
-        return (
-            as_word + as_context if symmetric else jnp.where(row < vocab_size, as_word, as_context)
-        )
+        if symmetric:
+            return as_word + as_context
+        return jnp.where(row < vocab_size, as_word, as_context)
 
     def losses(rows: Params, tables: Params) -> Array:
         partners = gather(tables["rows"], batch.partners)

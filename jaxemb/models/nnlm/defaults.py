@@ -11,7 +11,7 @@ _TOKENS_TO_SEE = 30_000_000
 _EPOCHS = range(2, 11)
 _CPU_BATCH = 1024
 _ACCELERATOR_BATCH = 2048  # For each device.
-_WORDS_FOR_AN_EXAMPLE = 20  # A step updates every row, which then costs less than its examples.
+_WORDS_FOR_AN_EXAMPLE = 20  # A step updates every row, so a large vocabulary needs large steps.
 _MIN_STEPS = 500
 
 
