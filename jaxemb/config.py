@@ -28,7 +28,6 @@ def setting(
     below: float | None = None,
     maximum: float = _LARGEST_INTEGER,
     choices: tuple[str, ...] | None = None,
-    metavar: str | None = None,
     may_change: bool = False,
 ) -> Any:
     """A config field, which is also a flag and a TOML key.
@@ -37,7 +36,7 @@ def setting(
     `may_change` can differ when a run is carried on.
     """
     limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
-    about = {"help": help, "metavar": metavar, "may_change": may_change, "choices": choices}
+    about = {"help": help, "may_change": may_change, "choices": choices}
     return dataclasses.field(default=default, metadata=about | limits)
 
 
@@ -91,7 +90,6 @@ class TrainConfig(Settings):
     valid: str | None = setting(
         None,
         "held-out text, on which a language model's best checkpoint is chosen",
-        metavar="CORPUS",
         may_change=True,  # Its name may. The text itself is compared.
     )
     tokenizer: str = setting("words", "how to cut text into tokens", choices=TOKENIZER_NAMES)

@@ -130,9 +130,11 @@ def _flag_options(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction, "help": help}
     help += "" if field.default is None else f" (default: {field.default})"
+    if field.name == "valid":  # Or a glob's later files would become training text.
+        return {"nargs": "+", "action": "extend", "metavar": "CORPUS", "help": help}
     return {
         "type": kind,
-        "metavar": "|".join(choices) if choices else field.metadata["metavar"] or _METAVARS[kind],
+        "metavar": "|".join(choices) if choices else _METAVARS[kind],
         "help": help,
     }
 

@@ -49,6 +49,8 @@ def demo(args: Namespace) -> Outcome:
 
 
 def train(args: Namespace) -> Outcome:
+    settings = _settings(args, models.config_type(args.model))
+    settings["valid"] = args.valid and [local_path(name) for name in args.valid]
     model = jaxemb.train(
         args.model,
         [local_path(name) for name in args.corpus],
@@ -57,7 +59,7 @@ def train(args: Namespace) -> Outcome:
         config=args.config,
         overwrite=args.overwrite,
         progress=not args.quiet,
-        **_settings(args, models.config_type(args.model)),
+        **settings,
     )
     heading = f"{args.out}: {len(model):,} words x {model.dim}"
     return model.summary, [heading, *display.fields(model.summary or {})]

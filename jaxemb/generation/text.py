@@ -20,7 +20,7 @@ def continue_text(
     if not isinstance(prompt, str):
         raise JaxembError(f"A prompt is a string, not {type(prompt).__name__}.")
     unknown, end = vocabulary.ids[UNKNOWN_WORD], vocabulary.ids[LINE_END_WORD]
-    words = vocabulary.tokenizer(prompt.rpartition("\n")[2])
+    words = vocabulary.tokenizer(prompt.rstrip().rpartition("\n")[2])
     if strangers := [word for word in words if word not in vocabulary.ids]:
         listed = ", ".join(map(excerpt, strangers[:5]))
         log.warning("The model does not know %s, and reads <unk> instead.", listed)

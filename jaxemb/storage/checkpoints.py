@@ -60,14 +60,18 @@ def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
     return _newest(run, read)
 
 
-def restore_params(run: Run, best: int | None = None) -> Params | None:
-    """The parameters alone, as NumPy arrays: those of step `best`, or else the newest."""
+def restore_params(run: Run, step: int | None = None) -> Params | None:
+    """The parameters alone, as NumPy arrays. `step` defaults to the best, or else the newest."""
 
     def read(folder: Path) -> Params:
         with _checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             return checkpointer.restore(folder / "params")
 
-    return _newest(run, read, first=best)
+    def best_step(folder: Path) -> int:
+        with _checkpointer(ocp.JsonCheckpointHandler()) as checkpointer:
+            return checkpointer.restore(folder / "progress").get("best_step") or int(folder.name)
+
+    return _newest(run, read, first=step or _newest(run, best_step))
 
 
 def _newest(
@@ -78,9 +82,13 @@ def _newest(
         steps = [first, *(step for step in steps if step != first)]
     for step in steps:
         try:
-            return read(_folder(run, step))
+            restored = read(_folder(run, step))
         except Exception as error:  # Orbax reports damage with several types, Exception included.
             log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), _cause(error))
+            continue
+        if step != steps[0]:
+            log.warning("The checkpoint of step %s is used instead.", f"{step:,}")
+        return restored
     if steps:
         raise JaxembError(f"No checkpoint in {run.path} can be read. Delete them to train again.")
     return None

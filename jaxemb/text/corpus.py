@@ -86,6 +86,9 @@ class Corpus:
         )
         return dataclasses.replace(self, vocabulary=vocabulary)
 
+    def unknown_tokens(self) -> int:
+        return sum(int((ids == UNKNOWN).sum()) for ids in self.pieces())
+
     def has_two_words_on_a_line(self) -> bool:
         before = np.array([LINE_END])
         for ids in self.pieces():

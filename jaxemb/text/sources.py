@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ CorpusLike = PathLike | Iterable[PathLike] | Iterable[str | Sequence[str]]
 
 _FILE_NAME = re.compile(r"\S+\.(txt|text|jsonl?|gz|bz2|xz)|\S*/\S*\*\S*")
 _PATH_SAMPLE = 1000
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,13 @@ def open_source(
     *,
     text_field: str = "text",
     skip: Path | None = None,
+    held_out: Sequence[Path] = (),
     exact_lines: bool = False,
 ) -> Source:
     """Finds every input before any is read. Folders are searched without entering `skip`.
 
-    A blank line is added after each file and JSON record, unless `exact_lines` is set.
+    Files that are `held_out` are left out. A blank line is added after each file and JSON record,
+    unless `exact_lines` is set.
     """
     if isinstance(corpus, str | os.PathLike):
         corpus = [local_path(corpus)]
@@ -61,6 +66,7 @@ def open_source(
 
     patterns = [local_path(item) for item in itertools.chain(head, items)]
     files = [file for pattern in patterns for file in _expand(pattern, skip)]
+    files = _without(files, held_out)
     name = display_name(patterns[0]) + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
     layout = Layout(decoding, text_field, exact_lines)
     passages = (part for file in files for part in file_passages(file, layout, len(files) > 1))
@@ -98,6 +104,17 @@ def _expand(pattern: Path, skip: Path | None) -> list[Path]:
     if not kept:
         raise JaxembError(f"{pattern} holds no files to read.")
     return kept
+
+
+def _without(files: list[Path], held_out: Sequence[Path]) -> list[Path]:
+    """A folder or a glob of training text often takes in the held-out file too."""
+    others = {file.resolve() for file in held_out}
+    kept = [file for file in files if not others or file.resolve() not in others]
+    if not kept:
+        log.warning("The held-out text is the training text, so its loss cannot show overfitting.")
+    elif len(kept) < len(files):
+        log.warning("Left out of training as held-out text: %d file(s).", len(files) - len(kept))
+    return kept or files
 
 
 def _is_run(folder: Path) -> bool:

@@ -28,5 +28,5 @@ class DenseConfig(TrainConfig):
         None, "steps between scorings of --valid (default: an epoch)", minimum=1
     )
     patience: int = setting(
-        5, "stop after this many scorings without a new best; 0 never stops", minimum=0
+        5, "stop after this many scorings of --valid without a new best; 0 never stops", minimum=0
     )

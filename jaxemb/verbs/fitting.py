@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import logging
+import math
 from typing import Any
 
 from jaxemb import models
@@ -131,12 +132,13 @@ def _check_learnt(job: Job, reached: Progress) -> None:
             "Training found nothing to learn from: every batch was empty. "
             "Raise --sample or --steps, or lower --min-count."
         )
-    if reached.loss > 1.5 * job.untrained_loss:
+    # A best checkpoint that is sound is worth having, whatever came after it.
+    if min(reached.loss, reached.best_loss or math.inf) > 1.5 * job.untrained_loss:
         raise JaxembError(
             f"Training diverged: the loss ended at {reached.loss:.4g}, and an untrained model has "
             f"{job.untrained_loss:.3g}. Start again with a lower --learning-rate and --overwrite."
         )
-    if reached.step < _FEW_STEPS:
+    if job.steps < _FEW_STEPS:
         log.warning(
             "Training took only %d steps, so the vectors may be little better than random. "
             "Train for longer, or lower --batch-size.",

@@ -44,10 +44,10 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
 
 def load_run(run: Run, record: RunRecord) -> Model:
     result = run.result()
-    weights = StoredWeights(run, record, result)
+    weights = StoredWeights(run, record)
     table, parameters = _from_vector_file(run, result) or word_table(record.model, weights.read())
     if not result:
-        log.warning("%s has not finished training. These are its latest saved vectors.", run.path)
+        log.warning("%s has not finished training. These are its vectors so far.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     return Model(table, about | {"config": record.config}, result and result["summary"], weights)
 

@@ -9,7 +9,7 @@ from typing import Any
 from jaxemb.contracts import Hardware, Scorer, Trained
 from jaxemb.evaluation.scores import Score
 from jaxemb.parallel import choose_devices
-from jaxemb.text.corpus import UNKNOWN, encode_corpus
+from jaxemb.text.corpus import encode_corpus
 from jaxemb.text.sources import Source
 from jaxemb.training.held_out import held_out_loss
 from jaxemb.training.metrics import perplexity
@@ -23,7 +23,7 @@ def score_perplexity(
     """exp of the mean loss over every token and every line end, each scored once."""
     with tempfile.TemporaryDirectory() as folder:
         corpus = encode_corpus(source, Path(folder, "tokens.bin"), trained.vocabulary)
-        unknown = sum(int((ids == UNKNOWN).sum()) for ids in corpus.pieces())
+        unknown = corpus.unknown_tokens()
         devices = choose_devices(None, useful_cores=1, before=None)
         scorer = make_scorer(trained.config, Hardware(devices[0].platform, len(devices)))
         loss = held_out_loss(scorer, corpus, devices)(trained.params)

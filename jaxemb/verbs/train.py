@@ -66,8 +66,8 @@ def train(
             on_failure.callback(shutil.rmtree, out, ignore_errors=True)
         run = Run(local_path(out))
         with run.claim():
-            source = _open(corpus, requested, run)
             held_out = None if valid is None else _open(valid, requested, run)
+            source = _open(corpus, requested, run, held_out)
             requested = dataclasses.replace(requested, valid=held_out.name if held_out else None)
             request = resuming.Request(model, requested, source, held_out, overwrite, progress)
             trained = _train(run, request)
@@ -76,12 +76,15 @@ def train(
     return trained
 
 
-def _open(corpus: CorpusLike, config: TrainConfig, run: Run) -> Source:
+def _open(
+    corpus: CorpusLike, config: TrainConfig, run: Run, held_out: Source | None = None
+) -> Source:
     return open_source(
         corpus,
         Decoding(config.encoding, config.lenient),
         text_field=config.text_field,
         skip=run.path,
+        held_out=held_out.files if held_out else (),
         exact_lines=config.predicts_text,
     )
 
@@ -89,9 +92,7 @@ def _open(corpus: CorpusLike, config: TrainConfig, run: Run) -> Source:
 def _train(run: Run, request: resuming.Request) -> Model:
     record = resuming.record_to_continue(run, request)
     corpus = (record and _stored_corpus(run, record, request.source)) or _read_corpus(run, request)
-    valid = None
-    if request.valid:
-        valid = encode_corpus(request.valid, run.staged_valid, corpus.vocabulary)
+    valid = _read_held_out(run, request.valid, corpus.vocabulary) if request.valid else None
     if record and not resuming.has_same_text(run, record, request, corpus, valid):
         record = None
         if corpus.path == run.tokens:  # Starting again removes that file.
@@ -132,3 +133,14 @@ def _read_corpus(run: Run, request: resuming.Request) -> Corpus:
         )
         meter.say(f"read {corpus.summary.tokens:,} tokens; {len(corpus.vocabulary):,} words kept")
     return corpus.with_markers() if config.predicts_text else corpus
+
+
+def _read_held_out(run: Run, source: Source, vocabulary: Vocabulary) -> Corpus:
+    valid = encode_corpus(source, run.staged_valid, vocabulary)
+    if (unknown := valid.unknown_tokens() / valid.summary.tokens) > 0.25:
+        log.warning(
+            "%.0f%% of the tokens in %s are outside the vocabulary and count as <unk>, which makes "
+            "its perplexity misleading. Check --valid, --min-count and --tokenizer.",
+            *(100 * unknown, source.name),
+        )
+    return valid

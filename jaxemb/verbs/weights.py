@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 
 class StoredWeights:
-    def __init__(self, run: Run, record: RunRecord, result: dict[str, Any] | None) -> None:
-        self._run, self._record, self._result = Run(run.path.absolute()), record, result
+    def __init__(self, run: Run, record: RunRecord) -> None:
+        self._run, self._record = Run(run.path.absolute()), record
         self._trained: Trained[Any] | None = None
 
     def read(self) -> "Trained[Any]":
-        """The best checkpoint of a finished run that had held-out text, or else the newest."""
+        """The best checkpoint of a run that has held-out text, or else the newest."""
         self._trained = self._trained or self._read()
         return self._trained
 
@@ -29,12 +29,14 @@ class StoredWeights:
         run, record = self._run, self._record
         if run.record() != record:
             raise JaxembError(f"{run.path} has moved or been trained anew. Load it again.")
-        best = self._result["summary"].get("best_step") if self._result else None
-        if (params := restore_params(run, best)) is None:
-            remedy = "with --overwrite" if self._result else "to carry on"
+        if (params := restore_params(run)) is None:
+            remedy = "with --overwrite" if run.result() else "to carry on"
             raise JaxembError(f"{run.path} has no checkpoint. Run its train command {remedy}.")
         kind = models.config_type(record.model)
         known = {field.name for field in dataclasses.fields(kind)}
         config = kind(**{name: value for name, value in record.config.items() if name in known})
+        vocabulary = Vocabulary.load(run.tokenizer)
+        if len(vocabulary) != len(models.family(record.model).word_vectors(config, params)):
+            raise JaxembError(f"{run.path} is damaged: its vocabulary does not fit its weights.")
         counts = record.corpus.get("counts")
-        return Trained(config, params, Vocabulary.load(run.tokenizer), counts and run.path / counts)
+        return Trained(config, params, vocabulary, counts and run.path / counts)

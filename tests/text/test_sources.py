@@ -11,7 +11,7 @@ import pytest
 from jaxemb import JaxembError
 from jaxemb.files import reading
 from jaxemb.files.reading import Decoding
-from jaxemb.text import sources
+from jaxemb.text import passages
 from tests.helpers import make_corpus, stored_lines
 
 TEXT = "Café one\ntwo\n\nthree\n"
@@ -116,7 +116,7 @@ def test_one_enormous_line_is_cut_only_between_tokens(tmp_path, monkeypatch, lin
     path = write(tmp_path / "a.txt", line * 500)
     whole = lines_of(tmp_path, path)
     monkeypatch.setattr(reading, "BLOCK_SIZE", 101)
-    monkeypatch.setattr(sources, "BLOCK_SIZE", 101)
+    monkeypatch.setattr(passages, "BLOCK_SIZE", 101)
     assert max(map(len, sources.open_source(path, Decoding()).passages)) < 400
     assert lines_of(tmp_path, path) == whole
 

@@ -128,7 +128,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplo
         if file.is_file():
             file.write_bytes(b"")
     state, _ = run_job(toy_job(), tmp_path)
-    assert "checkpoints/25 is damaged" in caplog.text
+    assert "checkpoints/25 is damaged" in caplog.text and "step 20 is used" in caplog.text
     assert state.params["total"] == 4 * sum(range(25))
 
 

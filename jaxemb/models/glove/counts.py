@@ -25,7 +25,8 @@ SPAN = 128  # Segments that are read together.
 
 _OPAQUE = np.dtype(f"V{SEGMENT.itemsize}")  # NumPy moves these much faster than records.
 _MAGIC = b"jaxemb counts 1\n"
-# The magic, then V, the segments, the non-zero counts, symmetry and the segments' CRC-32.
+# The magic, then V, the segments, the non-zero counts, symmetry, and the CRC-32 of the
+# segments followed by those four.
 _HEADER = struct.Struct("<16s5Q")
 _BLOCK = 1 << 14  # Segments that are shuffled together.
 
@@ -70,7 +71,8 @@ class Counts:
             while block := file.read(_BLOCK * SEGMENT.itemsize):
                 checksum = zlib.crc32(block, checksum)
                 yield np.frombuffer(block, SEGMENT)
-        if checksum != self.checksum:
+        sizes = (self.vocab_size, self.segments, self.pairs, self.symmetric)
+        if _with_sizes(checksum, sizes) != self.checksum:
             raise DamagedCounts(f"{self.path} is damaged: its checksum is wrong.")
 
     def verify(self) -> None:
@@ -104,9 +106,13 @@ def write_counts(path: Path, rows: Iterable[Rows], *, vocab_size: int, symmetric
             segments += len(block)
             entries += int(np.count_nonzero(block["counts"]))
             checksum = zlib.crc32(data, checksum)
-        pairs = entries if symmetric else entries // 2
+        sizes = (vocab_size, segments, entries if symmetric else entries // 2, symmetric)
         file.seek(0)
-        file.write(_HEADER.pack(_MAGIC, vocab_size, segments, pairs, symmetric, checksum))
+        file.write(_HEADER.pack(_MAGIC, *sizes, _with_sizes(checksum, sizes)))
+
+
+def _with_sizes(checksum: int, sizes: tuple[int, ...]) -> int:
+    return zlib.crc32(struct.pack("<4Q", *sizes), checksum)
 
 
 def _segments(rows: Rows) -> np.ndarray:

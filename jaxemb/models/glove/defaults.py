@@ -41,6 +41,8 @@ def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeCon
         )
     counts = counts_of(corpus)
     config = _with_epochs(config, counts)
+    if not corpus.summary.ids:  # Ready-made counts have ready-made words.
+        config = dataclasses.replace(config, tokenizer=corpus.vocabulary.tokenizer.name)
     if not (size := config.batch_size):
         on_cpu = hardware.platform == "cpu"
         each = _CPU_VALUES // (2 * config.dim + 2) if on_cpu else _ACCELERATOR_BATCH

@@ -48,8 +48,8 @@ def find(files: Sequence[Path]) -> StanfordFiles | None:
                 return StanfordFiles(first, second)
     if records:
         raise JaxembError(
-            f"{records[0]} holds Stanford's co-occurrence records. Give exactly two files: that "
-            "one and the vocabulary (vocab.txt) that it was counted with."
+            f"{records[0]} holds Stanford's co-occurrence records. Give exactly two files, not "
+            "pipes: that one and the vocabulary (vocab.txt) that it was counted with."
         )
     return None
 
@@ -179,6 +179,12 @@ def _survey(files: StanfordFiles, size: int, at_once: int) -> tuple[Int[np.ndarr
     if not symmetric and np.allclose(corner[mirrored], corner.T[mirrored], rtol=1e-9, atol=0):
         raise JaxembError(
             f"{files.records} is cut off: its counts are symmetric, but some pairs (i, j) lack "
-            "their (j, i). Copy or count it again."
+            "their (j, i). Copy or count it again. (A one-sided count of very little text looks "
+            "the same. Count that with -symmetric 1.)"
+        )
+    if (idle := np.mean(lengths.sum(axis=0) == 0)) > 0.05:
+        log.warning(
+            "%.0f%% of the words in %s have no record in %s. Check that the two belong together.",
+            *(100 * idle, files.vocabulary, files.records),
         )
     return lengths, symmetric

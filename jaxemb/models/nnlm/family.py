@@ -1,7 +1,6 @@
 """Joins the NNLM's parts into a job for the shared loop, a scorer and a predictor."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,8 +57,17 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
         steps_per_epoch=shuffle.steps_per_epoch,
         tokens_per_step=tokens / shuffle.steps_per_epoch,
         steps_per_call=_EXAMPLES_PER_CALL * hardware.devices // size,
-        untrained_loss=math.log(len(corpus.vocabulary)),
+        untrained_loss=_untrained_loss(corpus.vocabulary.counts),
     )
+
+
+def _unigram(counts: Int[np.ndarray, " V"]) -> Float[np.ndarray, " V"]:
+    return np.log((counts + 1) / (counts + 1).sum())
+
+
+def _untrained_loss(counts: Int[np.ndarray, " V"]) -> float:
+    """The unigram model's, and about what the random weights add to it."""
+    return 0.5 - float(np.average(_unigram(counts), weights=counts))
 
 
 def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) -> Learner:
@@ -68,8 +76,7 @@ def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) ->
     def init(key: PRNGKeyArray) -> Params:
         params = module.init(key, jnp.zeros(config.window, jnp.int32))["params"]
         # Starting as the unigram model keeps word frequency out of the vectors.
-        unigram = np.log((counts + 1) / (counts + 1).sum())
-        return params | {"bias": jnp.asarray(unigram, jnp.float32)}
+        return params | {"bias": jnp.asarray(_unigram(counts), jnp.float32)}
 
     sampled = 0 < config.negative < len(counts)
     return dense(

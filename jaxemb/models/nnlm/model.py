@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 _WORD_SCALE = 0.1
+_MAX_WORD_LENGTH = 1.6  # Longer rows would start the logits far from the unigram model.
 
 
 class NNLM(nn.Module):
@@ -28,7 +29,7 @@ class NNLM(nn.Module):
 
     def setup(self) -> None:
         def table(name: str, width: int, scale: float) -> Array:
-            shape = (self.vocab_size, width)
+            shape, scale = (self.vocab_size, width), min(scale, _MAX_WORD_LENGTH / width**0.5)
             return self.param(name, nn.initializers.normal(scale), shape, jnp.float32)
 
         self.words = table("words", self.dim, _WORD_SCALE)  # C

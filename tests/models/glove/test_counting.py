@@ -81,6 +81,7 @@ def test_the_limit_bounds_memory_and_changes_no_byte(tmp_path, monkeypatch):
         (lambda data: data[:-260], "cut off: it has"),
         (lambda data: data[:20], "cut off within its header"),
         (lambda data: data[:-1] + b"\x55", "checksum"),
+        (lambda data: data[:17] + b"\x55" + data[18:], "checksum"),
         (lambda data: b"x" * len(data), "not a file of counts"),
     ],
 )

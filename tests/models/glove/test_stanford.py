@@ -59,6 +59,12 @@ def test_one_sided_counts_are_kept_as_they_are(files, tmp_path, caplog):
     assert "no effect: --window" in caplog.text
 
 
+def test_a_vocabulary_of_other_text_draws_a_warning(files, caplog):
+    files[1].write_text("".join(f"word{rank} 5\n" for rank in range(400)))
+    train(files[:2], None)
+    assert "90% of the words" in caplog.text
+
+
 def test_a_stopped_run_carries_on(files, tmp_path, stop_after):
     stop_after(10)
     with pytest.raises(KeyboardInterrupt):

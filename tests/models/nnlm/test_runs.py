@@ -7,6 +7,7 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError
+from jaxemb.cli.main import main
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
 from tests import oracles
@@ -47,7 +48,7 @@ def test_perplexity_scores_each_token_and_line_end_once(rhyme, tmp_path, caplog)
 def test_continues_what_it_learnt(rhyme):
     model = jaxemb.load(rhyme)
     assert model.generate("One two") == model.generate("one two", beams=3) == "three four five"
-    assert model.generate("red", max_tokens=1) == "green"
+    assert model.generate("red\n", max_tokens=1) == "green"
     assert {model.generate("one", seed=seed, top_p=0.9) for seed in range(12)} == {
         "two three four five",
         "more time",
@@ -74,7 +75,29 @@ def test_the_best_checkpoint_is_the_one_used(tmp_path):
     assert row["score"] == pytest.approx(math.exp(scored[-4][0]), rel=1e-5)
     best = restore_params(Run(tmp_path), scored[-4][1])["words"]
     np.testing.assert_array_equal(model.vectors, best)
-    assert not np.array_equal(best, restore_params(Run(tmp_path))["words"])
+    assert not np.array_equal(best, restore_params(Run(tmp_path), scored[-1][1])["words"])
+
+
+def test_the_best_checkpoint_outlives_divergence_and_a_stop(tmp_path, stop_after):
+    settings = {"steps": 60, "learning_rate": 30, "warmup": 0.99, "valid_every": 1, "patience": 0}
+    stop_after(50)
+    with pytest.raises(KeyboardInterrupt):
+        train(RHYME, tmp_path, valid=RHYME[:3], checkpoint_every=50, **settings)
+    [halfway] = jaxemb.load(tmp_path).evaluate(perplexity=RHYME[:3])
+    summary = train(RHYME, tmp_path, valid=RHYME[:3], **settings).summary
+    assert summary["loss"] > 10 and summary["best_step"] < 50
+    assert halfway["score"] == pytest.approx(summary["valid_perplexity"], rel=1e-4)
+
+
+def test_held_out_files_are_never_trained_on(tmp_path, caplog):
+    (text := tmp_path / "text").mkdir()
+    for name in ("train", "valid1", "valid2"):
+        (text / name).write_text(f"{name} words here and there\n" + "strange " * 9 * ("2" in name))
+    words = ["train", "nnlm", text, "--valid", *text.glob("valid*"), "--out", tmp_path / "run"]
+    assert main([*map(str, words), "--preset=tiny", "--steps=1", "--devices=1"]) == 0
+    assert "valid1" not in (model := jaxemb.load(tmp_path / "run")) and "valid2" not in model
+    train([text / "train"], valid=text / "valid2", steps=1)
+    assert "71% of the tokens" in caplog.text
 
 
 def test_accumulation_changes_nothing_and_bfloat16_little():
@@ -120,6 +143,13 @@ def test_a_model_whose_run_was_replaced_says_so(rhyme, tmp_path):
     train(topic_lines(10), run, steps=1, overwrite=True)
     with pytest.raises(JaxembError, match="Load it again"):
         old.generate("one")
+
+
+def test_another_runs_vocabulary_is_refused(rhyme, finished_run, tmp_path):
+    run = shutil.copytree(rhyme, tmp_path / "run")
+    shutil.copytree(finished_run / "tokenizer", run / "tokenizer", dirs_exist_ok=True)
+    with pytest.raises(JaxembError, match="vocabulary does not fit"):
+        jaxemb.load(run).generate("one")
 
 
 def test_a_huge_rate_ends_in_an_error(tmp_path):
