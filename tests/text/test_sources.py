@@ -11,7 +11,7 @@ import pytest
 from jaxemb import JaxembError
 from jaxemb.files import reading
 from jaxemb.files.reading import Decoding
-from jaxemb.text import passages
+from jaxemb.text import passages, sources
 from tests.helpers import make_corpus, stored_lines
 
 TEXT = "Café one\ntwo\n\nthree\n"
