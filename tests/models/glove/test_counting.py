@@ -25,7 +25,8 @@ def count(folder, corpus, **settings):
 
 
 def test_a_count_worked_by_hand(tmp_path):
-    corpus = make_corpus(tmp_path, ["a b rare a", "b"], min_count=2)
+    """A rare word leaves no gap, and a corpus's own <unk> is a word like any other."""
+    corpus = make_corpus(tmp_path, ["<unk> b rare <unk>", "b"], min_count=2)
     assert stored_counts(count(tmp_path, corpus, window=2)) == {(0, 0): 1, (0, 1): 2, (1, 0): 2}
 
 
