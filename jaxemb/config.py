@@ -113,6 +113,16 @@ class TrainConfig(Settings):
         return total
 
 
+Config = TypeVar("Config", bound=TrainConfig)
+
+
+def with_default_epochs(config: Config, wanted: float, *, least: int, most: int) -> Config:
+    """Takes about `wanted` epochs, within limits, unless epochs or steps were given."""
+    if config.epochs or config.steps:
+        return config
+    return dataclasses.replace(config, epochs=min(max(round(wanted), least), most))
+
+
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """`value` as a plain Python value of the field's type, if it is within the field's limits."""
     kind, name, limits = field_type(field), flag(field.name), field.metadata
@@ -132,9 +142,6 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     if kind in (int, float) and value > limits["maximum"]:
         raise JaxembError(f"{name} must be at most {limits['maximum']:,}, not {value:,}.")
     return kind(value)
-
-
-Config = TypeVar("Config", bound=TrainConfig)
 
 
 def build_config(

@@ -65,6 +65,10 @@ class Hardware(NamedTuple):
     platform: str
     devices: int
 
+    @classmethod
+    def of(cls, devices: Sequence[Any]) -> "Hardware":
+        return cls(devices[0].platform, len(devices))
+
 
 class Scorer(NamedTuple):
     """How a model is measured on held-out text.
@@ -113,5 +117,7 @@ class Family(NamedTuple, Generic[Config]):
     # The abilities that only some models have.
     scorer: Callable[[Config, Hardware], Scorer] | None = None
     predictor: Callable[[Trained[Config]], Predictor] | None = None
-    # P(k | i) for a word i and every k: as counted, and as the model has it.
-    context_shares: Callable[[Trained[Config], int], Float[np.ndarray, "2 V"]] | None = None
+    # P(k | i) for some words i and every k: as counted, and as the model has it.
+    context_shares: (
+        Callable[[Trained[Config], Sequence[int]], Float[np.ndarray, "I 2 V"]] | None
+    ) = None

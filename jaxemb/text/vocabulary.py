@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.writing import write_json
 from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
 
@@ -34,6 +34,13 @@ class Vocabulary:
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {word: id_ for id_, word in enumerate(self.words)}
+
+    def check_two_words(self, model: str) -> None:
+        if len(self) < 2:
+            raise JaxembError(
+                f"The vocabulary is the one word {excerpt(self.words[0])}, and {model} needs at "
+                "least two. Lower --min-count, or check --tokenizer."
+            )
 
     def with_markers(self, *, unknown: int, line_ends: int) -> "Vocabulary":
         """Gives each marker one row, and adds to its count the tokens that it stands for."""

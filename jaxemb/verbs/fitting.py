@@ -38,7 +38,7 @@ def train_run(
     place = Workplace(request.source.files, run.path, request.show_progress)
     corpus = family.prepare(config, corpus, place)
     devices = _devices(record, config, family.useful_cores(config, corpus))
-    hardware = Hardware(devices[0].platform, len(devices))
+    hardware = Hardware.of(devices)
     config = dataclasses.replace(family.resolve(config, corpus, hardware), devices=len(devices))
     # The job reads no tokens until it runs, by when they have moved from staging into the run.
     job = family.job(config, dataclasses.replace(corpus, path=run.tokens), hardware)
@@ -75,7 +75,7 @@ def _validation(
     family: Family[Any], config: DenseConfig, valid: Corpus, job: Job, devices: list[Any]
 ) -> Validation:
     assert family.scorer, "A model that predicts text has a scorer."
-    scorer = family.scorer(config, Hardware(devices[0].platform, len(devices)))
+    scorer = family.scorer(config, Hardware.of(devices))
     every = config.valid_every or job.steps_per_epoch
     return Validation(held_out_loss(scorer, valid, devices), every, config.patience)
 

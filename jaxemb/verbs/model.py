@@ -204,7 +204,8 @@ class Model:
         shares, trained = self._ability("context_shares", "ratios")
         first, second, *rows = (self._table.row(word) for word in (a, b, *probes))
         words = [self._table.words[row] for row in rows]
-        return ratio_rows(words, shares(trained, first)[:, rows], shares(trained, second)[:, rows])
+        given_a, given_b = shares(trained, [first, second])[..., rows]
+        return ratio_rows(words, given_a, given_b)
 
     def _ability(self, name: str, asked: str) -> tuple[Any, "Trained[Any]"]:
         """A function that only some families have, with the weights to call it on."""

@@ -25,7 +25,7 @@ def score_perplexity(
         corpus = encode_corpus(source, Path(folder, "tokens.bin"), trained.vocabulary)
         unknown = corpus.unknown_tokens()
         devices = choose_devices(None, useful_cores=1, before=None)
-        scorer = make_scorer(trained.config, Hardware(devices[0].platform, len(devices)))
+        scorer = make_scorer(trained.config, Hardware.of(devices))
         loss = held_out_loss(scorer, corpus, devices)(trained.params)
     total = corpus.summary.ids
     if unknown:

@@ -24,7 +24,7 @@ _SCALE = math.lcm(*range(1, 23))
 # Half of the memory holds a piece of the corpus, and half the windows being added up.
 _BYTES_PER_TOKEN = 24
 _BYTES_PER_NEIGHBOUR = 64
-_MAX_NEIGHBOURS = 1 << 20  # More are no faster.
+_MAX_NEIGHBOURS = 1 << 20  # However much memory is allowed.
 _MIN_TOKENS = 64
 
 

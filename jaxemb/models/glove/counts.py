@@ -8,7 +8,7 @@ Where X is not symmetric, its transpose follows as rows V to 2V - 1.
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +23,7 @@ LENGTH = 32
 SEGMENT = np.dtype([("row", "<i4"), ("partners", "<i4", LENGTH), ("counts", "<f4", LENGTH)])
 SPAN = 128  # Segments that are read together.
 
-_OPAQUE = np.dtype(f"V{SEGMENT.itemsize}")  # NumPy moves these much faster than records.
+_OPAQUE = np.dtype(f"V{SEGMENT.itemsize}")  # Moved whole, and not field by field.
 _MAGIC = b"jaxemb counts 1\n"
 # The magic, then V, the segments, the non-zero counts, symmetry, and the CRC-32 of the
 # segments followed by those four.
@@ -89,9 +89,14 @@ class Counts:
                 file.readinto(target.view(np.uint8).data)
         return found.take(slots * SPAN + indices % SPAN).view(SEGMENT)
 
-    def row(self, word: int) -> Float[np.ndarray, " V"]:
-        found = np.concatenate([block[block["row"] == word] for block in self.blocks()])
-        return np.bincount(found["partners"].ravel(), found["counts"].ravel(), self.vocab_size)
+    def rows(self, words: Sequence[int]) -> Float[np.ndarray, "I V"]:
+        """Some rows of X, found in one pass over the file."""
+        found = np.concatenate([block[np.isin(block["row"], words)] for block in self.blocks()])
+        rows = np.zeros((len(words), self.vocab_size))
+        for row, word in zip(rows, words, strict=True):
+            own = found[found["row"] == word]
+            np.add.at(row, own["partners"], own["counts"])
+        return rows
 
 
 def write_counts(path: Path, rows: Iterable[Rows], *, vocab_size: int, symmetric: bool) -> None:

@@ -3,15 +3,14 @@
 import dataclasses
 import math
 
+from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
-from jaxemb.errors import JaxembError, excerpt
 from jaxemb.models.glove.config import GloVeConfig
 from jaxemb.models.glove.counts import LENGTH, Counts
 from jaxemb.parallel import host_memory, usable_cores
 from jaxemb.text.corpus import Corpus
 
 _PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
-_EPOCHS = range(20, 101)
 _PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
 _CORES_FOR_A_DEVICE = 2  # XLA keeps two busy on one step, which beats two devices sharing it.
 _CPU_VALUES = 1 << 19  # For each device: its rows stay in the core's cache.
@@ -34,11 +33,7 @@ def useful_cores(config: GloVeConfig, corpus: Corpus) -> int:
 
 
 def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeConfig:
-    if len(corpus.vocabulary) < 2:
-        raise JaxembError(
-            f"The vocabulary is the one word {excerpt(corpus.vocabulary.words[0])}, and GloVe "
-            "needs at least two. Lower --min-count, or check --tokenizer."
-        )
+    corpus.vocabulary.check_two_words("GloVe")
     counts = counts_of(corpus)
     config = _with_epochs(config, counts)
     if not corpus.summary.ids:  # Ready-made counts have ready-made words.
@@ -54,10 +49,7 @@ def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeCon
 
 
 def _with_epochs(config: GloVeConfig, counts: Counts) -> GloVeConfig:
-    if config.epochs or config.steps:
-        return config
-    epochs = min(max(round(_PAIRS_TO_SEE / counts.pairs), _EPOCHS[0]), _EPOCHS[-1])
-    return dataclasses.replace(config, epochs=epochs)
+    return with_default_epochs(config, _PAIRS_TO_SEE / counts.pairs, least=20, most=100)
 
 
 def _pairs_to_train(config: GloVeConfig, counts: Counts) -> int:

@@ -1,6 +1,7 @@
 """Joins GloVe's parts into a job for the shared loop."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -125,19 +126,24 @@ def word_vectors(config: GloVeConfig, params: Params) -> Float[np.ndarray, "V D"
     return parts.word + parts.context if config.output == "sum" else parts.word.copy()
 
 
-def context_shares(trained: Trained[GloVeConfig], word: int) -> Float[np.ndarray, "2 V"]:
+def context_shares(
+    trained: Trained[GloVeConfig], words: Sequence[int]
+) -> Float[np.ndarray, "I 2 V"]:
     """X_ik / X_i, and the same with the model's exp(w_i.w~_k + b_i + b~_k) for X_ik."""
     assert trained.counts, "A run of GloVe has counts."
     try:
-        counted = Counts.open(trained.counts).row(word)
+        counted = Counts.open(trained.counts).rows(words)
     except DamagedCounts as error:
         raise JaxembError(
             f"{error} The vectors are unharmed. Training again with --overwrite counts anew."
         ) from None
     parts = Parts.of(np.asarray(trained.params["rows"]))
-    fitted = parts.context @ parts.word[word] + parts.word_bias[word] + parts.context_bias
+    fitted = [
+        parts.context @ parts.word[i] + parts.word_bias[i] + parts.context_bias for i in words
+    ]
     with np.errstate(all="ignore"):  # A word may have no neighbours at all.
-        return np.stack([counted, np.exp(fitted, dtype=np.float64)]) / counted.sum()
+        both = np.stack([counted, np.exp(fitted, dtype=np.float64)], axis=1)
+        return both / counted.sum(axis=1)[:, None, None]
 
 
 FAMILY = Family(

@@ -76,7 +76,7 @@ def read_corpus(config: GloVeConfig, files: Sequence[Path], ids: Path) -> Corpus
         return None
     vocabulary = _read_vocabulary(found.vocabulary, Decoding(config.encoding, config.lenient))
     digest = hashlib.sha256(json.dumps(vocabulary.words).encode())
-    for entries in _read_entries(found, len(vocabulary)):
+    for entries in _read_entries(found, len(vocabulary), _RECORDS_AT_ONCE):
         digest.update(entries.data)
     idle = [flag(n) for n in _COUNTING_SETTINGS if getattr(config, n) != getattr(GloVeConfig, n)]
     if idle:
@@ -104,11 +104,11 @@ def _read_vocabulary(path: Path, decoding: Decoding) -> Vocabulary:
     return Vocabulary(get_tokenizer("whitespace"), list(counts), np.array(list(counts.values())))
 
 
-def _read_entries(files: StanfordFiles, size: int, at_once: int = 0) -> Iterator[np.ndarray]:
+def _read_entries(files: StanfordFiles, size: int, at_once: int) -> Iterator[np.ndarray]:
     """The checked records, with ids from 0 and without those of count 0."""
     done = kept = 0
     with open_bytes(files.records) as stream:
-        while block := stream.read((at_once or _RECORDS_AT_ONCE) * ENTRY.itemsize):
+        while block := stream.read(at_once * ENTRY.itemsize):
             if extra := len(block) % ENTRY.itemsize:
                 raise JaxembError(
                     f"{files.records} is cut off: {done + len(block) // ENTRY.itemsize:,} records "

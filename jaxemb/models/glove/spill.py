@@ -13,7 +13,7 @@ from jaxemb.batching import ranges_by_size
 ENTRY = np.dtype([("row", "<i4"), ("column", "<i4"), ("value", "<f8")])
 
 _BYTES_PER_ENTRY = 96  # As read, sorted, added and handed on.
-_MAX_ENTRIES = 1 << 22  # More are no faster.
+_MAX_ENTRIES = 1 << 22  # However much memory is allowed.
 _MIN_ENTRIES = 1024
 
 

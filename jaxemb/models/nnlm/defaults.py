@@ -2,13 +2,13 @@
 
 import dataclasses
 
+from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.text.corpus import Corpus
 
 _TOKENS_TO_SEE = 30_000_000
-_EPOCHS = range(2, 11)
 _CPU_BATCH = 1024
 _ACCELERATOR_BATCH = 2048  # For each device.
 _WORDS_FOR_AN_EXAMPLE = 20  # A step updates every row, so a large vocabulary needs large steps.
@@ -18,9 +18,7 @@ _MIN_STEPS = 500
 def resolve(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> NNLMConfig:
     _check_learnable(config, corpus)
     tokens = corpus.summary.ids
-    if config.epochs is None and config.steps is None:
-        epochs = min(max(round(_TOKENS_TO_SEE / tokens), _EPOCHS[0]), _EPOCHS[-1])
-        config = dataclasses.replace(config, epochs=epochs)
+    config = with_default_epochs(config, _TOKENS_TO_SEE / tokens, least=2, most=10)
     if config.batch_size:
         return config
     size = _CPU_BATCH if hardware.platform == "cpu" else _ACCELERATOR_BATCH * hardware.devices

@@ -2,8 +2,9 @@
 
 import dataclasses
 
+from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import block_length
 from jaxemb.models.word2vec.sampling import keep_probabilities
@@ -42,11 +43,7 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2
 
 
 def _check_learnable(corpus: Corpus) -> None:
-    if len(corpus.vocabulary) < 2:
-        raise JaxembError(
-            f"The vocabulary is the one word {excerpt(corpus.vocabulary.words[0])}, and word2vec "
-            "needs at least two. Lower --min-count, or check --tokenizer."
-        )
+    corpus.vocabulary.check_two_words("word2vec")
     if not corpus.has_two_words_on_a_line():
         raise JaxembError(
             "No line of the corpus has two known words, so there is nothing to learn from. Put a "
@@ -58,10 +55,7 @@ def _for_corpus(config: Word2VecConfig, corpus: Corpus) -> Word2VecConfig:
     if config.sample is None:
         # In a small vocabulary every word is frequent, and 1e-4 would drop nearly all the text.
         config = dataclasses.replace(config, sample=max(1e-4, 1 / max(len(corpus.vocabulary), 2)))
-    if config.epochs is None and config.steps is None:
-        epochs = min(max(round(_TOKENS_TO_SEE / corpus.summary.tokens), 5), 30)
-        config = dataclasses.replace(config, epochs=epochs)
-    return config
+    return with_default_epochs(config, _TOKENS_TO_SEE / corpus.summary.tokens, least=5, most=30)
 
 
 def _tokens_to_train(config: Word2VecConfig, corpus: Corpus) -> int:
