@@ -11,8 +11,11 @@ from jaxemb.errors import JaxembError, UnknownWordError
 from jaxemb.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from jaxemb.models.bert.masking import mask_tokens
+    from jaxemb.models.bert.model import BERT
     from jaxemb.models.glove.model import GloVe
     from jaxemb.models.glove.objective import glove_loss
+    from jaxemb.models.gpt.model import GPT
     from jaxemb.models.nnlm.model import NNLM
     from jaxemb.models.nnlm.objective import sampled_softmax_loss
     from jaxemb.models.word2vec.model import Word2Vec
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from jaxemb.verbs.train import train
 
 __all__ = [
+    "BERT",
+    "GPT",
     "NNLM",
     "GloVe",
     "JaxembError",
@@ -32,6 +37,7 @@ __all__ = [
     "__version__",
     "glove_loss",
     "load",
+    "mask_tokens",
     "sampled_softmax_loss",
     "train",
     "word2vec_loss",
@@ -39,6 +45,8 @@ __all__ = [
 
 # These are imported on first use, so that `jaxemb --help` loads neither NumPy nor JAX.
 _HOMES = {
+    "BERT": "models.bert.model",
+    "GPT": "models.gpt.model",
     "GloVe": "models.glove.model",
     "NNLM": "models.nnlm.model",
     "Model": "verbs.model",
@@ -46,6 +54,7 @@ _HOMES = {
     "Word2VecTerms": "models.word2vec.objective",
     "glove_loss": "models.glove.objective",
     "load": "verbs.load",
+    "mask_tokens": "models.bert.masking",
     "sampled_softmax_loss": "models.nnlm.objective",
     "train": "verbs.train",
     "word2vec_loss": "models.word2vec.objective",

@@ -32,3 +32,8 @@ def ranges_by_size(sizes: Int[np.ndarray, " N"], limit: int) -> Iterator[range]:
         stop = max(start + 1, int(before.searchsorted(before[start] + limit, side="right")) - 1)
         yield range(start, stop)
         start = stop
+
+
+def power_of_two(size: int, least: int = 1) -> int:
+    """Rounds a size up, so that few shapes are ever compiled."""
+    return max(least, 1 << (size - 1).bit_length())

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.files.reading import Decoding, read_blocks
 
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
+LEARNT_TOKENIZERS = ("bpe", "wordpiece")
+TOKENIZER_HELP = f"{', '.join(TOKENIZER_NAMES + LEARNT_TOKENIZERS)}, a tokenizer's file, or hf:NAME"
 
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -29,14 +32,15 @@ def setting(
     maximum: float = _LARGEST_INTEGER,
     choices: tuple[str, ...] | None = None,
     may_change: bool = False,
+    inherited: bool = False,
 ) -> Any:
     """A config field, which is also a flag and a TOML key.
 
     A default of None is chosen later to suit the corpus and the devices. A setting that
-    `may_change` can differ when a run is carried on.
+    `may_change` can differ when a run is carried on. One that is `inherited` comes with --init.
     """
     limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
-    about = {"help": help, "may_change": may_change, "choices": choices}
+    about = {"help": help, "may_change": may_change, "inherited": inherited, "choices": choices}
     return dataclasses.field(default=default, metadata=about | limits)
 
 
@@ -92,7 +96,7 @@ class TrainConfig(Settings):
         "held-out text, on which a language model's best checkpoint is chosen",
         may_change=True,  # Its name may. The text itself is compared.
     )
-    tokenizer: str = setting("words", "how to cut text into tokens", choices=TOKENIZER_NAMES)
+    tokenizer: str = setting("words", TOKENIZER_HELP)
     min_count: int = setting(5, "leave out words rarer than this", minimum=0)
     max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
     text_field: str = setting("text", "the field of JSON Lines that holds the text")
@@ -126,6 +130,7 @@ def with_default_epochs(config: Config, wanted: float, *, least: int, most: int)
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """`value` as a plain Python value of the field's type, if it is within the field's limits."""
     kind, name, limits = field_type(field), flag(field.name), field.metadata
+    value = os.fspath(value) if kind is str and isinstance(value, os.PathLike) else value
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise JaxembError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}.")
@@ -152,11 +157,13 @@ def build_config(
     preset_in_file = from_file.pop("preset", None)
     if preset := preset or preset_in_file:
         check_choice("preset", preset, kind.presets)
-    layers = {
-        "": kind.presets[preset] if preset else {},
-        f" in {file}": from_file,
-        " given": {key: value for key, value in overrides.items() if value is not None},
-    }
+    given = {key: value for key, value in overrides.items() if value is not None}
+    from_preset = dict(kind.presets[preset]) if preset else {}
+    if "init" in from_file | given:  # The starting model's shape wins over a preset's.
+        for field in dataclasses.fields(kind):
+            if field.metadata["inherited"]:
+                from_preset.pop(field.name, None)
+    layers = {"": from_preset, f" in {file}": from_file, " given": given}
     values: dict[str, Any] = {}
     for origin, layer in layers.items():
         kind.check_names(layer, origin)

@@ -1,20 +1,29 @@
 """What the shared code asks of a model. The loop never sees a gradient or a model's name."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxemb.config import Config
 from jaxemb.text.corpus import Corpus
+from jaxemb.text.passages import Passage
 from jaxemb.text.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from jaxemb.text.subwords import Subwords
+
 Params = dict[str, Any]
-# Each measure, "loss" among them, as (total, count): means are taken once, on the host.
+# Each measure as (total, count): means are taken once, on the host.
 Sums = dict[str, tuple[Array, Array]]
+
+
+def loss_terms(names: Iterable[str]) -> list[str]:
+    """The measures whose means add up to the loss: "loss" alone, or several like "masked_loss"."""
+    return [name for name in names if name.rpartition("_")[2] == "loss"]
 
 
 class State(NamedTuple):
@@ -89,17 +98,79 @@ class Workplace(NamedTuple):
     show_progress: bool
 
 
+class SentencePooling(NamedTuple):
+    """How a model of sentence-transformers makes a text's vector, and the files that say so."""
+
+    name: str
+    max_tokens: int
+    dim: int
+    pool: Callable[[Float[np.ndarray, "T D"]], Float[np.ndarray, " dim"]]
+    files: Mapping[str, bytes]
+
+
 class Trained(NamedTuple, Generic[Config]):
-    """What a run holds. `counts` is its file of co-occurrences, if it has one."""
+    """What a run or a published model holds. `counts` is a run's file of co-occurrences."""
 
     config: Config
     params: Params
     vocabulary: Vocabulary
     counts: Path | None = None
+    pooling: SentencePooling | None = None
 
 
-# The log-probability of each word after each of some equally long beginnings of a line.
-Predictor = Callable[[Int[np.ndarray, "B T"]], Float[np.ndarray, "B V"]]
+class Decoder(Protocol):
+    """A language model that takes one token at a time. Equal ones share compiled code.
+
+    Its memory is any tree of arrays with a row for each text.
+    """
+
+    @property
+    def window(self) -> int:
+        """The most tokens that it can hold."""
+
+    def start(self, params: Params, tokens: Any, lengths: Any, room: int) -> Any:
+        """The memory of `tokens` [B, T], padded past `lengths`, with `room` for so many."""
+
+    def step(self, params: Params, memory: Any, tokens: Any, places: Any) -> tuple[Array, Any]:
+        """The logits [B, V] after one more token in each row, and the memory with it."""
+
+
+class Filler(NamedTuple):
+    token: str
+    score: float
+
+
+class Tensor(NamedTuple):
+    """One of our parameters, as the tensors of transformers that are joined to make it."""
+
+    path: str
+    names: Sequence[str]
+    alias: str = ""  # A tied tensor may have been saved under its other name.
+    transposed: bool = False
+
+    @property
+    def part(self) -> str:
+        return self.path.partition("/")[0]
+
+    @classmethod
+    def linear(cls, path: str, *names: str, transposed: bool = False) -> Iterator["Tensor"]:
+        yield cls(f"{path}/weights", [f"{name}.weight" for name in names], transposed=transposed)
+        yield cls(f"{path}/bias", [f"{name}.bias" for name in names])
+
+    @classmethod
+    def norm(cls, path: str, name: str) -> Iterator["Tensor"]:
+        yield cls(f"{path}/scale", [f"{name}.weight"])
+        yield cls(f"{path}/bias", [f"{name}.bias"])
+
+
+class Translation(NamedTuple):
+    """A model in transformers' terms. Files may lack the `prefix`, and the `optional` parts."""
+
+    read_config: Callable[[Any], Any]
+    write_config: Callable[[Trained[Any]], dict[str, Any]]
+    tensors: Callable[[Any], Iterable[Tensor]]
+    prefix: str
+    optional: tuple[str, ...] = ()
 
 
 class Family(NamedTuple, Generic[Config]):
@@ -115,8 +186,14 @@ class Family(NamedTuple, Generic[Config]):
     prepare: Callable[[Config, Corpus, Workplace], Corpus] = lambda config, corpus, place: corpus
 
     # The abilities that only some models have.
-    scorer: Callable[[Config, Hardware], Scorer] | None = None
-    predictor: Callable[[Trained[Config]], Predictor] | None = None
+    scorer: Callable[[Trained[Config], Hardware], Scorer] | None = None  # From left to right.
+    masked_scorer: Callable[[Trained[Config], Hardware], Scorer] | None = None
+    decoder: Callable[[Config, int], Decoder] | None = None  # Given the rows of its table.
+    fill_masks: Callable[[Trained[Config], str, int], list[list[Filler]]] | None = None
+    # A transformer's: how its corpus is stored, its Flax module, and its form in transformers.
+    encode: Callable[[Config, Iterable[Passage], "Subwords"], Iterable[np.ndarray]] | None = None
+    network: Callable[[Config], Any] | None = None
+    translation: Translation | None = None
     # P(k | i) for some words i and every k: as counted, and as the model has it.
     context_shares: (
         Callable[[Trained[Config], Sequence[int]], Float[np.ndarray, "I 2 V"]] | None

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-# What gensim and the C tools call our settings.
+# What gensim, transformers and the C tools call our settings.
 _OTHER_NAMES = {
     "alpha": "learning_rate",
     "lr": "learning_rate",
@@ -17,6 +17,16 @@ _OTHER_NAMES = {
     "threads": "devices",
     "topn": "top",
     "output": "out",
+    "vocab_size": "max_vocab",
+    "window": "context",
+    "block_size": "context",
+    "seq_len": "context",
+    "max_length": "context",
+    "width": "dim",
+    "n_embd": "dim",
+    "hidden_size": "dim",
+    "max_new_tokens": "max_tokens",
+    "num_beams": "beams",
 }
 
 
@@ -50,6 +60,15 @@ def check_choice(what: str, value: object, valid: Iterable[str]) -> None:
     names = list(valid)
     if value not in names:
         raise JaxembError(f"Unknown {what} {value!r}. {suggest(str(value), names)}")
+
+
+def check_characters(text: str, place: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise JaxembError(
+            f"{place} holds half of a surrogate pair, {text[error.start]!r}, which is not text."
+        ) from None
 
 
 def excerpt(text: str, limit: int = 60) -> str:

@@ -10,7 +10,7 @@ from jaxemb import models
 from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.generation.options import GenerationOptions
-from jaxemb.vectors.names import FORMATS
+from jaxemb.vectors.names import FORMATS, HF
 from jaxemb.version import VERSION
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
@@ -37,6 +37,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_evaluate(verbs)
     _add_export(verbs)
     _add_generate(verbs)
+    _add_fill_mask(verbs)
     _add_ratios(verbs)
 
     if not argv or argv[0].startswith("-"):
@@ -82,7 +83,9 @@ def _verb_on_source(
     verbs: Any, name: str, summary: str, *, writes: bool = False
 ) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
-    verb.add_argument("source", metavar="SOURCE", help="a run directory or a vector file")
+    verb.add_argument(
+        "source", metavar="SOURCE", help="a run, a vector file, a Hugging Face folder or hf:NAME"
+    )
     verb.add_argument(
         "--source-encoding", default="utf-8", metavar="NAME", help="that of a vector file's words"
     )
@@ -162,12 +165,15 @@ def _add_embed(verbs: Any) -> None:
     verb.add_argument("--out", required=True, metavar="X.npz")
     verb.add_argument(
         "--pool",
-        default="mean",
         choices=("word", "mean", "cls"),
-        help="a vector for each word, or one for each text (default: mean)",
+        help="a vector for each word, or one for each text (default: mean, or the model's own)",
     )
     verb.add_argument("--layer", type=layer, default=-1, metavar="N|all", help="default: the last")
-    verb.add_argument("--tokenizer", choices=TOKENIZER_NAMES, help="default: the model's own")
+    verb.add_argument(
+        "--tokenizer",
+        choices=TOKENIZER_NAMES,
+        help="what a word is (default: the model's own, or words)",
+    )
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
 
 
@@ -176,12 +182,17 @@ def _add_evaluate(verbs: Any) -> None:
     for name, layout in (("similarity", "word, word, rating"), ("analogy", "a b c d")):
         help = f"a file with lines of {layout}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="FILE", help=help)
+    for name, task in (
+        ("perplexity", "a language model to predict"),
+        ("masked", "BERT to fill in"),
+    ):
+        help = f"text for {task}; may be repeated"
+        verb.add_argument(f"--{name}", action="append", default=[], metavar="CORPUS", help=help)
     verb.add_argument(
-        "--perplexity",
-        action="append",
-        default=[],
-        metavar="CORPUS",
-        help="text for a language model to predict; may be repeated",
+        "--stride",
+        type=int,
+        metavar="N",
+        help="tokens between GPT's windows (default: half of one)",
     )
     verb.add_argument(
         "--text-field", default="text", metavar="NAME", help="that of a CORPUS in JSON Lines"
@@ -197,15 +208,25 @@ def _add_evaluate(verbs: Any) -> None:
 
 
 def _add_export(verbs: Any) -> None:
-    verb = _verb_on_source(verbs, "export", "write the vectors for another tool", writes=True)
+    verb = _verb_on_source(
+        verbs, "export", "write the vectors or the model for another tool", writes=True
+    )
     verb.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz compresses")
-    verb.add_argument("--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by suffix)")
+    verb.add_argument(
+        "--format", metavar="NAME", help=f"{', '.join([*FORMATS, HF])} (default: by suffix)"
+    )
 
 
 def _add_generate(verbs: Any) -> None:
     verb = _verb_on_source(verbs, "generate", "continue a prompt with a language model")
-    verb.add_argument("prompt", metavar="PROMPT")
+    verb.add_argument("prompts", nargs="+", metavar="PROMPT", help="several go in one batch")
     _add_settings(verb, GenerationOptions)
+
+
+def _add_fill_mask(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "fill-mask", "list BERT's likeliest tokens for each [MASK]")
+    verb.add_argument("text", metavar="TEXT")
+    verb.add_argument("--top", type=int, default=5, metavar="K", help="default: %(default)s")
 
 
 def _add_ratios(verbs: Any) -> None:

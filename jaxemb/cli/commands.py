@@ -14,6 +14,7 @@ from jaxemb.cli import display
 from jaxemb.config import Settings
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.vectors.names import HF
 
 Outcome = tuple[Any, list[str]]
 
@@ -106,16 +107,28 @@ def evaluate(args: Namespace) -> Outcome:
         name: getattr(args, name) for name in ("restrict", "text_field", "encoding", "lenient")
     }
     rows = []
-    if args.similarity or args.analogy or not args.perplexity:
+    if args.similarity or args.analogy or not (args.perplexity or args.masked):
         rows = model.evaluate(similarity=args.similarity, analogy=args.analogy, **options)
     for corpus in args.perplexity:
-        rows += model.evaluate(perplexity=corpus, **options)
+        rows += model.evaluate(perplexity=corpus, stride=args.stride, **options)
+    for corpus in args.masked:
+        rows += model.evaluate(masked=corpus, **options)
     return rows, display.scores(rows)
 
 
 def generate(args: Namespace) -> Outcome:
-    text = _load(args).generate(args.prompt, **_settings(args, GenerationOptions))
-    return {"text": text}, [text]
+    model, options = _load(args), _settings(args, GenerationOptions)
+    if len(args.prompts) > 1:
+        texts = model.generate(args.prompts, **options)
+        return [{"text": text} for text in texts], texts
+    stream = None if args.json else display.stream
+    return {"text": model.generate(args.prompts[0], stream=stream, **options)}, []
+
+
+def fill_mask(args: Namespace) -> Outcome:
+    masks = _load(args).fill_mask(args.text, args.top)
+    lines = [line for fillers in masks for line in ("", *display.ranking(fillers))]
+    return [[filler._asdict() for filler in fillers] for fillers in masks], lines[1:]
 
 
 def ratios(args: Namespace) -> Outcome:
@@ -127,13 +140,14 @@ def export(args: Namespace) -> Outcome:
     model = _load(args)
     path: Path = model.export(args.out, args.format, overwrite=args.overwrite)
     written = {"out": str(path), "vocab_size": len(model), "dim": model.dim}
-    return written, [f"Wrote {len(model):,} words x {model.dim} to {path}"]
+    what = "the model" if args.format == HF else f"{len(model):,} words x {model.dim}"
+    return written, [f"Wrote {what} to {path}"]
 
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
-    command.__name__: command
+    command.__name__.replace("_", "-"): command
     for command in (
         *(demo, train, info, neighbors, analogy, similarity),
-        *(embed, evaluate, export, generate, ratios),
+        *(embed, evaluate, export, generate, fill_mask, ratios),
     )
 }

@@ -1,7 +1,8 @@
 """Results as lines for a terminal. Words come last on a line, so wide characters align."""
 
 import re
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -10,6 +11,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 def harmless(line: str) -> str:
     """Spells out control characters, so that a word from a file cannot steer the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+def stream(text: str) -> None:
+    """Prints a piece of running text at once, with its line ends and tabs."""
+    sys.stdout.write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
+    sys.stdout.flush()
 
 
 def score(value: float | None) -> str:
@@ -39,14 +46,17 @@ def _value(value: Any) -> str:
     return f"{round(value):,}" if isinstance(value, int | float) else str(value)
 
 
-def scores(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    width = max(10, *(len(row["metric"]) for row in rows))
+
     def line(metric: str, row: Mapping[str, Any], name: str) -> str:
         coverage = f"{row['covered']:,}/{row['total']:,}"
-        return f"{metric:<10} {score(row['score']):>9} {coverage:>15}  {name}"
+        return f"{metric:<{width}} {score(row['score']):>9} {coverage:>15}  {name}"
 
-    lines = [f"{'metric':<10} {'score':>9} {'covered':>15}  file"]
+    lines = [f"{'metric':<{width}} {'score':>9} {'covered':>15}  file"]
     for row in rows:
-        lines.append(line(row["metric"], row, row["file"]))
+        windows = f" (context {row['context']}, stride {row['stride']})" if "stride" in row else ""
+        lines.append(line(row["metric"], row, row["file"] + windows))
         lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
     return lines
 

@@ -17,6 +17,8 @@ USER_ERROR = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = arguments.parse(sys.argv[1:] if argv is None else argv)
         with _logging_to_stderr():
@@ -34,8 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print(data: object, lines: list[str]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     if data is None:
         print("\n".join(map(display.harmless, lines)), flush=True)
     else:

@@ -1,55 +1,54 @@
-"""Layer choice and pooling, written once over the word states that any model can give."""
+"""What any model gives for some texts, and the choices of layer and pooling."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxemb.errors import JaxembError, check_choice
+from jaxemb.errors import JaxembError, check_choice, excerpt
 
 Text = str | Sequence[str]  # Raw text, or words that are taken as they are.
 Layer = int | Literal["all"]
 
 
-class WordStates(NamedTuple):
-    """The words of several texts, end to end. A word that is not `known` has zero states."""
+class Embedded(NamedTuple):
+    """A vector for each word or for each text: [D], or [L, D] for all layers."""
 
-    words: list[str]
+    vectors: Float[np.ndarray, "..."]
+    words: list[str]  # Of all the texts, end to end.
     lengths: Int[np.ndarray, " texts"]
-    states: Float[np.ndarray, "N L D"]
-    known: Bool[np.ndarray, " N"]
+    known: Bool[np.ndarray, " words"]
+    cut: int = 0  # The texts whose ends were left out.
 
 
-Embedder = Callable[[Sequence[Text]], WordStates]
+class Embedder(Protocol):
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        """Without `pool`, a text has its model's usual vector."""
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        """Says, once for all batches, what the vectors leave out."""
 
 
-def pool_states(found: WordStates, pool: str, layer: Layer) -> Float[np.ndarray, "..."]:
-    """A row for each word, or for each text the mean over its known words (zero if it has none).
-
-    A row is [D], or [L, D] for all layers.
-    """
-    check_choice("pooling", pool, ("word", "mean", "cls"))
-    if pool == "cls":
+def check_pool(pool: str | None, *, has_cls: bool) -> None:
+    check_choice("pooling", pool or "mean", ("word", "mean", "cls"))
+    if pool == "cls" and not has_cls:
         raise JaxembError("--pool cls needs a BERT model, which has that token. Use mean or word.")
-    states = _choose_layer(found.states, layer)
-    if pool == "word":
-        return states
-    means = np.zeros((len(found.lengths), *states.shape[1:]), np.float32)
-    stops = found.lengths.cumsum()
-    for text, (start, stop) in enumerate(zip(stops - found.lengths, stops, strict=True)):
-        if known := found.known[start:stop].sum():
-            means[text] = states[start:stop].sum(axis=0, dtype=np.float64) / known
-    return means
 
 
-def _choose_layer(states: Float[np.ndarray, "N L D"], layer: Layer) -> Float[np.ndarray, "..."]:
-    layers = states.shape[1]
+def layer_index(layer: Layer, layers: int) -> int | None:
+    """The layer's number from 0, or None for all."""
     if layer == "all":
-        return states
+        return None
     if not isinstance(layer, int | np.integer) or not -layers <= layer < layers:
         raise JaxembError(
             f"There is no --layer {layer}: the model has {layers}, numbered from 0. "
             "Give one of those, -1 for the last, or all."
         )
-    return states[:, layer]
+    return int(layer) % layers
+
+
+def given_words(text: Text) -> list[str]:
+    if isinstance(text, Sequence | np.ndarray) and all(isinstance(word, str) for word in text):
+        return list(text)
+    raise JaxembError(f"A text is a string or a list of words, not {excerpt(repr(text))}.")

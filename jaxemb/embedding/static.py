@@ -1,40 +1,60 @@
 """A table of vectors as an embedder: it has one layer and ignores context."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool
 
-from jaxemb.embedding.pooling import Embedder, Text, WordStates
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.vectors.table import VectorTable
 
+log = logging.getLogger(__name__)
 
-def static_embedder(table: VectorTable, tokenizer_name: str | None = None) -> Embedder:
-    """Cuts raw text with the named tokenizer, or else the table's own, or else `words`."""
-    if tokenizer_name:
-        tokenizer = get_tokenizer(tokenizer_name)
-    else:
-        tokenizer = table.tokenizer or get_tokenizer("words")
 
-    def words_of(text: Text) -> list[str]:
-        if isinstance(text, str):
-            # A file of vectors may be cased, so a word as written comes before its normal form.
-            tokens = tokenizer.split(text)
-            return [
-                token if token in table.rows else tokenizer.normalize(token) for token in tokens
-            ]
-        if isinstance(text, Sequence | np.ndarray) and all(isinstance(word, str) for word in text):
-            return list(text)
-        raise JaxembError(f"A text is a string or a list of words, not {excerpt(repr(text))}.")
+class StaticEmbedder:
+    """An unknown word is a zero vector, and means leave it out."""
 
-    def embed(texts: Sequence[Text]) -> WordStates:
-        split = [words_of(text) for text in texts]
+    def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
+        """Cuts raw text with the named tokenizer, or else the table's own, or else `words`."""
+        own = None if tokenizer_name else table.tokenizer
+        self._table, self._tokenizer = table, own or get_tokenizer(tokenizer_name or "words")
+
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        check_pool(pool, has_cls=False)
+        split = [self._words(text) for text in texts]
         words = [word for text in split for word in text]
-        rows = np.array([-1 if (row := table.find(word)) is None else row for word in words], int)
-        known = rows >= 0
-        states = table.vectors[rows, None]
-        states[~known] = 0
-        return WordStates(words, np.array([len(text) for text in split], np.int64), states, known)
+        rows = np.array([-1 if (row := self._table.find(w)) is None else row for w in words], int)
+        known, lengths = rows >= 0, np.array([len(text) for text in split], np.int64)
+        vectors = self._table.vectors[rows]
+        vectors[~known] = 0
+        if pool != "word":
+            vectors = _means(vectors, known, lengths)
+        every = layer_index(layer, 1) is None
+        return Embedded(vectors[:, None] if every else vectors, words, lengths, known)
 
-    return embed
+    def _words(self, text: Text) -> list[str]:
+        if not isinstance(text, str):
+            return given_words(text)
+        # A file of vectors may be cased, so a word as written comes before its normal form.
+        tokens, rows = self._tokenizer.split(text), self._table.rows
+        return [token if token in rows else self._tokenizer.normalize(token) for token in tokens]
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        unknown, total = int((~known).sum()), len(known)
+        if unknown > total / 4:
+            log.warning(
+                "%d of %d words have no vector: they are zeros, and means leave them out. "
+                "Check that the text's language and --tokenizer suit the model.",
+                *(unknown, total),
+            )
+
+
+def _means(vectors: np.ndarray, known: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    means = np.zeros((len(lengths), vectors.shape[1]), np.float32)
+    stops = lengths.cumsum()
+    for text, (start, stop) in enumerate(zip(stops - lengths, stops, strict=True)):
+        if count := known[start:stop].sum():
+            means[text] = vectors[start:stop].sum(axis=0, dtype=np.float64) / count
+    return means

@@ -23,6 +23,8 @@ class Score(TypedDict):
     covered: int
     total: int
     sections: NotRequired[list[SectionScore]]
+    context: NotRequired[int]
+    stride: NotRequired[int]
 
 
 def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:

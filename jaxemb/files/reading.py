@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import json
 import logging
 import lzma
 import os
@@ -164,3 +165,19 @@ def split_lines(blocks: Iterable[str]) -> Iterator[str]:
 
 def read_lines(path: Path, decoding: Decoding) -> Iterator[str]:
     return split_lines(read_blocks(path, decoding))
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    if not isinstance(record := read_json(path), dict):
+        raise JaxembError(f"{path} is not a JSON object.")
+    return record
+
+
+def read_json(path: Path) -> Any:
+    with open_bytes(path) as stream:
+        data = stream.read()
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        what = identify(data[:512]) or f"not valid JSON ({error}). Copy or download it again"
+        raise JaxembError(f"{path} is {what}.") from None

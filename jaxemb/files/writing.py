@@ -122,11 +122,13 @@ def atomic_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
             if not existed:
                 partial.rename(path)
                 return
-            files = sorted(partial.iterdir())
-            for file in files:
-                check_free(path / file.name, overwrite=overwrite)
-            for file in files:
-                file.replace(path / file.name)
+            files = sorted(file for file in partial.rglob("*") if file.is_file())
+            moves = {file: path / file.relative_to(partial) for file in files}
+            for target in moves.values():
+                check_free(target, overwrite=overwrite)
+            for file, target in moves.items():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

@@ -8,16 +8,18 @@ from jaxemb.errors import JaxembError
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationOptions(Settings):
-    max_tokens: int = setting(50, "stop after this many, if the line has not ended", minimum=1)
+    max_tokens: int = setting(
+        50, "stop after this many, if the text has not ended", minimum=1, maximum=2**20
+    )
     temperature: float | None = setting(
         None,
-        "sample, more boldly the higher this is; 0 takes the likeliest word "
+        "sample, more boldly the higher this is; 0 takes the likeliest token "
         "(default: 0, or 1 with --top-k, --top-p or --seed)",
         minimum=0,
     )
-    top_k: int | None = setting(None, "sample among this many likeliest words", minimum=1)
+    top_k: int | None = setting(None, "sample among this many likeliest tokens", minimum=1)
     top_p: float | None = setting(
-        None, "sample among the fewest words that hold this share", above=0, maximum=1
+        None, "sample among the fewest tokens that hold this share", above=0, maximum=1
     )
     beams: int = setting(
         1, "search this many continuations for the likeliest", minimum=1, maximum=1024

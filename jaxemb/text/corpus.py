@@ -1,7 +1,7 @@
 """A corpus as one file of token ids, written in a single pass and read by memory map.
 
-The file holds int32 ids. LINE_END follows every line, so two in a row end a document, and
-UNKNOWN stands for each word outside the vocabulary.
+The file holds int32 ids. For a word-level model, LINE_END follows every line, so two in a row end a
+document, and UNKNOWN stands for each word outside the vocabulary.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import regex
@@ -25,6 +26,9 @@ from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
 from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 
 UNKNOWN = -2
+# A model of subwords may use the bits of a stored id above these.
+ID_BITS = 24
+ID_MASK = (1 << ID_BITS) - 1
 
 _ID = np.dtype("<i4")
 _IDS_AT_ONCE = 1 << 18
@@ -38,7 +42,7 @@ class CorpusSummary:
     """What was read. `digest` identifies the tokens, whatever files they came from."""
 
     tokens: int
-    lines: int
+    lines: int | None  # A model of subwords does not count them.
     ids: int  # The tokens and the line ends.
     digest: str
 
@@ -49,6 +53,7 @@ class Corpus:
     vocabulary: Vocabulary
     summary: CorpusSummary
     counts: Path | None = None  # The file of co-occurrences, once a model has counted them.
+    index: Any = None  # Whatever else a model has derived from the ids.
 
     def spans(self, starts: Int[np.ndarray, " S"], length: int) -> Int[np.ndarray, "S length"]:
         """Copies `length` ids from each start. Past the corpus's end they are LINE_END."""
@@ -87,6 +92,9 @@ class Corpus:
         return dataclasses.replace(self, vocabulary=vocabulary)
 
     def unknown_tokens(self) -> int:
+        if self.summary.lines is None:  # Subwords have an id of their own for it, or none.
+            unknown = self.vocabulary.subwords.unknown_id
+            return sum(int((ids & ID_MASK == unknown).sum()) for ids in self.pieces())
         return sum(int((ids == UNKNOWN).sum()) for ids in self.pieces())
 
     def has_two_words_on_a_line(self) -> bool:
@@ -138,16 +146,20 @@ def _spool(
     """Writes provisional ids, since the words' ranks are not known before the end."""
     counter = TokenCounter(tokenizer)
     digest = hashlib.sha256()
-    _write(path, "wb", b"")
+    path.unlink(missing_ok=True)
     for ids in counter.encode(source.passages):
-        _write(path, "ab", ids.data)
+        append_ids(path, ids)
         digest.update(ids.data)
         report(counter.tokens)
     digest.update(json.dumps(list(counter.ids)).encode())
     if not counter.tokens:
-        raise JaxembError(f"Found no words in {source.name}: it is empty, or already used up.")
+        raise no_words(source.name)
     stored = path.stat().st_size // _ID.itemsize
     return counter, CorpusSummary(counter.tokens, counter.lines, stored, digest.hexdigest())
+
+
+def no_words(name: str) -> JaxembError:
+    return JaxembError(f"Found no words in {name}: it is empty, or already used up.")
 
 
 def holds(path: Path, summary: CorpusSummary) -> bool:
@@ -169,10 +181,10 @@ def _choose_words(counter: TokenCounter, name: str, min_count: int) -> list[str]
     return [word for _, word in ranked]
 
 
-def _write(path: Path, mode: str, data: bytes | memoryview) -> None:
+def append_ids(path: Path, ids: Int[np.ndarray, " N"]) -> None:
     # Only the write is guarded, so that an error in the user's own iterable stays theirs.
-    with reporting_write_errors(path), path.open(mode) as file:
-        file.write(data)
+    with reporting_write_errors(path), path.open("ab") as file:
+        file.write(ids.astype(_ID, copy=False).data)
 
 
 def _renumber(path: Path, counter: TokenCounter, words: list[str]) -> None:

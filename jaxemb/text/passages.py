@@ -1,5 +1,6 @@
 """Reads plain text, JSON Lines and Python iterables as one kind of stream."""
 
+import enum
 import itertools
 import json
 import logging
@@ -10,11 +11,13 @@ from typing import Any, NamedTuple
 
 import regex
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, check_characters, excerpt
 from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
 Passage = str | list[str]
+
+DOCUMENT_END = "\0"  # No source lets a NUL through.
 
 _JSON_RECORD = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 _JSON_DOCUMENT = re.compile(r'\s*(\[\s*[\[{"]|\{[ \t]*\n)')
@@ -24,12 +27,20 @@ _LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/]]", regex.REVERSE | reg
 log = logging.getLogger(__name__)
 
 
+class Seams(enum.Enum):
+    """What follows each file and each JSON record."""
+
+    BLANK_LINE = enum.auto()
+    LINE_END = enum.auto()  # Unless it has one, so that the lines are exactly those given.
+    DOCUMENT_END = enum.auto()  # And no line end, so that the text is exactly that given.
+
+
 class Layout(NamedTuple):
-    """How files are read. Without `exact_lines`, a blank line follows each file and record."""
+    """How files are read."""
 
     decoding: Decoding
     text_field: str
-    exact_lines: bool
+    seams: Seams
 
 
 def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Passage]:
@@ -45,9 +56,11 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
         raise JaxembError(f"{name} is one JSON document. Save it as JSON Lines, a record a line.")
     if _JSON_RECORD.match(first) or {".jsonl", ".ndjson"} & set(file.suffixes):
         yield from _json_passages(split_lines(blocks), name, layout)
+    elif layout.seams is Seams.DOCUMENT_END:
+        yield from itertools.chain(blocks, [DOCUMENT_END])
     else:
         yield from _whole_tokens(blocks)
-        if not layout.exact_lines:
+        if layout.seams is Seams.BLANK_LINE:
             yield "\n"
 
 
@@ -95,11 +108,20 @@ def _json_passages(lines: Iterable[str], name: str, layout: Layout) -> Iterator[
                 f"Choose one with --text-field: {', '.join(map(excerpt, list(record)[:12]))}."
             )
         text = record[text_field]
-        yield from _line_passages(text, f"{place}, field {text_field!r}")
-        if not layout.exact_lines:
-            yield "\n" if isinstance(text, str) else []  # A blank line of the same kind.
+        yield from _record_passages(text, f"{place}, field {text_field!r}", layout.seams)
     if skipped:
         log.warning("%s: %d records without %r were skipped.", name, skipped, text_field)
+
+
+def _record_passages(value: Any, place: str, seams: Seams) -> Iterator[Passage]:
+    *parts, last = _line_passages(value, place)
+    yield from parts
+    if seams is Seams.DOCUMENT_END:
+        yield (last.removesuffix("\n") if isinstance(last, str) else " ".join(last)) + DOCUMENT_END
+        return
+    yield last
+    if seams is Seams.BLANK_LINE:
+        yield "\n" if isinstance(value, str) else []  # A blank line of the same kind.
 
 
 def iterable_passages(items: Iterable[Any]) -> Iterator[Passage]:
@@ -110,7 +132,7 @@ def iterable_passages(items: Iterable[Any]) -> Iterator[Passage]:
 def _line_passages(value: Any, place: str) -> Iterator[Passage]:
     """Checks a string or a list of tokens that came from JSON or from Python."""
     if isinstance(value, str):
-        _check_text(value, place)
+        check_characters(value, place)
         text = value.replace("\r\n", "\n").removesuffix("\n").replace("\0", " ")
         if len(text) <= BLOCK_SIZE:
             yield text + "\n"
@@ -121,16 +143,7 @@ def _line_passages(value: Any, place: str) -> Iterator[Passage]:
     if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
         tokens = list(value)
         if all(isinstance(token, str) for token in tokens):
-            _check_text("".join(tokens), place)
+            check_characters("".join(tokens), place)
             yield [str(token) for token in tokens if token]
             return
     raise JaxembError(f"{place} is {excerpt(repr(value))}, not a string or a list of strings.")
-
-
-def _check_text(text: str, place: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise JaxembError(
-            f"{place} holds half of a surrogate pair, {text[error.start]!r}, which is not text."
-        ) from None

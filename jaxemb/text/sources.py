@@ -13,7 +13,7 @@ from typing import Any
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.reading import STDIN, Decoding, PathLike, display_name
 from jaxemb.files.writing import local_path
-from jaxemb.text.passages import Layout, Passage, file_passages, iterable_passages
+from jaxemb.text.passages import Layout, Passage, Seams, file_passages, iterable_passages
 
 CorpusLike = PathLike | Iterable[PathLike] | Iterable[str | Sequence[str]]
 
@@ -43,12 +43,11 @@ def open_source(
     text_field: str = "text",
     skip: Path | None = None,
     held_out: Sequence[Path] = (),
-    exact_lines: bool = False,
+    seams: Seams = Seams.BLANK_LINE,
 ) -> Source:
     """Finds every input before any is read. Folders are searched without entering `skip`.
 
-    Files that are `held_out` are left out. A blank line is added after each file and JSON record,
-    unless `exact_lines` is set.
+    Files that are `held_out` are left out.
     """
     if isinstance(corpus, str | os.PathLike):
         corpus = [local_path(corpus)]
@@ -68,7 +67,7 @@ def open_source(
     files = [file for pattern in patterns for file in _expand(pattern, skip)]
     files = _without(files, held_out)
     name = display_name(patterns[0]) + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
-    layout = Layout(decoding, text_field, exact_lines)
+    layout = Layout(decoding, text_field, seams)
     passages = (part for file in files for part in file_passages(file, layout, len(files) > 1))
     return Source(name, passages, _stamp(files), files)
 

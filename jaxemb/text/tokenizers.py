@@ -3,10 +3,16 @@
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import regex
 
 from jaxemb.errors import check_choice
+
+if TYPE_CHECKING:
+    from jaxemb.text.subwords import Subwords
+
+SUBWORDS = "subwords"  # The name of every tokenizer that is stored and not built in.
 
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
 _POSSESSIVE = rf"['’][sS](?!{_LETTER})"
@@ -41,9 +47,14 @@ def _split_words(text: str) -> list[str]:
     tokens = _WORD.findall(text)
     if not _HAN.search(text):
         return tokens
+    return [word for run in tokens for word in (split_han(run) if _HAN.match(run) else [run])]
+
+
+def split_han(run: str) -> list[str]:
+    """The words of a run of Chinese characters."""
     import rjieba  # It loads a dictionary, which text without Chinese never needs.
 
-    return [word for run in tokens for word in (rjieba.cut(run) if _HAN.match(run) else [run])]
+    return rjieba.cut(run)
 
 
 def _split_ascii(text: str) -> list[str]:
@@ -78,6 +89,7 @@ class Tokenizer:
     split: Callable[[str], list[str]]
     normalize: Callable[[str], str] = str
     join: Callable[[list[str]], str] = " ".join
+    subwords: "Subwords | None" = None
 
     def __call__(self, text: str) -> list[str]:
         return [self.normalize(token) for token in self.split(text)]

@@ -4,13 +4,17 @@ import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.writing import write_json
-from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
+from jaxemb.text.tokenizers import SUBWORDS, Tokenizer, get_tokenizer
+
+if TYPE_CHECKING:
+    from jaxemb.text.subwords import Subwords
 
 UNKNOWN_WORD, LINE_END_WORD = "<unk>", "</s>"
 
@@ -22,11 +26,22 @@ class Vocabulary:
     """Words by falling count, ties in alphabetical order. A word's id is its position.
 
     A language model's also has UNKNOWN_WORD and LINE_END_WORD, last if its corpus lacked them.
+    That of GPT or BERT has the labels of its tokenizer's ids instead.
     """
 
     tokenizer: Tokenizer
     words: list[str]
     counts: Int[np.ndarray, " V"]
+
+    @classmethod
+    def of_subwords(cls, subwords: "Subwords", counts: np.ndarray | None = None) -> "Vocabulary":
+        counts = np.zeros(len(subwords), np.int64) if counts is None else counts
+        return cls(subwords.as_tokenizer(), subwords.labels, counts)
+
+    @property
+    def subwords(self) -> "Subwords":
+        assert self.tokenizer.subwords, "A model of subwords always has such a tokenizer."
+        return self.tokenizer.subwords
 
     def __len__(self) -> int:
         return len(self.words)
@@ -34,6 +49,11 @@ class Vocabulary:
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {word: id_ for id_, word in enumerate(self.words)}
+
+    def log_shares(self, rows: int = 0) -> Float[np.ndarray, " rows"]:
+        """The unigram model, with one added to each count, for a table of at least `rows`."""
+        counts = 1 + np.pad(self.counts, (0, max(0, rows - len(self))))
+        return np.log(counts / counts.sum()).astype(np.float32)
 
     def check_two_words(self, model: str) -> None:
         if len(self) < 2:
@@ -50,6 +70,10 @@ class Vocabulary:
         return Vocabulary(self.tokenizer, list(counts), np.array(list(counts.values())))
 
     def save(self, folder: Path) -> None:
+        if self.tokenizer.subwords:
+            from jaxemb.text.subword_files import write_subwords
+
+            write_subwords(self.subwords, folder)
         record = {"tokenizer": self.tokenizer.name, "words": self.words}
         write_json(folder / _FILE, record | {"counts": self.counts.tolist()}, indent=None)
 
@@ -58,6 +82,14 @@ class Vocabulary:
         try:
             record = json.loads((folder / _FILE).read_bytes())
             counts = np.array(record["counts"], np.int64)
-            return cls(get_tokenizer(record["tokenizer"]), record["words"], counts)
+            return cls(_stored_tokenizer(record["tokenizer"], folder), record["words"], counts)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
+
+
+def _stored_tokenizer(name: str, folder: Path) -> Tokenizer:
+    if name != SUBWORDS:
+        return get_tokenizer(name)
+    from jaxemb.text.subword_files import read_subwords
+
+    return read_subwords(folder).as_tokenizer()

@@ -15,6 +15,7 @@ class DenseConfig(TrainConfig):
         0.02, "the share of the steps over which the rate first rises", minimum=0, below=1
     )
     weight_decay: float = setting(0.1, "AdamW's decay, of matrices only", minimum=0)
+    beta2: float = setting(0.999, "AdamW's decay of squared gradients", minimum=0, below=1)
     clip_norm: float = setting(1.0, "the largest norm of a gradient; 0 for no limit", minimum=0)
     accumulate: int = setting(
         1, "work through each batch in this many parts, to save memory", minimum=1, may_change=True

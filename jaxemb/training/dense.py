@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Key, PRNGKeyArray
 
-from jaxemb.contracts import Learner, Params, State, Steps, Sums
+from jaxemb.contracts import Learner, Params, State, Steps, Sums, loss_terms
 from jaxemb.parallel import AXIS
 from jaxemb.training.config import DenseConfig
 
@@ -22,7 +22,7 @@ class Keys(NamedTuple):
     examples: Key[Array, " B"]
 
 
-# (params, constants, batch, keys) to measures, of which the mean of "loss" is minimised.
+# (params, constants, batch, keys) to measures, among them the terms of the loss.
 Loss = Callable[[Params, Any, Any, Keys], Sums]
 
 
@@ -43,6 +43,7 @@ def adamw(config: DenseConfig, steps: int) -> optax.GradientTransformation:
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.adamw(
             schedule(config, steps),
+            b2=config.beta2,
             weight_decay=config.weight_decay,
             mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
         ),
@@ -60,8 +61,8 @@ def dense(
 ) -> Learner:
     """A learner that takes one step for each batch, however it is split.
 
-    A device works through its share in `accumulate` equal parts. Each part's loss is divided by
-    the count over all parts on all devices, so uneven parts weigh what they should.
+    A device works through its share in `accumulate` equal parts. Each term of a part's loss is
+    divided by its count over all parts on all devices, so uneven parts weigh what they should.
     """
 
     def start(key: PRNGKeyArray) -> State:
@@ -72,12 +73,14 @@ def dense(
         def gradient(index: Array, params: Params) -> tuple[Params, Sums]:
             batch = jax.tree.map(lambda batches: batches[index], batches)
             keys = _keys(seed, steps.first + index, len(jax.tree.leaves(batch)[0]))
-            # Only the count is used, so the compiler drops the rest of this pass.
-            count = jax.lax.psum(loss(params, constants, batch, keys)["loss"][1], AXIS)
+            # Only the counts are used, so the compiler drops the rest of this pass.
+            whole = loss(params, constants, batch, keys)
+            counts = jax.lax.psum({term: whole[term][1] for term in loss_terms(whole)}, AXIS)
 
-            def share(params: Params, part: tuple[Any, Array]) -> tuple[Array, Sums]:
+            def share(params: Params, part: tuple[Any, Array]) -> tuple[Any, Sums]:
                 sums = loss(params, constants, part[0], keys._replace(examples=part[1]))
-                return sums["loss"][0] / jnp.maximum(count, 1), sums  # Padding adds 0, not NaN.
+                # A term without targets adds 0, not NaN.
+                return sum(sums[term][0] / jnp.maximum(n, 1) for term, n in counts.items()), sums
 
             of_part = functools.partial(jax.grad(share, has_aux=True), params)
             found = _sum_of_parts(of_part, (batch, keys.examples), accumulate)

@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from jaxemb import parallel
-from jaxemb.contracts import Job, State, Steps
+from jaxemb.contracts import Job, Params, State, Steps
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter, abbreviate
 from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
 from jaxemb.training.held_out import Validation
 from jaxemb.training.interrupts import deferred_interrupts
-from jaxemb.training.metrics import Progress, Recorder, crosses
+from jaxemb.training.metrics import Progress, Recorder, crosses, means_of
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 _MIN_CALLS = 25  # Each call gives a point on the loss curve.
@@ -37,10 +37,14 @@ def fit(
     seed: int,
     checkpoint_every: int | None = None,
     validation: Validation | None = None,
+    start: Params | None = None,
     show_progress: bool = True,
 ) -> tuple[State, Progress]:
-    """Trains from the run's newest checkpoint to the end. The result is that of an unbroken run."""
-    state, progress = _restore_or_start(job, run, devices, seed)
+    """Trains from the run's newest checkpoint to the end. The result is that of an unbroken run.
+
+    A run without a checkpoint takes what parameters it can from `start`.
+    """
+    state, progress = _restore_or_start(job, run, devices, seed, start or {})
     if _out_of_patience(progress, validation):
         return jax.device_get(state), progress
     constants = parallel.replicate(job.learner.constants, devices)
@@ -60,9 +64,9 @@ def fit(
             recorder.record(steps, sums)
             done = steps.stop == job.steps
             if validation and (done or crosses(steps, validation.every)):
-                loss = validation.loss(state.params)
-                _check_finite("held-out loss", loss, run, steps.stop)
-                recorder.record_held_out(loss)
+                means = means_of(validation.measure(state.params))
+                _check_finite("held-out loss", means, run, steps.stop)
+                recorder.record_held_out(means)
             gave_up = not done and _out_of_patience(progress, validation)
 
             if checkpoint_every:
@@ -137,7 +141,7 @@ def check_fits(job: Job, device: Any) -> None:
 
 
 def _restore_or_start(
-    job: Job, run: Run, devices: Sequence[Any], seed: int
+    job: Job, run: Run, devices: Sequence[Any], seed: int, start: Params
 ) -> tuple[State, Progress]:
     key = jax.random.key(np.uint32(seed))
     if restored := checkpoints.restore(run, jax.eval_shape(job.learner.init, key)):
@@ -145,6 +149,8 @@ def _restore_or_start(
         log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
     else:
         state, progress = jax.jit(job.learner.init)(key), Progress()
+        # Copies, since a step reuses the memory of its state.
+        state = state._replace(params=state.params | jax.tree.map(np.array, start))
     return parallel.replicate(state, devices), progress
 
 
@@ -156,7 +162,8 @@ def _reporting_full_memory() -> Iterator[None]:
         if not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
             raise
         raise JaxembError(
-            "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary."
+            "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary. "
+            "GPT and BERT also have --accumulate and --remat."
         ) from None
 
 

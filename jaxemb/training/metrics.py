@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxemb.contracts import Job, Sums
+from jaxemb.contracts import Job, Sums, loss_terms
 from jaxemb.files.writing import reporting_write_errors
 from jaxemb.progress import Meter, abbreviate
 
@@ -16,6 +16,7 @@ _LOG_LINES = 200
 
 # Each measure's [total, count] in float64. In float32 a total stops growing near 2^24 additions.
 Totals = dict[str, list[float]]
+Means = dict[str, Any]  # Floats, or None.
 
 
 def add_sums(totals: Totals, sums: Sums) -> None:
@@ -24,8 +25,11 @@ def add_sums(totals: Totals, sums: Sums) -> None:
         totals[name] = [before[0] + float(total), before[1] + float(count)]
 
 
-def _means(totals: Totals) -> dict[str, float | None]:
-    return {name: total / count if count else None for name, (total, count) in totals.items()}
+def means_of(totals: Totals) -> Means:
+    """The loss comes first. It is None if there was nothing to learn from."""
+    means = {name: total / count if count else None for name, (total, count) in totals.items()}
+    terms = [mean for name in loss_terms(totals) if (mean := means[name]) is not None]
+    return {"loss": sum(terms) if terms else None} | means
 
 
 @dataclass
@@ -40,6 +44,7 @@ class Progress:
     log_bytes: int = 0
     best_step: int | None = None  # Where the held-out loss was lowest, if there is one.
     best_loss: float | None = None
+    best_means: Means = field(default_factory=dict)  # Any other measures at that step.
     scorings_since_best: int = 0
 
 
@@ -68,7 +73,7 @@ class Recorder:
         rate = job.tokens_per_step * progress.step / progress.seconds
         place = {"step": progress.step, "epoch": epoch}
         speed = {"seconds": round(progress.seconds, 3), "tokens_per_second": round(rate)}
-        recent, whole = _means(progress.recent_totals), _means(progress.epoch_totals)
+        recent, whole = means_of(progress.recent_totals), means_of(progress.epoch_totals)
         progress.loss = progress.loss if whole["loss"] is None else whole["loss"]
         self._meter.update(progress.step, _describe(recent["loss"], rate))
 
@@ -81,20 +86,28 @@ class Recorder:
             progress.epoch_totals = {}
             epochs = math.ceil(job.steps / job.steps_per_epoch)
             if last or epoch % math.ceil(epochs / 10) == 0:
-                self._meter.say(f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}")
+                self._meter.say(
+                    f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}{_others(whole)}"
+                )
 
-    def record_held_out(self, loss: float) -> None:
-        progress = self._progress
+    def record_held_out(self, means: Means) -> None:
+        progress, loss = self._progress, means["loss"]
+        others = {name: mean for name, mean in means.items() if name != "loss"}
         progress.scorings_since_best += 1
         if improved := progress.best_loss is None or loss < progress.best_loss:
-            progress.best_step, progress.best_loss = progress.step, loss
+            progress.best_step, progress.best_loss, progress.best_means = (
+                progress.step,
+                loss,
+                others,
+            )
             progress.scorings_since_best = 0
         progress.seconds = time.monotonic() - self._origin
         epoch = math.ceil(progress.step / self._job.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}
-        self._write(place, {"loss": loss}, {"seconds": round(progress.seconds, 3)})
+        self._write(place, means, {"seconds": round(progress.seconds, 3)})
         self._meter.say(
-            f"step {progress.step:,}: held-out loss {loss:.4f}, perplexity {perplexity(loss):.1f}"
+            f"step {progress.step:,}: held-out loss {loss:.4f}"
+            + (_others(means) or f", perplexity {perplexity(loss):.1f}")
             + (" (best)" if improved else "")
         )
 
@@ -110,6 +123,11 @@ class Recorder:
 def perplexity(loss: float) -> float:
     """exp(loss), held below the largest float so that it is always a JSON number."""
     return math.exp(min(loss, 700))
+
+
+def _others(means: Means) -> str:
+    shown = {name: mean for name, mean in means.items() if name != "loss" and mean is not None}
+    return "".join(f", {name.replace('_', ' ')} {mean:.3f}" for name, mean in shown.items())
 
 
 def _describe(loss: float | None, rate: float) -> str:

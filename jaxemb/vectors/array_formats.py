@@ -52,7 +52,8 @@ def _numbers(table: VectorTable) -> dict[str, np.ndarray]:
 
 
 def _about(table: VectorTable) -> str:
-    return json.dumps({"format": FORMAT, "tokenizer": table.tokenizer and table.tokenizer.name})
+    built_in = table.tokenizer.name if table.tokenizer and not table.tokenizer.subwords else None
+    return json.dumps({"format": FORMAT, "tokenizer": built_in})
 
 
 def read_npz(path: Path, name: str) -> VectorTable:

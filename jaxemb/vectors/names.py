@@ -5,6 +5,7 @@ from pathlib import Path
 from jaxemb.errors import JaxembError
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
+HF = "hf"  # A whole transformer, and not a table.
 
 _BY_SUFFIX = {
     ".txt": "word2vec",
@@ -20,6 +21,6 @@ def format_for(path: Path) -> str:
     plain = path.with_suffix("") if path.suffix in (".gz", ".bz2", ".xz") else path
     if plain.suffix not in _BY_SUFFIX:
         raise JaxembError(
-            f"The name {path} suggests no format. Give --format: {', '.join(FORMATS)}."
+            f"The name {path} suggests no format. Give --format: {', '.join([*FORMATS, HF])}."
         )
     return _BY_SUFFIX[plain.suffix]

@@ -21,6 +21,11 @@ class Neighbor(NamedTuple):
     score: float
 
 
+def check_top(top: int) -> None:
+    if top < 1:
+        raise JaxembError(f"--top must be at least 1, not {top}.")
+
+
 def unit(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N D"]:
     """Scales vectors to length 1. Zero vectors stay zero."""
     lengths = _lengths(vectors)[..., None]
@@ -102,8 +107,7 @@ class VectorTable:
     def _nearest(
         self, query: Float[np.ndarray, " D"], top: int, *, exclude: Collection[int]
     ) -> list[Neighbor]:
-        if top < 1:
-            raise JaxembError(f"--top must be at least 1, not {top}.")
+        check_top(top)
         if not query.any():
             raise JaxembError("The query's vector is zero, so no word is nearer than another.")
         scores = np.clip(self.vectors @ unit(query) * self._inverse_lengths, -1, 1)

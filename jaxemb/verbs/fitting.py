@@ -6,16 +6,19 @@ import logging
 import math
 from typing import Any
 
+import jax
+
 from jaxemb import models
 from jaxemb.config import TrainConfig
 from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import choose_devices
+from jaxemb.pretraining.config import inherit
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
 from jaxemb.training.config import DenseConfig
-from jaxemb.training.held_out import Validation, held_out_loss
+from jaxemb.training.held_out import Validation, held_out_totals
 from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Progress, perplexity
 from jaxemb.vectors.formats import write_vectors
@@ -24,7 +27,7 @@ from jaxemb.verbs.resuming import Request, resumed_config
 from jaxemb.version import VERSION
 
 _FEW_STEPS = 100
-_RECORDED_LIBRARIES = ("jax", "flax", "orbax-checkpoint", "numpy", "rjieba")
+_RECORDED_LIBRARIES = ("jax", "flax", "orbax-checkpoint", "numpy", "rjieba", "tokenizers")
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ def train_run(
 ) -> RunRecord:
     """Carries on the run that `record` describes, or without one starts the run afresh."""
     family = models.family(request.model)
-    config = resumed_config(record, request.config) if record else request.config
+    config: Any = resumed_config(record, request.config) if record else request.config
+    parent = request.parent() if request.parent and not record else None
+    config = inherit(config, parent.config) if parent else config
     place = Workplace(request.source.files, run.path, request.show_progress)
     corpus = family.prepare(config, corpus, place)
     devices = _devices(record, config, family.useful_cores(config, corpus))
@@ -43,6 +48,7 @@ def train_run(
     # The job reads no tokens until it runs, by when they have moved from staging into the run.
     job = family.job(config, dataclasses.replace(corpus, path=run.tokens), hardware)
     check_fits(job, devices[0])
+    validation = _validation(family, config, valid, job, devices) if valid else None
 
     # Every refusal is behind us, so only now is anything in the folder changed.
     if not record:
@@ -58,10 +64,11 @@ def train_run(
         devices,
         seed=config.seed,
         checkpoint_every=config.checkpoint_every,
-        validation=_validation(family, config, valid, job, devices) if valid else None,
+        validation=validation,
+        start=parent.params if parent else None,
         show_progress=request.show_progress,
     )
-    _check_learnt(job, reached)
+    _check_learnt(job, reached, from_scratch=not request.parent)
     params = state.params
     if reached.best_step not in (None, reached.step):
         params = restore_params(run, reached.best_step) or params
@@ -74,10 +81,12 @@ def train_run(
 def _validation(
     family: Family[Any], config: DenseConfig, valid: Corpus, job: Job, devices: list[Any]
 ) -> Validation:
-    assert family.scorer, "A model that predicts text has a scorer."
-    scorer = family.scorer(config, Hardware.of(devices))
+    make_scorer = family.scorer or family.masked_scorer
+    assert make_scorer, "A model that predicts text has a scorer."
+    shapes = jax.eval_shape(job.learner.init, jax.random.key(0)).params
+    scorer = make_scorer(Trained(config, shapes, valid.vocabulary), Hardware.of(devices))
     every = config.valid_every or job.steps_per_epoch
-    return Validation(held_out_loss(scorer, valid, devices), every, config.patience)
+    return Validation(held_out_totals(scorer, valid, devices), every, config.patience)
 
 
 def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
@@ -90,7 +99,8 @@ def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
     }
     if reached.best_loss is None:
         return summary
-    best = {"valid_loss": reached.best_loss, "valid_perplexity": perplexity(reached.best_loss)}
+    others = reached.best_means or {"perplexity": perplexity(reached.best_loss)}
+    best = {f"valid_{name}": mean for name, mean in ({"loss": reached.best_loss} | others).items()}
     return summary | best | {"best_step": reached.best_step}
 
 
@@ -125,7 +135,7 @@ def _describe(
     )
 
 
-def _check_learnt(job: Job, reached: Progress) -> None:
+def _check_learnt(job: Job, reached: Progress, *, from_scratch: bool) -> None:
     """A run must not pass random or exploded vectors off as trained ones."""
     if reached.loss is None:
         raise JaxembError(
@@ -138,7 +148,7 @@ def _check_learnt(job: Job, reached: Progress) -> None:
             f"Training diverged: the loss ended at {reached.loss:.4g}, and an untrained model has "
             f"{job.untrained_loss:.3g}. Start again with a lower --learning-rate and --overwrite."
         )
-    if job.steps < _FEW_STEPS:
+    if from_scratch and job.steps < _FEW_STEPS:
         log.warning(
             "Training took only %d steps, so the vectors may be little better than random. "
             "Train for longer, or lower --batch-size.",

@@ -1,51 +1,80 @@
 """Turns any SOURCE into a Model."""
 
+import dataclasses
 import logging
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
+from jaxemb.hub import download
 from jaxemb.storage.run import Run, RunRecord
+from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.weights import StoredWeights
+from jaxemb.verbs.published import is_published, read_published
+from jaxemb.verbs.weights import Weights, stored_weights
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
-
-_SOURCES = "This version loads jaxemb runs and vector files."
 
 log = logging.getLogger(__name__)
 
 
 def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) -> Model:
-    """Opens a run directory or a vector file, recognised by content.
+    """Opens a run, a vector file or a Hugging Face folder, recognised by content, or `hf:NAME`.
 
     `encoding` is that of a vector file's words. With `lenient`, invalid bytes in them are kept as
     escapes instead of being an error.
     """
-    if os.fspath(source).startswith("hf:"):
-        raise JaxembError(f"{source} names a Hugging Face model. {_SOURCES}")
+    if (name := os.fspath(source)).startswith(download.PREFIX):
+        return _load_published(*read_published(name))
     path = local_path(source)
     if not path.is_dir():
+        _check_not_part_of_a_model(path)
         table, format = read_vectors(path, Decoding(encoding, lenient))
         return Model(table, {"model": "vectors", "format": format})
-    run = Run(path)
-    if not (record := run.record()):
+    if record := (run := Run(path)).record():
+        return load_run(run, record)
+    if is_published(path):
+        return _load_published(*read_published(path))
+    raise JaxembError(
+        f"{path} is a folder but not a run, nor a Hugging Face model: it has no jaxemb run.json "
+        "and no config.json."
+    )
+
+
+def _check_not_part_of_a_model(path: Path) -> None:
+    if path.name in ("config.json", "model.safetensors") and is_published(path.parent):
+        raise JaxembError(f"{path} is part of a model. Give its folder, {path.parent}.")
+    if len(path.parts) <= 2 and not path.suffix and not os.path.lexists(path.parts[0]):
         raise JaxembError(
-            f"{path} is a folder but not a run: it has no jaxemb run.json. {_SOURCES}"
+            f"Cannot read {path}: No such file or directory. "
+            f"If it is a model on Hugging Face, write {download.PREFIX}{path}."
         )
-    return load_run(run, record)
+
+
+def _load_published(model: str, trained: "Trained[Any]") -> Model:
+    table, parameters = word_table(model, trained)
+    fields = (field for field in dataclasses.fields(trained.config) if field.metadata["inherited"])
+    shape = {field.name: getattr(trained.config, field.name) for field in fields}
+    about = {"model": model, "parameters": parameters, "format": "hf", "config": shape}
+    if pooling := trained.pooling:
+        about["pooling"] = {
+            "name": pooling.name,
+            "dim": pooling.dim,
+            "max_tokens": pooling.max_tokens,
+        }
+    return Model(table, about, weights=Weights(model, lambda: trained))
 
 
 def load_run(run: Run, record: RunRecord) -> Model:
-    result = run.result()
-    weights = StoredWeights(run, record)
-    table, parameters = _from_vector_file(run, result) or word_table(record.model, weights.read())
+    result, weights = run.result(), stored_weights(run, record)
+    table, parameters = _from_vector_file(run, result) or word_table(record.model, weights.trained)
     if not result:
         log.warning("%s has not finished training. These are its vectors so far.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
@@ -57,17 +86,21 @@ def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTa
     if not result:
         return None
     try:
-        return read_vectors(run.vectors, Decoding())[0], result["parameters"]
+        table = read_vectors(run.vectors, Decoding())[0]
     except JaxembError as error:
         log.warning("%s The checkpoint is read instead.", error)
         return None
+    # A vector file names a built-in tokenizer, and holds no other.
+    tokenizer = table.tokenizer or Vocabulary.load(run.tokenizer).tokenizer
+    return dataclasses.replace(table, tokenizer=tokenizer), result["parameters"]
 
 
 def word_table(model: str, trained: "Trained[Any]") -> tuple[VectorTable, int]:
     """A model's word vectors, and the number of its parameters."""
     import jax
 
-    config, params, vocabulary, _ = trained
-    vectors = models.family(model).word_vectors(config, params)
-    table = VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, vocabulary.counts)
+    vocabulary, params = trained.vocabulary, trained.params
+    vectors = models.family(model).word_vectors(trained.config, params)[: len(vocabulary)]
+    counts = vocabulary.counts if vocabulary.counts.any() else None
+    table = VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts)
     return table, sum(leaf.size for leaf in jax.tree.leaves(params))

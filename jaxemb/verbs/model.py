@@ -1,8 +1,9 @@
 """The object that `train` and `load` return."""
 
 import functools
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxemb import models
-from jaxemb.embedding.files import embed_file, warn_of_unknown_words
-from jaxemb.embedding.pooling import Layer, Text, pool_states
-from jaxemb.embedding.static import static_embedder
-from jaxemb.errors import JaxembError
+from jaxemb.embedding.batches import embed_file, embed_texts
+from jaxemb.embedding.pooling import Embedder, Layer, Text
+from jaxemb.embedding.static import StaticEmbedder
+from jaxemb.errors import JaxembError, check_characters
 from jaxemb.evaluation.analogy import read_questions, score_analogies
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
@@ -21,22 +22,27 @@ from jaxemb.evaluation.similarity import read_pairs, score_similarity
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
-from jaxemb.generation.text import continue_text
-from jaxemb.text.sources import CorpusLike, open_source
+from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.names import format_for
-from jaxemb.vectors.table import Neighbor, VectorTable, unit
-from jaxemb.verbs.weights import StoredWeights
+from jaxemb.vectors.names import HF, format_for
+from jaxemb.vectors.table import Neighbor, VectorTable, check_top, unit
+from jaxemb.verbs.reading import seams_for
+from jaxemb.verbs.weights import Weights, ability
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Trained
+    from jaxemb.contracts import Filler
+
+log = logging.getLogger(__name__)
 
 
 class Model:
-    """Word vectors from a run or a file. `model["king"]` is a vector, and `in` tests a word.
+    """A run, a vector file or a published model. `model["king"]` is a vector; `in` tests a word.
+
+    The words of GPT and BERT are their tokens, with the vectors that enter the first layer. Only
+    `embed` and `similarity` see context.
 
     `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
-    with held-out text valid_loss, valid_perplexity and best_step). It is None for a vector file or
+    with held-out text valid_loss, best_step and more). It is None for a vector file or
     an unfinished run.
     """
 
@@ -45,7 +51,7 @@ class Model:
         table: VectorTable,
         about: Mapping[str, Any],
         summary: dict[str, Any] | None = None,
-        weights: StoredWeights | None = None,
+        weights: Weights | None = None,
     ) -> None:
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
         self._table, self._about, self.summary, self._weights = table, about, summary, weights
@@ -92,45 +98,51 @@ class Model:
         return self._table.analogy(a, b, c, top)
 
     def similarity(self, a: str, b: str) -> float:
-        """The cosine of two words, or of two texts' means. NaN if either vector is zero."""
-        first, second = unit(np.stack([self._vector_of(a), self._vector_of(b)]))
+        """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
+        contextual = self._weights and self._weights.are_contextual
+        vectors = self.embed([a, b]) if contextual else [self._vector_of(a), self._vector_of(b)]
+        first, second = unit(np.stack(vectors))
         return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
 
     def _vector_of(self, text: str) -> Float[np.ndarray, " D"]:
         if text not in self:
-            found = static_embedder(self._table)([text])
+            found = (embedder := StaticEmbedder(self._table))([text], "mean", -1)
             # A misspelt "e-mial" is an unknown word, not the known pieces of one.
             if len(found.words) > 1 and (found.known.any() if " " in text else found.known.all()):
-                warn_of_unknown_words(found.known)
-                return pool_states(found, "mean", -1)[0]
+                embedder.warn(found.known, found.cut)
+                return found.vectors[0]
         return self[text]
+
+    def _embedder(self, tokenizer: str | None) -> Embedder:
+        if not (self._weights and self._weights.are_contextual):
+            return StaticEmbedder(self._table, tokenizer)
+        from jaxemb.embedding.contextual import TransformerEmbedder
+
+        return TransformerEmbedder(self.flax()[0], self._weights.on_device, tokenizer)
 
     def embed(
         self,
         texts: Iterable[Text],
         *,
-        pool: str = "mean",
+        pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
     ) -> Any:
         """Embeds raw texts or lists of words.
 
         Returns an array [texts, D], or for `pool="word"` a list with an array [words, D] for each
-        text. An unknown word is a zero vector, and means leave it out.
+        text. `pool` is "mean" unless a model of sentence-transformers has its own, or "cls".
         """
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
-        found = static_embedder(self._table, tokenizer)(list(texts))
-        pooled = pool_states(found, pool, layer)
-        warn_of_unknown_words(found.known)
-        return np.split(pooled, found.lengths.cumsum())[:-1] if pool == "word" else pooled
+        return embed_texts(self._embedder(tokenizer), texts, pool, layer)
 
     def embed_file(
         self,
         file: PathLike,
         out: PathLike,
         *,
-        pool: str = "mean",
+        pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
         encoding: str = "utf-8",
@@ -139,7 +151,7 @@ class Model:
     ) -> dict[str, Any]:
         """Embeds each line of `file` into the npz file `out`, and returns what was counted."""
         return embed_file(
-            static_embedder(self._table, tokenizer),
+            self._embedder(tokenizer),
             local_path(file),
             local_path(out),
             pool=pool,
@@ -154,7 +166,9 @@ class Model:
         similarity: PathLike | Iterable[PathLike] = (),
         analogy: PathLike | Iterable[PathLike] = (),
         perplexity: CorpusLike | None = None,
+        masked: CorpusLike | None = None,
         restrict: int = 30_000,
+        stride: int | None = None,
         text_field: str = "text",
         encoding: str = "utf-8",
         lenient: bool = False,
@@ -162,6 +176,7 @@ class Model:
         """Scores the vectors on each file, ignoring case, and a language model on a corpus.
 
         Analogies are asked and answered among the first `restrict` words, or all if it is 0.
+        `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
         """
         if restrict < 0:
             raise JaxembError(f"--restrict must be at least 0, not {restrict}.")
@@ -169,17 +184,26 @@ class Model:
         # Every file is read before any is scored, so that a bad one fails at once.
         pairs = [(name, read_pairs(path, decoding)) for name, path in _files(similarity)]
         questions = [(name, read_questions(path, decoding)) for name, path in _files(analogy)]
-        if not pairs and not questions and perplexity is None:
+        if not pairs and not questions and perplexity is None and masked is None:
             raise JaxembError(
                 "Nothing to evaluate. Give --similarity FILE, --analogy FILE or --perplexity FILE."
             )
+
+        def source(corpus: CorpusLike, weights: Weights) -> Source:
+            seams = seams_for(models.config_type(weights.model))
+            return open_source(corpus, decoding, text_field=text_field, seams=seams)
+
         last = []
         if perplexity is not None:
-            source = open_source(perplexity, decoding, text_field=text_field, exact_lines=True)
-            scorer, trained = self._ability("scorer", "--perplexity")
-            from jaxemb.verbs.perplexity import score_perplexity
+            from jaxemb.verbs.scoring import score_perplexity
 
-            last.append(score_perplexity(scorer, trained, source))
+            scorer, weights = ability(self._weights, "scorer", "--perplexity")
+            last.append(score_perplexity(scorer, weights, source(perplexity, weights), stride))
+        if masked is not None:
+            from jaxemb.verbs.scoring import score_masked
+
+            scorer, weights = ability(self._weights, "masked_scorer", "--masked")
+            last += score_masked(scorer, weights, source(masked, weights))
         table, limit = self._table, restrict or None
         return [
             *(score_similarity(table, items, name) for name, items in pairs),
@@ -187,39 +211,74 @@ class Model:
             *last,
         ]
 
-    def generate(self, prompt: str, **options: Any) -> str:
-        """A language model's continuation of `prompt`, without the prompt.
+    def generate(
+        self,
+        prompt: str | Iterable[str],
+        *,
+        stream: Callable[[str], object] | None = None,
+        **options: Any,
+    ) -> Any:
+        """A language model's continuation of `prompt`, without the prompt, or a list for a list.
 
         The options are max_tokens, temperature, top_k, top_p, beams and seed. With none of those
-        that concern sampling, the likeliest word is taken each time.
+        that concern sampling, the likeliest token is taken each time. `stream` is called with each
+        new piece of one prompt's continuation.
         """
         GenerationOptions.check_names(options)
         checked = GenerationOptions(**{k: v for k, v in options.items() if v is not None})
-        predictor, trained = self._ability("predictor", "generate")
-        return continue_text(predictor(trained), trained.vocabulary, prompt, checked)
+        several = isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes)
+        if several and stream:
+            raise JaxembError("Only one prompt can be streamed.")
+        decoder, weights = ability(self._weights, "decoder", "generate")
+        from jaxemb.generation.text import continue_texts, lines_of_words, running_text
+
+        trained = weights.on_device
+        prompts: list[Any] = list(prompt) if several else [prompt]
+        rows = getattr(trained.config, "rows", len(self))
+        script = (running_text if weights.are_contextual else lines_of_words)(
+            trained.vocabulary, rows
+        )
+        texts = continue_texts(
+            decoder(trained.config, rows), trained.params, script, prompts, checked, stream
+        )
+        return texts if several else texts[0]
+
+    def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
+        """For each [MASK] in `text`, BERT's likeliest tokens as (token, score)."""
+        check_top(top)
+        check_characters(text, "The text")
+        fill, weights = ability(self._weights, "fill_masks", "fill-mask")
+        return fill(weights.on_device, text, top)
+
+    def flax(self) -> tuple[Any, dict[str, Any]]:
+        """A transformer's Flax module and its variables, for `module.apply(variables, tokens)`."""
+        network, weights = ability(self._weights, "network", "flax()")
+        return network(weights.trained.config), {"params": weights.on_device.params}
 
     def ratios(self, a: str, b: str, probes: Iterable[str]) -> list[Ratio]:
         """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
         probes = [probes] if isinstance(probes, str) else list(probes)
-        shares, trained = self._ability("context_shares", "ratios")
+        shares, weights = ability(self._weights, "context_shares", "ratios")
         first, second, *rows = (self._table.row(word) for word in (a, b, *probes))
         words = [self._table.words[row] for row in rows]
-        given_a, given_b = shares(trained, [first, second])[..., rows]
+        given_a, given_b = shares(weights.trained, [first, second])[..., rows]
         return ratio_rows(words, given_a, given_b)
 
-    def _ability(self, name: str, asked: str) -> tuple[Any, "Trained[Any]"]:
-        """A function that only some families have, with the weights to call it on."""
-        model = self._about["model"]
-        if self._weights and (function := getattr(models.family(model), name)):
-            return function, self._weights.read()
-        able = [other for other in models.names() if getattr(models.family(other), name)]
-        this = f"a run of {model}" if self._weights else "a vector file"
-        raise JaxembError(f"{asked} needs a run of {' or '.join(able)}, and this is {this}.")
-
     def export(self, out: PathLike, format: str | None = None, *, overwrite: bool = False) -> Path:
-        """Writes the vectors for another tool. Without `format`, the suffix of `out` decides."""
+        """Writes the vectors for another tool, or with "hf" the whole model for transformers.
+
+        Without `format`, the suffix of `out` decides.
+        """
         path = local_path(out)
-        write_vectors(self._table, path, format or format_for(path), overwrite=overwrite)
+        if (format := format or format_for(path)) == HF:
+            _, weights = ability(self._weights, "translation", "--format hf")
+            from jaxemb.hub.folders import write_model
+
+            write_model(weights.trained, models.family(weights.model), path, overwrite=overwrite)
+            return path
+        write_vectors(self._table, path, format, overwrite=overwrite)
+        if self._weights and self._weights.are_contextual:
+            log.warning("%s has the tokens' vectors alone, without context or layers.", path)
         return path
 
 

@@ -1,13 +1,17 @@
 """Decides whether a command is the one that started a run, and names the difference if not."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxemb.config import Config, TrainConfig, flag
 from jaxemb.errors import JaxembError
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.sources import Source
+
+if TYPE_CHECKING:
+    from jaxemb.contracts import Trained
 
 _REMEDY = "Choose another --out, or pass --overwrite to start it again."
 
@@ -21,6 +25,9 @@ class Request(NamedTuple):
     valid: Source | None
     overwrite: bool
     show_progress: bool
+    parent: "Callable[[], Trained[Any]] | None" = (
+        None  # Reads --init, which resuming does not need.
+    )
 
 
 def record_to_continue(run: Run, request: Request) -> RunRecord | None:

@@ -2,26 +2,28 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import shutil
 import tempfile
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.config import TrainConfig, build_config
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
-from jaxemb.progress import Meter, abbreviate
 from jaxemb.storage.run import Run, RunRecord
-from jaxemb.text.corpus import Corpus, CorpusSummary, build_corpus, encode_corpus, holds
+from jaxemb.text.corpus import Corpus, CorpusSummary, holds
 from jaxemb.text.sources import CorpusLike, Source, open_source
-from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.text.vocabulary import Vocabulary
-from jaxemb.verbs import resuming
-from jaxemb.verbs.load import load_run
+from jaxemb.verbs import reading, resuming
+from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
+
+if TYPE_CHECKING:
+    from jaxemb.contracts import Trained
 
 log = logging.getLogger(__name__)
 
@@ -65,15 +67,29 @@ def train(
             out = tempfile.mkdtemp(prefix="jaxemb-")
             on_failure.callback(shutil.rmtree, out, ignore_errors=True)
         run = Run(local_path(out))
+        init = getattr(requested, "init", None)
+        parent = functools.cache(lambda: _read_parent(model, init, run)) if init else None
         with run.claim():
             held_out = None if valid is None else _open(valid, requested, run)
             source = _open(corpus, requested, run, held_out)
             requested = dataclasses.replace(requested, valid=held_out.name if held_out else None)
-            request = resuming.Request(model, requested, source, held_out, overwrite, progress)
+            request = resuming.Request(
+                model, requested, source, held_out, overwrite, progress, parent
+            )
             trained = _train(run, request)
         if temporary:
             weakref.finalize(trained, on_failure.pop_all().close)
     return trained
+
+
+def _read_parent(model: str, source: str, run: Run) -> "Trained[Any]":
+    if local_path(source).resolve() == run.path.resolve():
+        raise JaxembError("--init and --out are the same run, which would be lost. Change --out.")
+    weights = load(source)._weights
+    if not weights or weights.model != model:
+        found = weights.model if weights else "a vector file"
+        raise JaxembError(f"--init {source} is {found}, and {model} can start only from {model}.")
+    return weights.trained
 
 
 def _open(
@@ -85,18 +101,20 @@ def _open(
         text_field=config.text_field,
         skip=run.path,
         held_out=held_out.files if held_out else (),
-        exact_lines=config.predicts_text,
+        seams=reading.seams_for(type(config)),
     )
 
 
 def _train(run: Run, request: resuming.Request) -> Model:
     record = resuming.record_to_continue(run, request)
-    corpus = (record and _stored_corpus(run, record, request.source)) or _read_corpus(run, request)
-    valid = _read_held_out(run, request.valid, corpus.vocabulary) if request.valid else None
+    # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
+    read = functools.partial(reading.read_corpus, request, run.staged_tokens)
+    corpus = (record and _stored_corpus(run, record, request.source)) or read()
+    valid = _read_held_out(run, request, corpus.vocabulary)
     if record and not resuming.has_same_text(run, record, request, corpus, valid):
         record = None
         if corpus.path == run.tokens:  # Starting again removes that file.
-            corpus = _read_corpus(run, request)
+            corpus = read()
     if record and run.result():
         log.info("%s has already finished training. Pass --overwrite to train it again.", run.path)
         return load_run(run, record)
@@ -117,26 +135,12 @@ def _stored_corpus(run: Run, record: RunRecord, source: Source) -> Corpus | None
     return Corpus(run.tokens, Vocabulary.load(run.tokenizer), summary)
 
 
-def _read_corpus(run: Run, request: resuming.Request) -> Corpus:
-    """Reads the text into a staging file, so that a bad corpus costs an existing run nothing."""
-    source, config = request.source, request.config
-    if own := models.read_own_format(request.model, config, source.files, run.staged_tokens):
-        return own
-    with Meter("reading", visible=request.show_progress) as meter:
-        corpus = build_corpus(
-            source,
-            run.staged_tokens,
-            get_tokenizer(config.tokenizer),
-            min_count=config.min_count,
-            max_vocab=config.max_vocab,
-            report=lambda tokens: meter.update(tokens, f"{abbreviate(tokens)} tokens"),
-        )
-        meter.say(f"read {corpus.summary.tokens:,} tokens; {len(corpus.vocabulary):,} words kept")
-    return corpus.with_markers() if config.predicts_text else corpus
-
-
-def _read_held_out(run: Run, source: Source, vocabulary: Vocabulary) -> Corpus:
-    valid = encode_corpus(source, run.staged_valid, vocabulary)
+def _read_held_out(run: Run, request: resuming.Request, vocabulary: Vocabulary) -> Corpus | None:
+    if not (source := request.valid):
+        return None
+    valid = reading.read_held_out(
+        request.model, request.config, source, run.staged_valid, vocabulary
+    )
     if (unknown := valid.unknown_tokens() / valid.summary.tokens) > 0.25:
         log.warning(
             "%.0f%% of the tokens in %s are outside the vocabulary and count as <unk>, which makes "

@@ -1,10 +1,13 @@
-"""A run's whole model, read only when needed, since queries on its vectors need no JAX."""
+"""A whole model, read only when needed, since queries on a run's vectors need no JAX."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.errors import JaxembError
+from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.vocabulary import Vocabulary
 
@@ -12,31 +15,53 @@ if TYPE_CHECKING:
     from jaxemb.contracts import Trained
 
 
-class StoredWeights:
-    def __init__(self, run: Run, record: RunRecord) -> None:
-        self._run, self._record = Run(run.path.absolute()), record
-        self._trained: Trained[Any] | None = None
+class Weights:
+    def __init__(self, model: str, read: "Callable[[], Trained[Any]]") -> None:
+        self.model, self._read = model, read
+        self.are_contextual = issubclass(models.config_type(model), TransformerConfig)
 
-    def read(self) -> "Trained[Any]":
-        """The best checkpoint of a run that has held-out text, or else the newest."""
-        self._trained = self._trained or self._read()
-        return self._trained
+    @functools.cached_property
+    def trained(self) -> "Trained[Any]":
+        return self._read()
 
-    def _read(self) -> "Trained[Any]":
-        from jaxemb.contracts import Trained
-        from jaxemb.storage.checkpoints import restore_params
+    @functools.cached_property
+    def on_device(self) -> "Trained[Any]":
+        import jax
 
-        run, record = self._run, self._record
-        if run.record() != record:
-            raise JaxembError(f"{run.path} has moved or been trained anew. Load it again.")
-        if (params := restore_params(run)) is None:
-            remedy = "with --overwrite" if run.result() else "to carry on"
-            raise JaxembError(f"{run.path} has no checkpoint. Run its train command {remedy}.")
-        kind = models.config_type(record.model)
-        known = {field.name for field in dataclasses.fields(kind)}
-        config = kind(**{name: value for name, value in record.config.items() if name in known})
-        vocabulary = Vocabulary.load(run.tokenizer)
-        if len(vocabulary) != len(models.family(record.model).word_vectors(config, params)):
-            raise JaxembError(f"{run.path} is damaged: its vocabulary does not fit its weights.")
-        counts = record.corpus.get("counts")
-        return Trained(config, params, vocabulary, counts and run.path / counts)
+        self.trained = self.trained._replace(params=jax.device_put(self.trained.params))
+        return self.trained
+
+
+def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weights]:
+    """A function that only some families have, with the weights to call it on."""
+    if weights and (function := getattr(models.family(weights.model), name)):
+        return function, weights
+    able = " or ".join(other for other in models.names() if getattr(models.family(other), name))
+    this = weights.model if weights else "a vector file"
+    raise JaxembError(f"{asked} needs {able}, and this is {this}.")
+
+
+def stored_weights(run: Run, record: RunRecord) -> Weights:
+    """The best checkpoint of a run that has held-out text, or else the newest."""
+    return Weights(record.model, functools.partial(_read, Run(run.path.absolute()), record))
+
+
+def _read(run: Run, record: RunRecord) -> "Trained[Any]":
+    from jaxemb.contracts import Trained
+    from jaxemb.storage.checkpoints import restore_params
+
+    if run.record() != record:
+        raise JaxembError(f"{run.path} has moved or been trained anew. Load it again.")
+    if (params := restore_params(run)) is None:
+        remedy = "with --overwrite" if run.result() else "to carry on"
+        raise JaxembError(f"{run.path} has no checkpoint. Run its train command {remedy}.")
+    kind = models.config_type(record.model)
+    known = {field.name for field in dataclasses.fields(kind)}
+    config = kind(**{name: value for name, value in record.config.items() if name in known})
+    vocabulary = Vocabulary.load(run.tokenizer)
+    spare = len(models.family(record.model).word_vectors(config, params)) - len(vocabulary)
+    may_be_padded = isinstance(config, TransformerConfig) and vocabulary.tokenizer.subwords
+    if spare < 0 or (spare and not may_be_padded):
+        raise JaxembError(f"{run.path} is damaged: its vocabulary does not fit its weights.")
+    counts = record.corpus.get("counts")
+    return Trained(config, params, vocabulary, counts and run.path / counts)

@@ -1,7 +1,8 @@
-"""Joins the NNLM's parts into a job for the shared loop, a scorer and a predictor."""
+"""Joins the NNLM's parts into a job for the shared loop, a scorer and a decoder."""
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,24 +11,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxemb.contracts import (
-    Family,
-    Hardware,
-    Job,
-    Learner,
-    Params,
-    Predictor,
-    Scorer,
-    Sums,
-    Trained,
-)
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Scorer, Sums, Trained
 from jaxemb.models.nnlm import defaults
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.models.nnlm.data import Examples, examples_at, in_order
 from jaxemb.models.nnlm.model import NNLM
 from jaxemb.models.nnlm.objective import Sampler, sampled_softmax_loss
+from jaxemb.nn.losses import summed
 from jaxemb.text.corpus import Corpus
-from jaxemb.text.vocabulary import LINE_END_WORD
 from jaxemb.training.dense import Keys, adamw, dense
 from jaxemb.training.shuffling import Shuffle
 
@@ -124,40 +115,39 @@ def _exact_sums(logits: Float[Array, "B V"], batch: Examples) -> Sums:
 
 
 def _sums(losses: Float[Array, " B"], batch: Examples) -> Sums:
-    return {
-        "loss": (jnp.where(batch.real, losses, 0).sum(), jnp.sum(batch.real, dtype=jnp.float32))
-    }
+    return {"loss": summed(losses, batch.real)}
 
 
-def scorer(config: NNLMConfig, hardware: Hardware) -> Scorer:
+def scorer(trained: Trained[NNLMConfig], hardware: Hardware) -> Scorer:
+    module = network(trained.config, len(trained.vocabulary))
+
     def measure(params: Params, batch: Examples) -> Sums:
-        module = network(config, len(params["bias"]))
         return _exact_sums(_bind(module, params)(batch.contexts), batch)
 
     def batches(corpus: Corpus) -> Iterator[Examples]:
         each = min(max(_LOGITS_AT_ONCE // len(corpus.vocabulary), 64), 4096)
-        return in_order(corpus, window=config.window, batch_size=each * hardware.devices)
+        return in_order(corpus, window=module.window, batch_size=each * hardware.devices)
 
     return Scorer(measure, batches)
 
 
-def predictor(trained: Trained[NNLMConfig]) -> Predictor:
-    config, vocabulary = trained.config, trained.vocabulary
-    module, params = network(config, len(vocabulary)), jax.device_put(trained.params)
+@dataclass(frozen=True)
+class ContextDecoder:
+    """Its memory is the words before the latest. A line's first token, `</s>`, fills it."""
 
-    def predict(lines: Int[np.ndarray, "B T"]) -> Float[np.ndarray, "B V"]:
-        rows = 1 << (len(lines) - 1).bit_length()  # Few shapes, however the beams dwindle.
-        edges = ((0, rows - len(lines)), (config.window, 0))
-        padded = np.pad(lines, edges, constant_values=vocabulary.ids[LINE_END_WORD])
-        found = _log_probabilities(module, params, padded[:, -config.window :])
-        return np.asarray(found)[: len(lines)]
+    module: NNLM
+    window: int = 2**30  # It forgets by itself.
 
-    return predict
+    def start(self, params: Params, tokens: Array, lengths: Array, room: int) -> Array:
+        places = lengths[:, None] + jnp.arange(1 - self.module.window, 0)[None]
+        return jnp.take_along_axis(tokens, jnp.maximum(places, 0), axis=1)
 
-
-@functools.partial(jax.jit, static_argnums=0)
-def _log_probabilities(module: NNLM, params: Params, contexts: Array) -> Float[Array, "B V"]:
-    return jax.nn.log_softmax(_bind(module, params)(contexts))
+    def step(
+        self, params: Params, memory: Array, tokens: Array, places: Array
+    ) -> tuple[Float[Array, "B V"], Array]:
+        contexts = jnp.column_stack([memory, tokens])
+        contexts = jnp.where(places[:, None] == 0, tokens[:, None], contexts)
+        return _bind(self.module, params)(contexts), contexts[:, 1:]
 
 
 FAMILY = Family(
@@ -167,5 +157,5 @@ FAMILY = Family(
     job=job,
     word_vectors=lambda config, params: np.array(params["words"]),
     scorer=scorer,
-    predictor=predictor,
+    decoder=lambda config, rows: ContextDecoder(network(config, rows)),
 )

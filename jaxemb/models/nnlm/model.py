@@ -3,9 +3,10 @@
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+from jaxemb.nn.dropout import dropout
 
 _WORD_SCALE = 0.1
 _MAX_WORD_LENGTH = 1.6  # Longer rows would start the logits far from the unigram model.
@@ -62,10 +63,6 @@ class NNLM(nn.Module):
         return jnp.concatenate(rows, axis=-1).astype(self.dtype), jnp.take(self.bias, ids)
 
     def _drop(self, values: Array, train: bool) -> Array:
-        """Dropout with a byte for each value. Flax's draws four, which is slow on a CPU."""
-        dropped = min(round(self.dropout * 256), 255)
-        if not train or not dropped:
+        if not train or not self.dropout:
             return values
-        words = jax.random.bits(self.make_rng("dropout"), (-(-values.size // 4),), jnp.uint32)
-        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: values.size]
-        return jnp.where(draws.reshape(values.shape) < dropped, 0, values / (1 - dropped / 256))
+        return dropout(self.make_rng("dropout"), values, self.dropout)

@@ -1,0 +1,94 @@
+"""Embeds any number of texts a batch at a time: a list into arrays, or a file into an npz file."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxemb.batching import batches_by_size
+from jaxemb.embedding.pooling import Embedded, Embedder, Layer, Text
+from jaxemb.errors import JaxembError
+from jaxemb.files.reading import Decoding, display_name, read_lines
+from jaxemb.files.writing import atomic_file
+from jaxemb.progress import Meter
+
+_BATCH_CHARACTERS = 1 << 18
+_CHARACTERS_IN_A_WORD = 6
+
+
+def _size(text: Text) -> int:
+    length = len(text) if isinstance(text, Sized) else 0
+    return 4 + length * (
+        1 if isinstance(text, str) else _CHARACTERS_IN_A_WORD
+    )  # A blank costs too.
+
+
+def _embed(
+    embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer
+) -> Iterator[Embedded]:
+    limit = _BATCH_CHARACTERS // (16 if (pool, layer) == ("word", "all") else 1)
+    known, cut = [np.zeros(0, bool)], 0
+    yield embedder(
+        [], pool, layer
+    )  # It checks the options at once, and gives an empty list a shape.
+    for batch in batches_by_size(texts, _size, limit):
+        yield (found := embedder(batch, pool, layer))
+        known.append(found.known)
+        cut += found.cut
+    embedder.warn(np.concatenate(known), cut)
+
+
+def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer) -> Any:
+    batches = _embed(embedder, texts, pool, layer)
+    if pool != "word":
+        return np.concatenate([found.vectors for found in batches])
+    return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
+
+
+def embed_file(
+    embedder: Embedder,
+    path: Path,
+    out: Path,
+    *,
+    pool: str | None,
+    layer: Layer,
+    decoding: Decoding,
+    overwrite: bool,
+) -> dict[str, Any]:
+    """Every line is a text, a blank one too, so that rows and lines stay aligned."""
+    words: list[str] = []
+    lengths, known = [], []
+    rows = texts = cut = 0
+    # The rows wait on disk, since an array's length is written before its values.
+    with (
+        atomic_file(out, overwrite=overwrite) as file,
+        tempfile.TemporaryFile(dir=out.parent) as spool,
+        Meter("embedding") as meter,
+    ):
+        for found in _embed(embedder, read_lines(path, decoding), pool, layer):
+            spool.write(found.vectors.tobytes())
+            rows, texts, cut = (
+                rows + len(found.vectors),
+                texts + len(found.lengths),
+                cut + found.cut,
+            )
+            words += found.words if pool == "word" else []
+            lengths.append(found.lengths)
+            known.append(found.known)
+            meter.update(texts, f"{texts:,} texts")
+        if not len(is_known := np.concatenate(known)):
+            raise JaxembError(
+                f"Found no words in {display_name(path)}. Give it a text on each line."
+            )
+        spool.flush()
+        shape = (rows, *found.vectors.shape[1:])
+        arrays: dict[str, Any] = {"embeddings": np.memmap(spool, np.float32, "r", shape=shape)}
+        arrays["lengths"] = np.concatenate(lengths)
+        if pool == "word":
+            arrays |= {"words": np.array(words), "known": is_known}
+        np.savez(file, **arrays)
+
+    counts = {"texts": texts, "words": len(is_known), "unknown": int((~is_known).sum()), "cut": cut}
+    return {"out": str(out), "shape": list(shape)} | counts

@@ -1,0 +1,141 @@
+"""A transformer as an embedder."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxemb.contracts import Params, SentencePooling, Trained
+from jaxemb.embedding.alignment import spell, tokens_of_words, windows
+from jaxemb.embedding.packing import Batch, pack
+from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, layer_index
+from jaxemb.nn.transformer import Transformer
+from jaxemb.text.tokenizers import get_tokenizer
+
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
+
+log = logging.getLogger(__name__)
+
+
+class TransformerEmbedder:
+    """A word is the mean of its tokens, and a text the mean of all, [CLS] and [SEP] included."""
+
+    def __init__(self, module: Transformer, trained: Trained[Any], words: str | None) -> None:
+        """`words` names the tokenizer that says what a word is. The model reads its own tokens."""
+        self._module, self._params, self._own = module, trained.params, trained.pooling
+        self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
+        self._before, self._after = (np.array(ids, np.int32) for ids in self._subwords.frame)
+
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        check_pool(pool, has_cls=not self._module.causal)
+        index = layer_index(layer, self._module.layers + 1)
+        spelt = [spell(text, self._words) for text in texts]
+        pieces = self._subwords.pieces([text.text for text in spelt])
+        ids = [found.ids for found in pieces]
+        ranges = [tokens_of_words(t.spans, p.spans) for t, p in zip(spelt, pieces, strict=True)]
+
+        own, cut = self._own, 0
+        if own and pool in (None, own.name) and index == self._module.layers:
+            vectors, cut = self._as_published(ids, own)
+        elif pool == "word":
+            vectors = self._of_words(ids, ranges, index)
+        else:
+            vectors = self._of_texts(ids, index, cls=pool == "cls")
+        words = [word for text in spelt for word in text.words]
+        lengths = np.array([len(text.words) for text in spelt], np.int64)
+        known = np.concatenate([np.zeros(0, bool), *map(self._known, ids, ranges)])
+        return Embedded(vectors, words, lengths, known, cut)
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        self._subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))
+        if cut and self._own:
+            limit = self._own.max_tokens
+            log.warning("%s texts were cut to the model's limit of %d tokens.", f"{cut:,}", limit)
+
+    def _known(self, ids: np.ndarray, ranges: np.ndarray) -> Bool[np.ndarray, " W"]:
+        unknown_before = np.append(0, np.cumsum(ids == self._subwords.unknown_id))
+        first, stop = ranges.T
+        return (first < stop) & (unknown_before[first] == unknown_before[stop])
+
+    def _as_published(
+        self, texts: list[np.ndarray], own: SentencePooling
+    ) -> tuple[np.ndarray, int]:
+        room, vectors = self._room(own.max_tokens), np.zeros((len(texts), own.dim), np.float32)
+        for text, states in self._states([ids[:room] for ids in texts], self._module.layers):
+            vectors[text] = own.pool(states)
+        return vectors, sum(len(ids) > room for ids in texts)
+
+    def _of_words(
+        self, texts: list[np.ndarray], ranges: list[np.ndarray], layer: int | None
+    ) -> np.ndarray:
+        offsets = np.cumsum([0, *map(len, ranges)])
+        vectors = self._zeros(offsets[-1], layer)
+        for text, window, states in self._windowed(texts, layer):
+            (first, stop), used = ranges[text].T, window.used
+            words = slice(stop.searchsorted(used.start, "right"), first.searchsorted(used.stop))
+            # Each word's sum is the difference of two running sums.
+            running = np.cumsum(states, axis=0, dtype=np.float64)
+            running = np.concatenate([np.zeros_like(running[:1]), running])
+            edges = ranges[text][words].clip(used.start, used.stop)
+            low, high = (edges - window.read.start + len(self._before)).T
+            sizes = np.maximum(stop - first, 1)[words].reshape(-1, *[1] * (states.ndim - 1))
+            vectors[offsets[text] :][words] += (running[high] - running[low]) / sizes
+        return vectors
+
+    def _of_texts(self, texts: list[np.ndarray], layer: int | None, *, cls: bool) -> np.ndarray:
+        """A long text has one [CLS] and one [SEP] in its mean, and for `cls` each window's."""
+        vectors, counts = self._zeros(len(texts), layer), np.zeros(len(texts), np.float32)
+        for text, (read, used), states in self._windowed(texts, layer):
+            shift = len(self._before) - read.start
+            low = 0 if used.start == 0 else used.start + shift
+            high = None if used.stop == len(texts[text]) else used.stop + shift
+            counted = states[:1] if cls else states[low:high]
+            vectors[text] += counted.sum(axis=0)
+            counts[text] += len(counted)
+        return (vectors.T / np.maximum(counts, 1)).T
+
+    def _zeros(self, rows: int, layer: int | None) -> np.ndarray:
+        layers = (self._module.layers + 1,) if layer is None else ()
+        return np.zeros((rows, *layers, self._module.dim), np.float32)
+
+    def _room(self, positions: int) -> int:
+        return max(1, positions - len(self._before) - len(self._after))
+
+    def _windowed(self, texts: list[np.ndarray], layer: int | None) -> Iterator[Any]:
+        """Yields a text's number, one of its windows, and that window's states."""
+        room, causal = self._room(self._module.positions), self._module.causal
+        cuts = [
+            (n, w) for n, ids in enumerate(texts) for w in windows(len(ids), room, causal=causal)
+        ]
+        bodies = [texts[text][window.read.start : window.read.stop] for text, window in cuts]
+        return ((*cuts[index], states) for index, states in self._states(bodies, layer))
+
+    def _states(
+        self, bodies: list[np.ndarray], layer: int | None
+    ) -> Iterator[tuple[int, Float[np.ndarray, "T ..."]]]:
+        """Yields, in any order, each sequence's number and its states inside the model's frame."""
+        numbers = [n for n, ids in enumerate(bodies) if len(ids) or len(self._before)]
+        framed = [np.concatenate([self._before, bodies[n], self._after]) for n in numbers]
+        tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        running = (
+            (_encode(self._module, layer, self._params, batch), seats)
+            for batch, seats in pack(framed, tokens)
+        )
+        # The device works on the next batch while this one is pooled.
+        for (found, seats), _ in itertools.pairwise(itertools.chain(running, [(None, [])])):
+            states = np.asarray(found)
+            yield from ((numbers[index], states[row, columns]) for index, row, columns in seats)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _encode(module: Transformer, layer: int | None, params: Params, batch: Batch) -> Array:
+    states: Any = module.apply(
+        {"params": params}, batch.tokens, batch.groups, places=batch.places, method="states"
+    )
+    return jnp.stack(states, axis=2) if layer is None else states[layer]

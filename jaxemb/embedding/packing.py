@@ -1,0 +1,76 @@
+"""Packs sequences of any lengths side by side into batches of a few shapes, with little padding."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxemb.batching import power_of_two
+
+_NARROWEST, _USUAL = 16, 64
+_WIDTHS_TRIED = 3
+_COST_OF_A_WIDER_ROW = 0.03  # Attention grows with the width.
+
+
+class Batch(NamedTuple):
+    """A token attends within its group, and counts its place from the group's start."""
+
+    tokens: Int[np.ndarray, "B T"]
+    groups: Int[np.ndarray, "B T"]
+    places: Int[np.ndarray, "B T"]
+
+
+class Seat(NamedTuple):
+    sequence: int
+    row: int
+    columns: slice
+
+
+def pack(sequences: Sequence[np.ndarray], tokens: int) -> Iterator[tuple[Batch, list[Seat]]]:
+    """Batches of about `tokens`, or of one row once few are left. No sequence may be empty."""
+    waiting = sorted((len(ids), index) for index, ids in enumerate(sequences))
+    left = sum(length for length, _ in waiting)
+    while waiting:
+        options = []
+        for rank, width in enumerate(_widths(max(waiting[-1][0], min(left, _USUAL)))):
+            rows = max(1, tokens // width) if left >= 0.75 * tokens else 1
+            seats, filled, rest = _seat(waiting, rows, width)
+            worth = filled / (rows * width) - rank * _COST_OF_A_WIDER_ROW
+            options.append((worth, -rank, (rows, width), seats, filled, rest))
+        *_, shape, seats, filled, waiting = max(options)
+        left -= filled
+        yield _batch(sequences, seats, shape), seats
+
+
+def _widths(least: int) -> list[int]:
+    """The next few of 16, 32, 64, 96, 128, 192, 256, 384 and so on."""
+    power = power_of_two(least, _NARROWEST)
+    widths = [power * quarters // 4 for quarters in (3, 4, 6, 8, 12)]
+    usable = [w for w in widths if w >= least and (w > _USUAL or w == power_of_two(w, _NARROWEST))]
+    return usable[:_WIDTHS_TRIED]
+
+
+def _seat(
+    waiting: list[tuple[int, int]], rows: int, width: int
+) -> tuple[list[Seat], int, list[tuple[int, int]]]:
+    """Fills each row with the longest sequences that still fit."""
+    seats, filled, rest = [], 0, waiting.copy()
+    for row in range(rows):
+        column = 0
+        while fitting := bisect.bisect_left(rest, (width - column + 1, 0)):
+            length, index = rest.pop(fitting - 1)
+            seats.append(Seat(index, row, slice(column, column + length)))
+            column += length
+        filled += column
+    return seats, filled, rest
+
+
+def _batch(sequences: Sequence[np.ndarray], seats: list[Seat], shape: tuple[int, int]) -> Batch:
+    batch = Batch(*np.zeros((3, *shape), np.int32))
+    for group, (index, row, columns) in enumerate(seats, 1):
+        batch.tokens[row, columns] = sequences[index]
+        batch.groups[row, columns] = group
+        batch.places[row, columns] = np.arange(len(sequences[index]))
+    return batch

@@ -1,0 +1,37 @@
+"""Finds the folder that `hf:NAME` stands for, and downloads only what jaxemb reads."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxemb.errors import JaxembError, excerpt
+
+PREFIX = "hf:"
+
+
+def fetch(name: str, patterns: Sequence[str]) -> Path:
+    """The cached folder of `hf:NAME` or `hf:NAME@REVISION`, with the files that match."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    repository, _, revision = name.removeprefix(PREFIX).partition("@")
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each request.
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                repository, revision=revision or None, allow_patterns=list(patterns)
+            )
+        )
+    except errors.HFValidationError:
+        problem = "is not a model's name. One looks like hf:google-bert/bert-base-uncased"
+    except errors.RevisionNotFoundError:
+        problem = f"has no revision {excerpt(revision)}"
+    except errors.RepositoryNotFoundError:
+        problem = "was not found. Check the name, and for a private or gated model set HF_TOKEN"
+    except Exception as error:  # The library lets those of its HTTP client through.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        problem = (
+            f"could not be downloaded ({cause}). Check the name and the connection, or give a "
+            "folder that holds the model"
+        )
+    raise JaxembError(f"{name} {problem}.")

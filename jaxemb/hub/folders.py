@@ -1,0 +1,78 @@
+"""A whole model from a folder, and into one."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxemb.contracts import Family, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.files.writing import atomic_folder, write_json
+from jaxemb.hub import sentences, tensors
+from jaxemb.hub.settings import Stored
+from jaxemb.text.subword_files import read_subwords, write_subwords
+from jaxemb.text.subwords import Subwords
+from jaxemb.text.vocabulary import Vocabulary
+
+CONFIG = "config.json"
+
+
+def transformer_folder(folder: Path) -> Path:
+    modules = sentences.modules(folder)
+    return modules[0][1] if modules else folder
+
+
+def read_model(folder: Path, family: Family[Any]) -> Trained[Any]:
+    assert family.translation and family.network
+    inner = transformer_folder(folder)
+    stored = Stored(inner / CONFIG)
+    try:
+        config = family.translation.read_config(stored)
+    except JaxembError as error:  # Some are worded for our flags, and do not name the file.
+        named = str(stored.path) in str(error)
+        raise JaxembError(str(error) if named else f"{stored.path} is unusable: {error}") from None
+    config = dataclasses.replace(config, context=config.positions)
+    subwords = _subwords(inner, stored, causal=config.causal)
+    if len(subwords) > config.rows:
+        raise JaxembError(
+            f"{folder}: the tokenizer has {len(subwords):,} tokens, and the model only "
+            f"{config.rows:,} rows. In transformers, resize_token_embeddings() adds the rest."
+        )
+    shapes = jax.eval_shape(family.network(config).initial_params, jax.random.key(0))
+    params = tensors.read_params(inner, family.translation, config, shapes)
+    pooling = None
+    if sentences.modules(folder):
+        pooling = sentences.read_pooling(folder, dim=config.dim, positions=config.positions)
+    return Trained(config, params, Vocabulary.of_subwords(subwords), pooling=pooling)
+
+
+def _subwords(folder: Path, stored: Stored, *, causal: bool) -> Subwords:
+    subwords = read_subwords(folder, with_model=True)
+    end = stored.values.get("eos_token_id")
+    if causal and isinstance(end, int) and 0 <= end < len(subwords) and subwords.tokens[end]:
+        specials = {"eos_token": subwords.tokens[end] or ""} | dict(subwords.specials)
+        subwords = Subwords(subwords.backend, specials)
+    return subwords.lower_cased() if sentences.wants_lower_case(folder) else subwords
+
+
+def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overwrite: bool) -> None:
+    assert family.translation
+    config, pooling = trained.config, trained.pooling
+    settings = family.translation.write_config(trained)
+    inputs = ["input_ids", *([] if config.causal else ["token_type_ids"]), "attention_mask"]
+    longest = pooling.max_tokens if pooling else config.positions
+    if not pooling and (path / sentences.MODULES).exists():
+        raise JaxembError(
+            f"{path} holds another model's {sentences.MODULES}, which would change this one's "
+            "vectors. Choose another folder."
+        )
+    with atomic_folder(path, overwrite=overwrite) as folder:
+        write_json(folder / CONFIG, settings)
+        tensors.write_params(trained, family.translation, folder)
+        write_subwords(
+            trained.vocabulary.subwords, folder, model_max_length=longest, model_input_names=inputs
+        )
+        for name, content in pooling.files.items() if pooling else ():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)

@@ -1,0 +1,130 @@
+"""The modules that sentence-transformers puts after a transformer."""
+
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxemb.contracts import SentencePooling
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.reading import read_json
+from jaxemb.hub.settings import Stored
+from jaxemb.hub.tensors import WEIGHTS, open_tensors
+from jaxemb.text.subword_files import SETTINGS as TOKENIZER_SETTINGS
+
+MODULES, SETTINGS = "modules.json", "sentence_bert_config.json"
+_ABOUT = "config_sentence_transformers.json"
+PATTERNS = (
+    MODULES,
+    SETTINGS,
+    _ABOUT,
+    "[0-9]*_*/*.json",
+    "[0-9]*_*/*.safetensors",
+    "[0-9]*_*/*.txt",
+)
+
+Step = Callable[[np.ndarray], np.ndarray]
+
+# In the order in which several are joined: the name, the flag of older files, and the formula.
+_MODES: tuple[tuple[str, str, Step], ...] = (
+    ("cls", "cls_token", lambda states: states[0]),
+    ("max", "max_tokens", lambda states: states.max(axis=0)),
+    ("mean", "mean_tokens", lambda states: states.mean(axis=0)),
+    ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", lambda s: s.sum(axis=0) / len(s) ** 0.5),
+    ("weightedmean", "weightedmean_tokens", lambda s: np.average(s, 0, 1 + np.arange(len(s)))),
+    ("lasttoken", "lasttoken", lambda states: states[-1]),
+)
+_ACTIVATIONS: dict[str, Step] = {
+    "torch.nn.modules.activation.Tanh": np.tanh,
+    "torch.nn.modules.linear.Identity": lambda vector: vector,
+}
+
+
+def modules(folder: Path) -> list[tuple[str, Path]]:
+    """The class and folder of each module, if this is a model of sentence-transformers."""
+    if not (file := folder / MODULES).exists():
+        return []
+    try:
+        found = [(m["type"].rpartition(".")[2], Path(m["path"])) for m in read_json(file)]
+    except (TypeError, KeyError, AttributeError):
+        raise JaxembError(f"{file} is not a list of modules with a type and a path.") from None
+    kinds = [kind for kind, _ in found]
+    if kinds[:2] != ["Transformer", "Pooling"] or {*kinds[2:]} - {"Dense", "Normalize"}:
+        raise JaxembError(
+            f"{file} lists {excerpt(', '.join(kinds))}. jaxemb runs a Transformer, then Pooling, "
+            "then any of Dense and Normalize."
+        )
+    if any(path.is_absolute() or ".." in path.parts for _, path in found):
+        raise JaxembError(f"{file} names a folder outside the model's.")
+    return [(kind, folder / path) for kind, path in found]
+
+
+def wants_lower_case(transformer: Path) -> bool:
+    return Stored(transformer / SETTINGS, optional=True).get("do_lower_case", False)
+
+
+def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
+    (_, transformer), (_, pooling), *after = found = modules(folder)
+    about = Stored(folder / _ABOUT, optional=True)
+    prompts: dict[str, str] = about.get("prompts", {})
+    if prompts.get(name := about.get("default_prompt_name", "")):
+        raise about.unsupported("default_prompt_name", name, "models that add no prompt")
+    limit = Stored(transformer / SETTINGS, optional=True).get("max_seq_length", 0)
+    usual = Stored(transformer / TOKENIZER_SETTINGS, optional=True).get("model_max_length", 1e30)
+    modes = _modes(Stored(pooling / "config.json"))
+    steps = [_dense(path) if kind == "Dense" else _normalize for kind, path in after]
+
+    def pool(states: Float[np.ndarray, "T D"]) -> Float[np.ndarray, " E"]:
+        joined = np.concatenate([formula(states) for formula in modes.values()])
+        return functools.reduce(lambda vector, step: step(vector), steps, joined)
+
+    try:
+        width = len(pool(np.ones((1, dim), np.float32)))
+    except ValueError:
+        raise JaxembError(f"{folder}: a Dense module does not fit the one before it.") from None
+    max_tokens = int(min(limit or usual, positions))
+    return SentencePooling("+".join(modes), max_tokens, width, pool, _own_files(folder, found))
+
+
+def _modes(stored: Stored) -> dict[str, Step]:
+    formulas = {name: formula for name, _, formula in _MODES}
+    flagged = [name for name, flag, _ in _MODES if stored.get(f"pooling_mode_{flag}", False)]
+    names = stored.values.get("pooling_mode") or flagged or "mean"
+    names = list(map(str, names if isinstance(names, list) else [names]))
+    if set(names) - formulas.keys():
+        raise stored.unsupported("pooling_mode", names, ", ".join(formulas))
+    return {name: formulas[name] for name in names}
+
+
+def _dense(folder: Path) -> Step:
+    stored = Stored(folder / "config.json")
+    stored.require({"module_input_name": "sentence_embedding", "use_residual": False})
+    activation = stored.choice("activation_function", next(iter(_ACTIVATIONS)), _ACTIVATIONS)
+    with open_tensors(folder) as readers:
+        if "linear.weight" not in readers:
+            raise JaxembError(f"{folder} lacks the tensor linear.weight.")
+        weights = readers["linear.weight"]()
+        bias = readers["linear.bias"]() if "linear.bias" in readers else 0
+    return lambda vector: activation(weights @ vector + bias)
+
+
+def _normalize(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+
+def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
+    """What an export adds, for sentence-transformers to load it as it does the original."""
+    (_, transformer), *after = found
+    files = [
+        folder / _ABOUT,
+        *(path / name for _, path in after for name in ("config.json", WEIGHTS)),
+    ]
+    kept = {file.relative_to(folder).as_posix(): file for file in files}
+    kept[SETTINGS] = transformer / SETTINGS
+    listed = read_json(folder / MODULES)
+    listed[0]["path"] = ""  # Some older models keep the transformer in a folder of its own.
+    contents = {name: file.read_bytes() for name, file in kept.items() if file.exists()}
+    return contents | {MODULES: json.dumps(listed, indent=2).encode()}

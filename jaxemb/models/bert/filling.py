@@ -1,0 +1,63 @@
+"""The likeliest tokens for each mask in a text."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxemb.batching import power_of_two
+from jaxemb.contracts import Filler, Params, Trained
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.models.bert.config import BERTConfig
+from jaxemb.models.bert.model import BERT
+from jaxemb.pretraining.job import build
+
+_MASK = "[MASK]"
+_NARROWEST = 16
+
+
+def check_has_head(trained: Trained[BERTConfig]) -> None:
+    if "masked_head" not in trained.params or trained.vocabulary.subwords.id("mask_token") is None:
+        raise JaxembError(
+            "This model was saved without its head for masked tokens. Use the pre-trained BERT "
+            "that it came from, or give it a new head with `train bert --init`."
+        )
+
+
+def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[Filler]]:
+    """A text that is too long for the model gives each mask the window around it."""
+    check_has_head(trained)
+    module, subwords = build(BERT, trained.config), trained.vocabulary.subwords
+    [ids] = subwords.ids([text.replace(_MASK, subwords.specials["mask_token"])])
+    masks = np.flatnonzero(np.array(ids) == subwords.id("mask_token"))
+    if not len(masks):
+        raise JaxembError(f"{excerpt(text)} has no mask. Put {_MASK} where a token is missing.")
+    subwords.warn_if_much_is_unknown(sum(id_ == subwords.unknown_id for id_ in ids), len(ids))
+    before, after = subwords.frame
+    room = module.positions - len(before) - len(after)
+    spellable = np.flatnonzero(subwords.spellable(module.vocab_size))
+
+    def fillers(mask: int) -> list[Filler]:
+        start = max(0, min(mask - room // 2, len(ids) - room))
+        window = [*before, *ids[start : start + room], *after]
+        width = min(power_of_two(len(window), _NARROWEST), module.positions)
+        tokens = np.pad(np.array(window, np.int32), (0, width - len(window)))
+        place = len(before) + mask - start
+        shares = np.asarray(_shares(module, trained.params, tokens, len(window), place))
+        best = spellable[np.argsort(-shares[spellable], kind="stable")[:top]]
+        return [Filler(subwords.labels[id_], float(shares[id_])) for id_ in best]
+
+    return [fillers(mask) for mask in masks.tolist()]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _shares(
+    module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, place: Array
+) -> Float[Array, " V"]:
+    is_text = jax.numpy.arange(len(tokens)) < length
+    outputs: Any = module.apply(
+        {"params": params}, tokens[None], is_text[None], masked=place[None, None], pairs=False
+    )
+    return jax.nn.softmax(outputs[0][0, 0])

@@ -1,0 +1,1 @@
+"""GPT: a transformer that predicts each token from those before it."""

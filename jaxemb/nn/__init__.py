@@ -1,0 +1,1 @@
+"""The Flax layers that more than one model is built from."""

@@ -1,0 +1,108 @@
+"""softmax(Q K^T / sqrt(d)) V (Vaswani et al. 2017, eq. 1): plain, fused, and over a cache.
+
+Arrays are [batch, head, token, d]. A token sees only those of its own group, which keeps
+padding apart from text, and one text from another in the same row.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key, Shaped
+
+from jaxemb.nn.dropout import drop_each
+
+Heads = Float[Array, "B H T d"]
+Groups = Shaped[Array, "B T"] | None
+
+_GPU_WIDTHS = range(8, 129, 8)
+_TPU_WIDTHS, _TPU_BLOCK = (64, 128), 512
+
+
+class Cache(NamedTuple):
+    """One layer's keys and values for the tokens so far."""
+
+    keys: Float[Array, "B H S d"]
+    values: Float[Array, "B H S d"]
+
+
+def attend(
+    queries: Heads,
+    seen: Cache,
+    groups: Groups,
+    *,
+    causal: bool,
+    dropout: float = 0.0,
+    dropout_keys: Key[Array, " B"] | None = None,
+) -> Heads:
+    visible = _visible(queries.shape[2], groups, causal)
+    weights = drop_each(dropout_keys, _weights(queries, seen.keys, visible), dropout)
+    return weights.astype(queries.dtype) @ seen.values
+
+
+def attend_next(
+    query: Heads, new: Cache, cache: Cache, places: Int[Array, " B"]
+) -> tuple[Heads, Cache]:
+    """Adds one token to each row of the cache, at that row's own place, and attends from it."""
+    rows = jnp.arange(len(places))
+
+    def store(old: Array, added: Array) -> Array:
+        return old.at[rows, :, places].set(added[:, :, 0], mode="drop", unique_indices=True)
+
+    cache = jax.tree.map(store, cache, new)
+    visible = jnp.arange(cache.keys.shape[2])[None, :] <= places[:, None]
+    weights = _weights(query, cache.keys, visible[:, None, None, :])
+    return weights.astype(query.dtype) @ cache.values, cache
+
+
+def attend_fused(queries: Heads, seen: Cache, groups: Groups, *, causal: bool) -> Heads:
+    """`attend` by the platform's own kernel, which never stores the weights, if one fits."""
+    device, (length, width) = jax.local_devices()[0], queries.shape[2:]
+    has_cudnn = "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
+    if has_cudnn and queries.dtype == jnp.bfloat16 and width in _GPU_WIDTHS and length % 2 == 0:
+        return attend_on_gpu(queries, seen, groups, causal=causal)
+    if device.platform == "tpu" and length % _TPU_BLOCK == 0 and width in _TPU_WIDTHS:
+        return attend_on_tpu(queries, seen, groups, causal=causal)
+    return attend(queries, seen, groups, causal=causal)
+
+
+def attend_on_gpu(
+    queries: Heads, seen: Cache, groups: Groups, *, causal: bool, implementation: Any = "cudnn"
+) -> Heads:
+    mask = None if groups is None else _visible(queries.shape[2], groups, causal=False)
+    q, k, v = (array.swapaxes(1, 2) for array in (queries, *seen))
+    found = jax.nn.dot_product_attention(
+        q, k, v, mask=mask, is_causal=causal, implementation=implementation
+    )
+    return found.swapaxes(1, 2)
+
+
+def attend_on_tpu(queries: Heads, seen: Cache, groups: Groups, *, causal: bool) -> Heads:
+    from jax.experimental.pallas.ops.tpu import flash_attention as flash
+
+    ids = None if groups is None else flash.SegmentIds(*[groups.astype(jnp.int32)] * 2)
+    blocks = {field.name: _TPU_BLOCK for field in dataclasses.fields(flash.BlockSizes)}
+    return flash.flash_attention(
+        queries,
+        *seen,
+        segment_ids=ids,
+        causal=causal,
+        sm_scale=queries.shape[-1] ** -0.5,
+        block_sizes=flash.BlockSizes(**blocks | {"block_b": 1}),
+    )
+
+
+def _visible(length: int, groups: Groups, causal: bool) -> Bool[Array, "#B 1 T T"]:
+    visible = (jnp.tri(length, dtype=bool) if causal else jnp.ones((length, length), bool))[None]
+    if groups is not None:
+        visible &= groups[:, :, None] == groups[:, None, :]
+    return visible[:, None]
+
+
+def _weights(
+    queries: Heads, keys: Float[Array, "B H S d"], visible: Bool[Array, "#B 1 T S"]
+) -> Float[Array, "B H T S"]:
+    scaled = queries * queries.shape[-1] ** -0.5
+    scores = jnp.einsum("bhtd,bhsd->bhts", scaled, keys, preferred_element_type=jnp.float32)
+    return jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))

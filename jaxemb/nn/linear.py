@@ -1,0 +1,44 @@
+"""A linear map whose weights are stored [out, in], as the table of tokens is."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+_FEW_ROWS = 128
+
+
+def project(
+    inputs: Float[Array, "*B I"], weights: Float[Array, "O I"], dtype: Any, result: Any
+) -> Float[Array, "*B O"]:
+    """inputs @ weights.T, with the factors in `dtype` and the product in `result`."""
+    rows, weights = inputs.reshape(-1, inputs.shape[-1]).astype(dtype), weights.astype(dtype)
+
+    def plain() -> Array:
+        return jnp.matmul(rows, weights.T, preferred_element_type=result)
+
+    def weights_first() -> Array:
+        # For a few rows, as in generation, a CPU takes this order in about half the time.
+        # The barrier keeps XLA from turning it round again.
+        product = jnp.matmul(weights, rows.T, preferred_element_type=result)
+        return jax.lax.optimization_barrier(product).T
+
+    few = len(rows) <= _FEW_ROWS
+    product = jax.lax.platform_dependent(cpu=weights_first, default=plain) if few else plain()
+    return product.reshape(*inputs.shape[:-1], len(weights))
+
+
+class Linear(nn.Module):
+    features: int
+    scale: float  # Of the first weights.
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "*B I"]) -> Float[Array, "*B O"]:
+        shape = (self.features, inputs.shape[-1])
+        weights = self.param("weights", nn.initializers.normal(self.scale), shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        product = project(inputs, weights, self.dtype, self.dtype)
+        return product + jnp.broadcast_to(bias.astype(self.dtype), product.shape)

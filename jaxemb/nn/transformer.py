@@ -1,0 +1,174 @@
+"""The stack of blocks that GPT and BERT share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+
+from jaxemb.nn.attention import Cache, Groups, attend, attend_fused, attend_next
+from jaxemb.nn.dropout import drop_each, fork
+from jaxemb.nn.linear import Linear, project
+
+States = Float[Array, "B T D"]
+DropoutKeys = Key[Array, " B"] | None
+
+
+def _gelu(inputs: Array) -> Array:
+    return 0.5 * inputs * (1 + jax.lax.erf(inputs * 0.5**0.5))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": _gelu,
+    "gelu-tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
+
+
+@dataclass(frozen=True)
+class BlockShape:
+    heads: int
+    hidden: int
+    activation: str
+    causal: bool
+    pre_norm: bool
+    norm_epsilon: float
+    dropout: float
+    attention_dropout: float
+    fused_attention: bool
+    dtype: Any
+    scale: float  # Of the first weights,
+    residual_scale: float  # and of those that write to the residual stream.
+
+
+def layer_norm(epsilon: float, name: str) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon, dtype=jnp.float32, use_fast_variance=False, name=name)
+
+
+class Block(nn.Module):
+    """Self-attention and then an MLP, each as x + f(norm(x)), or without pre-norm norm(x + f(x)).
+
+    It returns its keys and values too. With a `cache`, it takes one token a row, at `places`.
+    """
+
+    shape: BlockShape
+
+    @nn.compact
+    def __call__(
+        self,
+        states: States,
+        groups: Groups = None,
+        keys: DropoutKeys = None,
+        cache: Cache | None = None,
+        places: Int[Array, " B"] | None = None,
+    ) -> tuple[States, Cache]:
+        shape, (batch, length, dim) = self.shape, states.shape
+        linear = functools.partial(Linear, dtype=shape.dtype)
+
+        def joined(states: States, change: States, norm: nn.LayerNorm, branch: int) -> States:
+            total = states + drop_each(fork(keys, branch), change, shape.dropout)
+            return total if shape.pre_norm else norm(total)
+
+        norm = layer_norm(shape.norm_epsilon, "attention_norm")
+        qkv = linear(3 * dim, shape.scale, name="qkv")(norm(states) if shape.pre_norm else states)
+        queries, *own = (
+            part.reshape(batch, length, shape.heads, -1).swapaxes(1, 2)
+            for part in jnp.split(qkv, 3, axis=-1)
+        )
+        if cache is not None and places is not None:
+            found, cache = attend_next(queries, Cache(*own), cache, places)
+        else:
+            found, cache = self._attend(queries, Cache(*own), groups, keys), Cache(*own)
+        found = found.swapaxes(1, 2).reshape(states.shape)
+        states = joined(states, linear(dim, shape.residual_scale, name="merge")(found), norm, 1)
+
+        norm = layer_norm(shape.norm_epsilon, "mlp_norm")
+        up = linear(shape.hidden, shape.scale, name="up")
+        hidden = ACTIVATIONS[shape.activation](up(norm(states) if shape.pre_norm else states))
+        return joined(
+            states, linear(dim, shape.residual_scale, name="down")(hidden), norm, 2
+        ), cache
+
+    def _attend(self, queries: Array, own: Cache, groups: Groups, keys: DropoutKeys) -> Array:
+        causal, rate = self.shape.causal, self.shape.attention_dropout
+        if self.shape.fused_attention and (keys is None or not rate):
+            return attend_fused(queries, own, groups, causal=causal)
+        return attend(queries, own, groups, causal=causal, dropout=rate, dropout_keys=fork(keys, 0))
+
+
+class Transformer(nn.Module):
+    """Tables of tokens and positions, the blocks, and an output that is tied to the tokens.
+
+    Products are taken in `dtype`. Weights, norms, softmaxes and the residual stream are float32.
+    """
+
+    causal: ClassVar[bool]
+
+    vocab_size: int
+    dim: int = 768
+    layers: int = 12
+    heads: int = 12
+    hidden: int | None = None  # 4 x dim.
+    positions: int = 512
+    activation: str = "gelu"
+    pre_norm: bool = False
+    norm_epsilon: float = 1e-12
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    fused_attention: bool = False
+    remat: bool = False
+    dtype: Any = jnp.float32
+
+    @property
+    def scale(self) -> float:
+        """The papers' 0.02 at their width, and at any other what keeps a layer's gain the same."""
+        return 0.02 * (768 / self.dim) ** 0.5
+
+    def setup(self) -> None:
+        self.token_table = self.table("tokens", self.vocab_size)
+        self.position_table = self.table("positions", self.positions)
+        shape = BlockShape(
+            *(self.heads, self.hidden or 4 * self.dim, self.activation, self.causal),
+            *(self.pre_norm, self.norm_epsilon, self.dropout, self.attention_dropout),
+            *(self.fused_attention, self.dtype, self.scale),
+            residual_scale=self.scale / (2 * self.layers) ** 0.5,
+        )
+        block = nn.remat(Block) if self.remat else Block
+        self.blocks = [block(shape, name=f"block_{index}") for index in range(self.layers)]
+
+    @nn.nowrap
+    def initial_params(self, key: PRNGKeyArray) -> dict[str, Any]:
+        return dict(self.init(key, jnp.zeros((1, 1), jnp.int32))["params"])
+
+    @nn.nowrap
+    def table(self, name: str, rows: int) -> Float[Array, "rows D"]:
+        return self.param(name, nn.initializers.normal(self.scale), (rows, self.dim), jnp.float32)
+
+    @nn.nowrap
+    def look_up(self, tokens: Int[Array, "B T"], places: Int[Array, "B T"] | None) -> States:
+        if places is None and tokens.shape[1] > self.positions:
+            raise ValueError(f"{tokens.shape[1]} tokens do not fit {self.positions} positions.")
+        places = jnp.arange(tokens.shape[1])[None] if places is None else places
+        positions = jnp.take(self.position_table, places, axis=0, mode="clip")
+        return jnp.take(self.token_table, tokens, axis=0) + positions
+
+    @nn.nowrap
+    def through_blocks(
+        self, inputs: States, groups: Groups, keys: DropoutKeys
+    ) -> tuple[list[States], list[Cache]]:
+        """The input and each block's output, and each block's keys and values."""
+        states, caches = [drop_each(fork(keys, self.layers), inputs, self.dropout)], []
+        for index, block in enumerate(self.blocks):
+            output, cache = block(states[-1], groups, fork(keys, index))
+            states.append(output)
+            caches.append(cache)
+        return states, caches
+
+    @nn.nowrap
+    def token_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
+        return project(states, self.token_table, self.dtype, jnp.float32)

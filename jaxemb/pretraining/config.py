@@ -1,0 +1,103 @@
+"""The settings that GPT and BERT share. Importing them needs no JAX."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from jaxemb.config import flag, setting
+from jaxemb.errors import JaxembError
+from jaxemb.training.config import DenseConfig
+
+
+def size(help: str, maximum: int = 65_536) -> Any:
+    return setting(None, help, minimum=1, maximum=maximum, inherited=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformerConfig(DenseConfig):
+    predicts_text: ClassVar[bool] = True
+    causal: ClassVar[bool]
+    hf_types: ClassVar[tuple[str, ...]]  # The values of `model_type` that it can load.
+
+    init: str | None = setting(
+        None, "carry on from these weights and their tokenizer: a run, a folder or hf:NAME"
+    )
+    epochs: int | None = setting(
+        None, "passes over the corpus (default: to suit its size)", minimum=1
+    )
+    batch_size: int | None = setting(
+        None, "sequences in a step (default: to suit the devices)", minimum=1, maximum=2**20
+    )
+    context: int | None = setting(
+        None, "tokens in a training sequence (default: 128)", minimum=8, maximum=65_536
+    )
+    min_count: int = setting(1, "leave out of a new tokenizer what is rarer than this", minimum=0)
+    max_vocab: int | None = setting(
+        None,
+        "tokens in a new tokenizer, at most (default: 8192)",
+        minimum=2,
+        maximum=2**22,
+        inherited=True,
+    )
+    lowercase: bool | None = setting(
+        None, "lower-case the text (default: in a new wordpiece or words tokenizer)"
+    )
+
+    dim: int | None = size("width of a token's state (default: 256)")
+    layers: int | None = size("number of blocks (default: 4)", 1024)
+    heads: int | None = size("attention heads (default: one for every 64 of --dim)")
+    hidden: int | None = size("width of a block's MLP (default: 4 x --dim)", 2**18)
+    positions: int | None = size("the longest input (default: --context, as no others are trained)")
+    rows: int | None = size("rows of the table of tokens (default: one for each)", 2**24)
+    activation: str = setting(
+        "gelu", "that of the MLP", choices=("gelu", "gelu-tanh", "relu", "silu"), inherited=True
+    )
+    norm_epsilon: float = setting(1e-12, "that of the layer norms", above=0, inherited=True)
+
+    learning_rate: float | None = setting(  # type: ignore[assignment]
+        None, "AdamW's highest rate (default: to suit --dim and --init)", above=0
+    )
+    warmup: float = setting(
+        0.05, "the share of the steps over which the rate first rises", minimum=0, below=1
+    )
+    beta2: float = setting(0.98, "AdamW's decay of squared gradients", minimum=0, below=1)
+    dropout: float | None = setting(
+        None,
+        "the share of the embeddings and of each branch to drop (default: 0.1 past 4 epochs)",
+        minimum=0,
+        below=1,
+    )
+    attention_dropout: float = setting(
+        0.0, "the share of the attention weights to drop", minimum=0, below=1
+    )
+    remat: bool = setting(
+        False, "recompute each block for its gradient, to save memory", may_change=True
+    )
+    fused_attention: bool = setting(
+        True, "use a GPU's or TPU's attention kernel where one fits (default: on)", may_change=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dim and self.heads and self.dim % self.heads:
+            raise JaxembError(f"--heads {self.heads} does not divide --dim {self.dim}.")
+        if self.context and self.positions and self.context > self.positions:
+            raise JaxembError(
+                f"--context is {self.context}, but the model has {self.positions} positions. "
+                "Lower --context."
+            )
+
+
+Shaped = TypeVar("Shaped", bound=TransformerConfig)
+
+
+def inherit(config: Shaped, parent: Shaped) -> Shaped:
+    """`config` with the shape of the model that it starts from."""
+    fields = [field for field in dataclasses.fields(config) if field.metadata["inherited"]]
+    for field in fields:
+        if getattr(config, field.name) not in (field.default, getattr(parent, field.name)):
+            raise JaxembError(
+                f"{flag(field.name)} cannot be chosen, since --init {config.init} brings its own "
+                "shape and tokenizer. Leave it out."
+            )
+    return dataclasses.replace(config, **{f.name: getattr(parent, f.name) for f in fields})

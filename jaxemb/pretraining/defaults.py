@@ -1,0 +1,83 @@
+"""The settings that depend on the corpus and the devices, for users who leave them open."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxemb.config import with_default_epochs
+from jaxemb.contracts import Hardware
+from jaxemb.errors import JaxembError
+from jaxemb.pretraining.config import Shaped
+from jaxemb.text.corpus import Corpus
+
+_DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
+_ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positions.
+_CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
+_ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.
+_MIN_STEPS = 500
+_EPOCHS_WITH_INIT = 3
+_EPOCHS_WITHOUT_DROPOUT = 4
+
+
+class Recipe(NamedTuple):
+    """One model's habits. Its rates are for a width of 768, and scale with the inverse of that."""
+
+    tokens_to_see: int
+    most_epochs: int
+    rate: float
+    highest_rate: float
+    rate_with_init: float
+
+
+def resolve(
+    config: Shaped,
+    corpus: Corpus,
+    hardware: Hardware,
+    recipe: Recipe,
+    count_examples: Callable[[Shaped, Corpus], int],
+) -> Shaped:
+    on_cpu = hardware.platform == "cpu"
+    config = _with_shape(config, len(corpus.vocabulary), on_cpu)
+    assert config.dim and config.context
+    examples = count_examples(config, corpus)
+    wanted = recipe.tokens_to_see * (1 if on_cpu else _ACCELERATOR_APPETITE) / corpus.summary.ids
+    most = _EPOCHS_WITH_INIT if config.init else recipe.most_epochs
+    config = with_default_epochs(config, wanted, least=1, most=most)
+
+    tokens = _CPU_TOKENS_A_STEP if on_cpu else _ACCELERATOR_TOKENS_A_STEP * hardware.devices
+    # A small corpus still needs many steps.
+    few = max(4, examples * config.epochs // _MIN_STEPS) if config.epochs else examples
+    size = config.batch_size or max(min(tokens // (config.context or 1), few), hardware.devices)
+    epochs = config.epochs or (config.steps or 0) / math.ceil(examples / size)
+    rate = (recipe.rate_with_init if config.init else recipe.rate) * 768 / (config.dim or 1)
+    dropout = 0.1 if epochs > _EPOCHS_WITHOUT_DROPOUT else 0.0
+    return dataclasses.replace(
+        config,
+        batch_size=size,
+        learning_rate=config.learning_rate or min(rate, recipe.highest_rate),
+        dropout=dropout if config.dropout is None else config.dropout,
+    )
+
+
+def _with_shape(config: Shaped, tokens: int, on_cpu: bool) -> Shaped:
+    if config.rows and config.rows < tokens:
+        raise JaxembError(
+            f"The tokenizer has {tokens:,} tokens, and the model only {config.rows:,} rows for "
+            "them. Leave out --rows, or give --init a model that has all its special tokens."
+        )
+    context = config.positions or _CONTEXT
+    if config.init:
+        context = min(context, _CONTEXT if on_cpu else _ACCELERATOR_CONTEXT)
+    context, dim = config.context or context, config.dim or _DIM
+    heads = next(n for n in range(max(1, dim // _HEAD_WIDTH), 0, -1) if dim % n == 0)
+    return dataclasses.replace(
+        config,
+        dim=dim,
+        layers=config.layers or _LAYERS,
+        heads=config.heads or heads,
+        hidden=config.hidden or 4 * dim,
+        context=context,
+        positions=config.positions or context,
+        rows=config.rows or tokens,
+    )

@@ -1,0 +1,77 @@
+"""From a resolved config to a transformer, and to a job for the shared loop."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray
+
+from jaxemb.contracts import Hardware, Job, Params
+from jaxemb.nn.transformer import Transformer
+from jaxemb.pretraining.config import TransformerConfig
+from jaxemb.text.corpus import Corpus
+from jaxemb.training.dense import Loss, adamw, dense
+from jaxemb.training.shuffling import Shuffle
+
+Network = TypeVar("Network", bound=Transformer)
+
+_SPAN, _CHUNK = 1, 1 << 22
+_CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
+_TOKENS_PER_CALL = 1 << 20  # For each device.
+_CPU_SCORED_TOKENS, _ACCELERATOR_SCORED_TOKENS = 1024, 8192
+
+
+def build(kind: type[Network], config: TransformerConfig) -> Network:
+    """The module takes the settings that have its fields' names."""
+    settings: dict[str, Any] = dataclasses.asdict(config) | {
+        "vocab_size": config.rows,
+        "dropout": config.dropout or 0.0,
+        "dtype": jnp.dtype(config.dtype),
+    }
+    names = {field.name for field in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in settings.items() if name in names})
+
+
+def transformer_job(
+    config: TransformerConfig,
+    corpus: Corpus,
+    hardware: Hardware,
+    *,
+    init: Callable[[PRNGKeyArray], Params],
+    loss: Loss,
+    examples: int,
+    batches_of: Callable[[Int[np.ndarray, "S B"], int, range], Any],
+    constants: Any = (),
+) -> Job:
+    """`batches_of(indices, epoch, steps)` gives the examples, of which NOTHING is padding."""
+    size, tokens = config.batch_size or 1, (config.batch_size or 1) * (config.context or 1)
+    shuffle = Shuffle(examples, batch_size=size, seed=config.seed, span=_SPAN, chunk=_CHUNK)
+    steps = config.total_steps(shuffle.steps_per_epoch)
+
+    def batches(steps: range) -> Any:
+        indices = shuffle.indices(steps, multiple=hardware.devices * config.accumulate)
+        return batches_of(indices, steps.start // shuffle.steps_per_epoch, steps)
+
+    weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(init, jax.random.key(0))))
+    flops = _CPU_FLOPS_PER_CALL if hardware.platform == "cpu" else _ACCELERATOR_FLOPS_PER_CALL
+    tokens_per_call = hardware.devices * min(flops / (6 * weights), _TOKENS_PER_CALL)
+    split = {"seed": config.seed, "accumulate": config.accumulate}
+    return Job(
+        learner=dense(init, loss, adamw(config, steps), constants=constants, **split),
+        batches=batches,
+        steps=steps,
+        steps_per_epoch=shuffle.steps_per_epoch,
+        tokens_per_step=corpus.summary.ids / shuffle.steps_per_epoch,
+        steps_per_call=int(tokens_per_call / tokens),
+        untrained_loss=math.log(config.rows or 1) + 2,  # Random logits and a second task add to it.
+    )
+
+
+def scored_rows(length: int, hardware: Hardware) -> int:
+    """How many sequences of `length` tokens to score at once."""
+    tokens = _CPU_SCORED_TOKENS if hardware.platform == "cpu" else _ACCELERATOR_SCORED_TOKENS
+    return max(1, tokens // length) * hardware.devices
