@@ -93,20 +93,28 @@ def race(
 def report(results: Sequence[dict[str, Any]], peer: str) -> str:
     """A Markdown table: median times and ratios, with the ratio's range, and mean scores."""
     names = list(results[0]["scores"])
-    table = [["Variant", "Tool", "Seconds", "Speed-up", "Peak MB", *names]]
-    table.append(["---"] * len(table[0]))
+    rows = []
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for result in results:
         groups.setdefault((result["variant"], result["tool"]), []).append(result)
     for (variant, tool), runs in groups.items():
         pairs = zip(runs, groups[variant, peer], strict=True)
         ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]
-        spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
         costs = [
             f"{statistics.median(run['seconds'] for run in runs):.0f}",
-            f"{statistics.median(ratios):.1f}x{spread}" if tool != peer else "",
+            speed_up(ratios) if tool != peer else "",
             f"{max(run['peak_bytes'] for run in runs) / 1e6:.0f}",
         ]
         scores = [f"{statistics.mean(run['scores'][name] for run in runs):.3f}" for name in names]
-        table.append([variant, tool, *costs, *scores])
-    return "\n".join(f"| {' | '.join(row)} |" for row in table)
+        rows.append([variant, tool, *costs, *scores])
+    return markdown_table(["Variant", "Tool", "Seconds", "Speed-up", "Peak MB", *names], rows)
+
+
+def speed_up(ratios: Sequence[float]) -> str:
+    spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.1f}x{spread}"
+
+
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -5,6 +5,8 @@ padding apart from text, and one text from another in the same row.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +18,7 @@ from jaxemb.nn.dropout import drop_each
 Heads = Float[Array, "B H T d"]
 Groups = Shaped[Array, "B T"] | None
 
+_HIDDEN = -1e30
 _GPU_WIDTHS = range(8, 129, 8)
 _TPU_WIDTHS, _TPU_BLOCK = (64, 128), 512
 
@@ -37,8 +40,7 @@ def attend(
     dropout_keys: Key[Array, " B"] | None = None,
 ) -> Heads:
     visible = _visible(queries.shape[2], groups, causal)
-    weights = drop_each(dropout_keys, _weights(queries, seen.keys, visible), dropout)
-    return weights.astype(queries.dtype) @ seen.values
+    return _mix(queries, seen, visible, lambda weights: drop_each(dropout_keys, weights, dropout))
 
 
 def attend_next(
@@ -52,8 +54,7 @@ def attend_next(
 
     cache = jax.tree.map(store, cache, new)
     visible = jnp.arange(cache.keys.shape[2])[None, :] <= places[:, None]
-    weights = _weights(query, cache.keys, visible[:, None, None, :])
-    return weights.astype(query.dtype) @ cache.values, cache
+    return _mix(query, cache, visible[:, None, None, :]), cache
 
 
 def attend_fused(queries: Heads, seen: Cache, groups: Groups, *, causal: bool) -> Heads:
@@ -100,9 +101,16 @@ def _visible(length: int, groups: Groups, causal: bool) -> Bool[Array, "#B 1 T T
     return visible[:, None]
 
 
-def _weights(
-    queries: Heads, keys: Float[Array, "B H S d"], visible: Bool[Array, "#B 1 T S"]
-) -> Float[Array, "B H T S"]:
-    scaled = queries * queries.shape[-1] ** -0.5
-    scores = jnp.einsum("bhtd,bhsd->bhts", scaled, keys, preferred_element_type=jnp.float32)
-    return jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+def _mix(
+    queries: Heads,
+    seen: Cache,
+    visible: Bool[Array, "#B 1 T S"],
+    drop: Callable[[Array], Array] = lambda weights: weights,
+) -> Heads:
+    """An added mask and a late division both save a pass over the [T, S] weights."""
+    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    scores = product("bhtd,bhsd->bhts", queries * queries.shape[-1] ** -0.5, seen.keys)
+    scores += jnp.where(visible, 0, jnp.float32(_HIDDEN))
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    mixed = product("bhts,bhsd->bhtd", drop(weights).astype(queries.dtype), seen.values)
+    return (mixed / weights.sum(axis=-1, keepdims=True)).astype(queries.dtype)

@@ -1,18 +1,31 @@
 """Losses over a vocabulary, and their sums over the positions that count."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 
-def cross_entropy(
-    logits: Float[Array, "*B V"], targets: Int[ArrayLike, "*B"]
-) -> Float[Array, "*B"]:
-    """-log softmax(logits)[target]."""
-    # A comparison fuses with the softmax's gradient, where a gather would leave a scatter.
-    classes = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    chosen = jnp.where(classes == jnp.expand_dims(targets, -1), logits, 0).sum(axis=-1)
-    return jax.nn.logsumexp(logits, axis=-1) - chosen
+@jax.custom_vjp
+def cross_entropy(logits: Float[Array, "*B V"], targets: Int[Any, "*B"]) -> Float[Array, "*B"]:
+    """-log softmax(logits)[target], whose gradient takes one pass over the logits."""
+    return _forward(logits, targets)[0]
+
+
+def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    log_total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+    chosen = jnp.take_along_axis(logits, targets[..., None], axis=-1)
+    return (log_total - chosen)[..., 0], (logits, log_total, targets)
+
+
+def _backward(saved: tuple[Array, Array, Array], weights: Array) -> tuple[Array, None]:
+    logits, log_total, targets = saved
+    is_target = jax.nn.one_hot(targets, logits.shape[-1], dtype=logits.dtype)
+    return (jnp.exp(logits - log_total) - is_target) * weights[..., None], None
+
+
+cross_entropy.defvjp(_forward, _backward)
 
 
 def summed(values: Array, counted: Bool[ArrayLike, "*B"]) -> tuple[Array, Array]:

@@ -8,13 +8,16 @@ from typing import NamedTuple
 from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
-from jaxemb.pretraining.config import Shaped
+from jaxemb.parallel import MAX_CPU_DEVICES, host_memory, usable_cores
+from jaxemb.pretraining.config import Shaped, TransformerConfig
 from jaxemb.text.corpus import Corpus
 
 _DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
 _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positions.
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
 _ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.
+_TOKENS_FOR_A_CORE = 256
+_BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 _MIN_STEPS = 500
 _EPOCHS_WITH_INIT = 3
 _EPOCHS_WITHOUT_DROPOUT = 4
@@ -28,6 +31,21 @@ class Recipe(NamedTuple):
     rate: float
     highest_rate: float
     rate_with_init: float
+
+
+def useful_cores(config: TransformerConfig, corpus: Corpus) -> int:
+    """As many as have a fair share of a batch, and room for their copy of the state."""
+    shaped = _with_shape(config, len(corpus.vocabulary), on_cpu=True)
+    context, dim = shaped.context or 1, shaped.dim or 1
+    rows = config.batch_size or max(1, _CPU_TOKENS_A_STEP // context)
+    weights = dim * ((shaped.rows or 0) + 12 * dim * (shaped.layers or 0))
+    most = min(
+        rows * context // _TOKENS_FOR_A_CORE,
+        host_memory() // (4 * _BYTES_FOR_A_WEIGHT * weights),
+        usable_cores(),
+        MAX_CPU_DEVICES,
+    )
+    return max(cores for cores in range(1, max(1, most) + 1) if rows % cores == 0)
 
 
 def resolve(
@@ -48,7 +66,8 @@ def resolve(
     tokens = _CPU_TOKENS_A_STEP if on_cpu else _ACCELERATOR_TOKENS_A_STEP * hardware.devices
     # A small corpus still needs many steps.
     few = max(4, examples * config.epochs // _MIN_STEPS) if config.epochs else examples
-    size = config.batch_size or max(min(tokens // (config.context or 1), few), hardware.devices)
+    each = max(1, min(tokens // (config.context or 1), few) // hardware.devices)
+    size = config.batch_size or each * hardware.devices
     epochs = config.epochs or (config.steps or 0) / math.ceil(examples / size)
     rate = (recipe.rate_with_init if config.init else recipe.rate) * 768 / (config.dim or 1)
     dropout = 0.1 if epochs > _EPOCHS_WITHOUT_DROPOUT else 0.0

@@ -70,6 +70,7 @@ def dense(
         return State(params, optimizer.init(params))
 
     def advance(state: State, constants: Any, batches: Any, steps: Steps) -> tuple[State, Sums]:
+        @jax.jit  # So that it is traced once, for its shapes and for the loop.
         def gradient(index: Array, params: Params) -> tuple[Params, Sums]:
             batch = jax.tree.map(lambda batches: batches[index], batches)
             keys = _keys(seed, steps.first + index, len(jax.tree.leaves(batch)[0]))
@@ -93,8 +94,8 @@ def dense(
             updates, opt_state = optimizer.update(gradients, opt_state, params)
             return State(optax.apply_updates(params, updates), opt_state), _add(before, sums)
 
-        _, sums = _zeros_from(gradient, 0, state.params)
-        return jax.lax.fori_loop(0, steps.number, step, (state, sums))
+        _, sums = _zeros_from(gradient, jnp.int32(0), state.params)
+        return jax.lax.fori_loop(jnp.int32(0), steps.number, step, (state, sums))
 
     return Learner(start, advance, constants)
 

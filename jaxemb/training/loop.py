@@ -148,10 +148,19 @@ def _restore_or_start(
         state, progress = restored[0], Progress(**restored[1])
         log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
     else:
-        state, progress = jax.jit(job.learner.init)(key), Progress()
-        # Copies, since a step reuses the memory of its state.
-        state = state._replace(params=state.params | jax.tree.map(np.array, start))
+        state, progress = _first_state(job, key, start), Progress()
     return parallel.replicate(state, devices), progress
+
+
+def _first_state(job: Job, key: Any, start: Params) -> State:
+    @jax.jit
+    def the_rest(key: Any) -> State:
+        params, opt_state = job.learner.init(key)
+        return State({name: params[name] for name in params.keys() - start.keys()}, opt_state)
+
+    state = the_rest(key)
+    # Copies, since a step reuses the memory of its state.
+    return state._replace(params=state.params | jax.tree.map(np.array, start))
 
 
 @contextlib.contextmanager

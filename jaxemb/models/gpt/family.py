@@ -101,8 +101,7 @@ class CachedDecoder:
 
 
 FAMILY = Family(
-    # XLA spreads products of this size over the cores by itself.
-    useful_cores=lambda config, corpus: 1,
+    useful_cores=defaults.useful_cores,
     resolve=resolve,
     job=job,
     word_vectors=lambda config, params: np.asarray(params["tokens"]),

@@ -1,0 +1,1 @@
+"""Races GPT and BERT against transformers on PyTorch."""
