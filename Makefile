@@ -28,5 +28,5 @@ $(VENV)/.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	$(BIN)/pip install --quiet --editable '.[all,dev,peers]'
 	touch $@ $(VENV)/.installed

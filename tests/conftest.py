@@ -1,5 +1,7 @@
-"""Tests run offline, on four CPU devices, with shapes in signatures checked."""
+"""Tests run on four CPU devices, with shapes in signatures checked."""
 
+import importlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -17,12 +19,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jaxtyping.install_import_hook(
     [
         *(f"jaxemb.models.{name}.objective" for name in ("glove", "nnlm", "word2vec")),
+        "jaxemb.models.bert.masking",
         "jaxemb.training.merging",
     ],
     "beartype.beartype",
 )
 
 import jaxemb  # noqa: E402
+from jaxemb.cli.main import main  # noqa: E402
 from jaxemb.storage import checkpoints  # noqa: E402
 from tests import helpers  # noqa: E402
 
@@ -32,6 +36,53 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 @pytest.fixture(autouse=True)
 def _fresh_trace_counter():
     chex.clear_trace_counter()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilations(tmp_path_factory):
+    """Many tests compile the same step."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main(list(map(str, words)))
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def ask(cli):
+    """The verb's JSON, which must be strict and all that is on stdout."""
+
+    def ask(verb, *words):
+        status, out, err = cli(verb, "--json", *words)
+        assert status == 0, err
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return ask
+
+
+@pytest.fixture(scope="session")
+def peers():
+    """transformers on PyTorch, and small random models saved by it."""
+    pytest.importorskip("transformers", reason="the peers extra is not installed")
+    return importlib.import_module("tests.peers")
+
+
+@pytest.fixture(scope="session")
+def gpt_folder(peers, tmp_path_factory):
+    return peers.save_gpt(tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture(scope="session")
+def bert_folder(peers, tmp_path_factory):
+    return peers.save_bert(tmp_path_factory.mktemp("bert"))
 
 
 @pytest.fixture(scope="session")

@@ -11,12 +11,15 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
+from jaxemb import models
 from jaxemb.files.reading import Decoding
 from jaxemb.parallel import AXIS
 from jaxemb.text.corpus import UNKNOWN, build_corpus
 from jaxemb.text.counting import LINE_END
 from jaxemb.text.sources import open_source
 from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.verbs.reading import read_corpus, seams_for
+from jaxemb.verbs.resuming import Request
 
 ROOT = Path(__file__).parents[1]
 TOPICS = ("cat", "car", "tea", "sky")
@@ -40,6 +43,17 @@ def make_corpus(folder, corpus, *, tokenizer="words", min_count=1, decoding=None
     source = open_source(corpus, decoding or Decoding(), text_field=options.pop("field", "text"))
     path = folder / ".ids"
     return build_corpus(source, path, get_tokenizer(tokenizer), min_count=min_count, **options)
+
+
+def subword_corpus(folder, model, corpus, **settings):
+    """A transformer's config, and its corpus as training reads it."""
+    config = models.config_type(model)(**settings)
+    source = open_source(corpus, Decoding(), seams=seams_for(type(config)))
+    return config, read_corpus(Request(model, config, source, None, False, False), folder / ".ids")
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def stored_lines(corpus):

@@ -11,18 +11,27 @@ import jaxemb
 from jaxemb import models, parallel
 from jaxemb.config import build_config
 from jaxemb.contracts import Hardware, Steps, Workplace
+from jaxemb.files.reading import Decoding
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
+from jaxemb.text.sources import open_source
 from jaxemb.vectors.names import FORMATS
-from tests.helpers import make_corpus, read_metrics, topic_lines, under_shard_map
+from jaxemb.verbs.reading import read_corpus
+from jaxemb.verbs.resuming import Request
+from tests.helpers import read_metrics, topic_lines, under_shard_map
 
 LINES = topic_lines(600, words_per_topic=25)
+SMALL = {"context": 12, "layers": 1, "dim": 16, "dropout": 0.1}
 
 
 def train(name, out, **settings):
     """Three short epochs. A setting that the model does not have is left out."""
     has = {field.name for field in dataclasses.fields(models.config_type(name))}
-    wanted = {"epochs": 3, "batch_size": 96, "devices": 1, "negative": 20} | settings
+    wanted = (
+        {"epochs": 3, "batch_size": 96, "devices": 1, "negative": 20}
+        | (SMALL if "context" in has else {})
+        | settings
+    )
     settings = {key: value for key, value in wanted.items() if key in has}
     return jaxemb.train(name, iter(LINES), out=out, preset="tiny", **settings)
 
@@ -100,8 +109,8 @@ def test_a_program_that_uses_float64_still_trains_in_float32(name, tmp_path):
 def test_the_step_lowers_for_accelerators(name, platform, tmp_path):
     family, hardware = models.family(name), Hardware(platform, 4)
     config = build_config(models.config_type(name), preset="tiny", file=None, overrides={})
-    corpus = make_corpus(tmp_path, LINES)
-    corpus = corpus.with_markers() if config.predicts_text else corpus
+    request = Request(name, config, open_source(iter(LINES), Decoding()), None, False, False)
+    corpus = read_corpus(request, tmp_path / "ids")
     corpus = family.prepare(config, corpus, Workplace((), tmp_path, False))
     job = family.job(family.resolve(config, corpus, hardware), corpus, hardware)
     state = jax.eval_shape(job.learner.init, jax.random.key(0))

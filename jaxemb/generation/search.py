@@ -66,7 +66,7 @@ def search(
     keys = _keys(
         prompts[:count], options.seed or 0, Counter() if occurrences is None else occurrences
     )
-    task = _Task(rules, most, _filters(options), keys[np.arange(len(prompts)) % count])
+    task = _Task(rules, most, filters_of(options), keys[np.arange(len(prompts)) % count])
     beams = _first_beams(np.arange(len(prompts)) >= count, width, power_of_two(most, _LEAST_ROOM))
     window = decoder.window
     room = min(window, power_of_two(max(map(len, prompts)) + most, _LEAST_ROOM))
@@ -88,7 +88,7 @@ def search(
     yield _listed(beams.best)[:count]
 
 
-def _filters(options: GenerationOptions) -> Filters | None:
+def filters_of(options: GenerationOptions) -> Filters | None:
     if not options.samples:
         return None
     temperature, top_p = (

@@ -131,7 +131,7 @@ class Transformer(nn.Module):
 
     def setup(self) -> None:
         self.token_table = self.table("tokens", self.vocab_size)
-        self.position_table = self.table("positions", self.positions)
+        self.position_table = self.param("positions", self._waves)
         shape = BlockShape(
             *(self.heads, self.hidden or 4 * self.dim, self.activation, self.causal),
             *(self.pre_norm, self.norm_epsilon, self.dropout, self.attention_dropout),
@@ -148,6 +148,14 @@ class Transformer(nn.Module):
     @nn.nowrap
     def table(self, name: str, rows: int) -> Float[Array, "rows D"]:
         return self.param(name, nn.initializers.normal(self.scale), (rows, self.dim), jnp.float32)
+
+    @nn.nowrap
+    def _waves(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
+        """Positions start as sinusoids, so that attention can find a neighbour from the first."""
+        columns = jnp.arange(self.dim, dtype=jnp.float32)[None, :]
+        rates = float(4 * self.positions) ** -((columns - columns % 2) / self.dim)
+        angles = jnp.arange(self.positions, dtype=jnp.float32)[:, None] * rates
+        return self.scale * 2**0.5 * jnp.sin(angles + columns % 2 * jnp.pi / 2)
 
     @nn.nowrap
     def look_up(self, tokens: Int[Array, "B T"], places: Int[Array, "B T"] | None) -> States:

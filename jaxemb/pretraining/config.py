@@ -60,6 +60,12 @@ class TransformerConfig(DenseConfig):
     warmup: float = setting(
         0.05, "the share of the steps over which the rate first rises", minimum=0, below=1
     )
+    accumulate: int | None = setting(  # type: ignore[assignment]
+        None,
+        "work through each batch in this many parts (default: to suit the devices)",
+        minimum=1,
+        may_change=True,
+    )
     beta2: float = setting(0.98, "AdamW's decay of squared gradients", minimum=0, below=1)
     dropout: float | None = setting(
         None,

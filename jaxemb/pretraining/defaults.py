@@ -16,7 +16,7 @@ _DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
 _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positions.
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
 _ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.
-_TOKENS_FOR_A_CORE = 256
+_CPU_TOKENS_AT_ONCE = 512  # So few stay in the cache, which is faster than a whole batch.
 _BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 _MIN_STEPS = 500
 _EPOCHS_WITH_INIT = 3
@@ -34,15 +34,15 @@ class Recipe(NamedTuple):
 
 
 def useful_cores(config: TransformerConfig, corpus: Corpus) -> int:
-    """As many as have a fair share of a batch, and room for their copy of the state."""
+    """One for every two cores, if each has a share of the batch and room for the state."""
     shaped = _with_shape(config, len(corpus.vocabulary), on_cpu=True)
     context, dim = shaped.context or 1, shaped.dim or 1
     rows = config.batch_size or max(1, _CPU_TOKENS_A_STEP // context)
     weights = dim * ((shaped.rows or 0) + 12 * dim * (shaped.layers or 0))
     most = min(
-        rows * context // _TOKENS_FOR_A_CORE,
+        rows * context // _CPU_TOKENS_AT_ONCE,
         host_memory() // (4 * _BYTES_FOR_A_WEIGHT * weights),
-        usable_cores(),
+        usable_cores() // 2,
         MAX_CPU_DEVICES,
     )
     return max(cores for cores in range(1, max(1, most) + 1) if rows % cores == 0)
@@ -74,9 +74,19 @@ def resolve(
     return dataclasses.replace(
         config,
         batch_size=size,
+        accumulate=config.accumulate or _parts(size, config.context or 1, hardware),
         learning_rate=config.learning_rate or min(rate, recipe.highest_rate),
         dropout=dropout if config.dropout is None else config.dropout,
     )
+
+
+def _parts(batch_size: int, context: int, hardware: Hardware) -> int:
+    """The most equal parts of a device's share that still keep it busy."""
+    rows = math.ceil(batch_size / hardware.devices)
+    tokens = _CPU_TOKENS_AT_ONCE if hardware.platform == "cpu" else _ACCELERATOR_TOKENS_A_STEP
+    parts = max(1, min(rows, rows * context // tokens))
+    # Parts that do not divide the rows are padded, which is better than one that is too large.
+    return next((n for n in range(parts, parts // 2, -1) if rows % n == 0), parts)
 
 
 def _with_shape(config: Shaped, tokens: int, on_cpu: bool) -> Shaped:

@@ -50,18 +50,24 @@ def transformer_job(
     """`batches_of(indices, epoch, steps)` gives the examples, of which NOTHING is padding."""
     size, tokens = config.batch_size or 1, (config.batch_size or 1) * (config.context or 1)
     shuffle = Shuffle(examples, batch_size=size, seed=config.seed, span=_SPAN, chunk=_CHUNK)
-    steps = config.total_steps(shuffle.steps_per_epoch)
+    steps, parts = config.total_steps(shuffle.steps_per_epoch), config.accumulate or 1
 
     def batches(steps: range) -> Any:
-        indices = shuffle.indices(steps, multiple=hardware.devices * config.accumulate)
+        indices = shuffle.indices(steps, multiple=hardware.devices * parts)
         return batches_of(indices, steps.start // shuffle.steps_per_epoch, steps)
 
     weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(init, jax.random.key(0))))
     flops = _CPU_FLOPS_PER_CALL if hardware.platform == "cpu" else _ACCELERATOR_FLOPS_PER_CALL
     tokens_per_call = hardware.devices * min(flops / (6 * weights), _TOKENS_PER_CALL)
-    split = {"seed": config.seed, "accumulate": config.accumulate}
     return Job(
-        learner=dense(init, loss, adamw(config, steps), constants=constants, **split),
+        learner=dense(
+            init,
+            loss,
+            adamw(config, steps),
+            seed=config.seed,
+            accumulate=parts,
+            constants=constants,
+        ),
         batches=batches,
         steps=steps,
         steps_per_epoch=shuffle.steps_per_epoch,

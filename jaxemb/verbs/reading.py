@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from jaxemb.text.subwords import Subwords
 
 _NEW_TOKENIZER_SIZE = 8192
+_FEWEST_HELD_OUT = 3  # A token to read, one to predict, and the end of text.
 
 
 def seams_for(kind: type[TrainConfig]) -> Seams:
@@ -71,6 +72,8 @@ def read_held_out(
     if not isinstance(config, TransformerConfig):
         return encode_corpus(source, path, vocabulary)
     corpus = _store(model, config, source, path, vocabulary.subwords, lambda tokens: None)
+    if corpus.summary.tokens - corpus.unknown_tokens() < _FEWEST_HELD_OUT:
+        raise JaxembError(f"{source.name} is too short to score, or all unknown to the model.")
     return dataclasses.replace(corpus, vocabulary=vocabulary)
 
 

@@ -3,31 +3,6 @@ import json
 import numpy as np
 import pytest
 
-from jaxemb.cli.main import main
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        status = main(list(map(str, words)))
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def ask(cli):
-    """The verb's JSON, which must be strict and all that is on stdout."""
-
-    def ask(verb, *words):
-        status, out, err = cli(verb, "--json", *words)
-        assert status == 0, err
-        return json.loads(out, parse_constant=pytest.fail)
-
-    return ask
-
 
 def test_train_reports_and_says_when_it_is_already_done(cli, ask, corpus_file):
     command = ("train", "word2vec", corpus_file, "--preset=tiny", corpus_file, "--out", "run")
@@ -117,12 +92,16 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("neighbors RUN cat0 --top 0", "--top must be at least 1"),
         ("evaluate RUN", "--similarity FILE"),
         ("export RUN v --format word2vec-bin", "Did you mean word2vec-binary?"),
-        ("evaluate RUN --perplexity CORPUS", "needs a run of nnlm, and this is a run of word2vec"),
-        ("generate RUN cat0", "generate needs a run of nnlm"),
+        ("evaluate RUN --perplexity CORPUS", "needs gpt or nnlm, and this is word2vec"),
+        ("generate RUN cat0", "generate needs gpt or nnlm"),
+        ("fill-mask RUN [MASK]", "fill-mask needs bert"),
+        ("export RUN out --format hf", "--format hf needs bert or gpt"),
+        ("info google-bert/bert-base-uncased", "write hf:google-bert/bert-base-uncased"),
+        ("info hf:a/b/c", "not a model's name"),
         ("generate RUN cat0 --top-p 2", "--top-p must be at most 1"),
         ("generate RUN cat0 --beams 2 --top-k 3", "does not sample"),
-        ("ratios RUN cat0 car0 cat1", "ratios needs a run of glove"),
-        ("train glove CORPUS --out run --valid CORPUS", "--valid is for: nnlm"),
+        ("ratios RUN cat0 car0 cat1", "ratios needs glove"),
+        ("train glove CORPUS --out run --valid CORPUS", "--valid is for: bert, gpt, nnlm"),
         ("train nnlm CORPUS --out run --valid a.txt", "No such file or folder: a.txt"),
         ("train nnlm CORPUS --out run --dropout 1", "--dropout must be below 1"),
         ("embed RUN CORPUS --out e.npz --pool cls", "BERT"),

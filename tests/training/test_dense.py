@@ -46,6 +46,20 @@ def test_any_split_gives_the_gradient_of_one_joint_batch(devices, accumulate):
     assert sums["loss"] == (pytest.approx(total, rel=1e-5), LENGTHS.sum())
 
 
+@pytest.mark.parametrize(("devices", "accumulate"), [(1, 1), (4, 2)])
+def test_each_term_of_a_loss_is_divided_by_its_own_count(devices, accumulate):
+    def two_terms(params, constants, batch, keys):
+        rows = batch[1].any(axis=1)
+        by_row = (jnp.sum(rows * params["mean"]), rows.sum())
+        by_token = squares(params, constants, batch, keys)["loss"]
+        return {"token_loss": by_token, "row_loss": by_row, "row_accuracy": by_row}
+
+    mean = 0.0
+    for targets, real in zip(TARGETS[::2], REAL[::2], strict=True):
+        mean -= 0.1 * (2 * np.mean(mean - targets[real]) + 1)
+    assert advance(two_terms, devices, accumulate)[0].params["mean"] == pytest.approx(mean, 1e-5)
+
+
 def test_randomness_follows_seed_step_and_example_but_not_the_split():
     def draws(params, constants, batch, keys):
         each = jax.vmap(jax.random.uniform)(keys.examples) + jax.random.uniform(keys.shared)

@@ -37,7 +37,9 @@ def embed(name: str, corpus: Path, texts: int) -> Outcome:
 
 def generate(name: str, corpus: Path, prompts: int, beams: int) -> Outcome:
     model, chosen = jaxemb.load(f"hf:{name}"), tasks.prompts(corpus, prompts)
-    return tasks.second_run(lambda: model.generate(chosen, max_tokens=tasks.NEW_TOKENS, beams=beams))
+    return tasks.second_run(
+        lambda: model.generate(chosen, max_tokens=tasks.NEW_TOKENS, beams=beams)
+    )
 
 
 if __name__ == "__main__":

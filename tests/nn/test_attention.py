@@ -1,0 +1,94 @@
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.experimental.pallas import tpu
+
+import jaxemb
+from jaxemb import models
+from jaxemb.nn.attention import Cache, attend, attend_on_gpu, attend_on_tpu
+from jaxemb.nn.losses import cross_entropy
+
+
+def inputs(length, width):
+    queries, *seen = np.random.default_rng(0).normal(size=(3, 1, 2, length, width)).astype("f")
+    return queries, Cache(*seen), (np.arange(length) * 3 // length)[None]
+
+
+def by_hand(queries, seen, groups, causal):
+    found = np.zeros_like(queries)
+    for place, group in enumerate(groups[0]):
+        others = [n for n, g in enumerate(groups[0]) if g == group and (n <= place or not causal)]
+        for head, query in enumerate(queries[0, :, place]):
+            weights = np.exp(seen.keys[0, head, others] @ query / np.sqrt(len(query)))
+            found[0, head, place] = weights @ seen.values[0, head, others] / weights.sum()
+    return found
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize("kernel", [attend, functools.partial(attend_on_gpu, implementation="xla")])
+def test_attention_agrees_with_a_loop(kernel, causal):
+    """cuDNN needs a GPU, so its call is checked with the reference that JAX has for it."""
+    found = jax.jit(functools.partial(kernel, causal=causal))(*inputs(10, 8))
+    np.testing.assert_allclose(found, by_hand(*inputs(10, 8), causal), atol=1e-5)
+
+
+def test_the_tpu_kernel_agrees_when_interpreted_and_its_gradient_lowers():
+    arguments, kernel = inputs(512, 64), functools.partial(attend_on_tpu, causal=True)
+    with jax.numpy_rank_promotion("allow"):
+        gradient = jax.jit(jax.grad(lambda *a: kernel(*a).sum())).trace(*arguments)
+        assert "tpu_custom_call" in gradient.lower(lowering_platforms=("tpu",)).as_text()
+        with tpu.force_tpu_interpret_mode():
+            found = kernel(*jax.device_put(arguments))
+    np.testing.assert_allclose(found, by_hand(*arguments, True), atol=1e-4)
+
+
+def test_cross_entropy_and_its_gradient_agree_with_optax():
+    logits, targets = jax.random.normal(jax.random.key(0), (3, 5)), jnp.array([4, 0, 2])
+    found = [
+        jax.value_and_grad(lambda x, loss=loss: loss(x, targets) @ jnp.arange(3.0))(logits)
+        for loss in (cross_entropy, optax.softmax_cross_entropy_with_integer_labels)
+    ]
+    chex.assert_trees_all_close(*found, atol=1e-6)
+
+
+def test_remat_changes_no_gradient_and_bfloat16_little():
+    module = jaxemb.GPT(50, dim=16, layers=1, heads=2, dropout=0.2, attention_dropout=0.2)
+    tokens, keys = jnp.arange(12).reshape(2, 6), jax.random.split(jax.random.key(0), 2)
+    variables = jax.jit(module.init)(jax.random.key(1), tokens)
+
+    def gradient(keys=keys, **changes):
+        def loss(variables):
+            logits = module.clone(**changes).apply(variables, tokens, keys=keys)
+            return cross_entropy(logits, tokens + 1).mean()
+
+        return jax.jit(jax.grad(loss))(variables)["params"]["tokens"]
+
+    plain = gradient()
+    np.testing.assert_allclose(gradient(remat=True), plain, atol=1e-6)
+    assert 0 < np.abs(gradient(dtype=jnp.bfloat16) - plain).max() < 0.05 * np.abs(plain).max()
+    assert np.abs(gradient(keys=None) - plain).max() > 0.1 * np.abs(plain).max()
+
+
+@pytest.mark.parametrize(
+    ("model", "preset", "published"),
+    [
+        ("gpt", "small", 124_439_808),
+        ("gpt", "xl", 1_557_611_200),
+        ("gpt", "gpt1", 116_534_784),
+        ("bert", "base", 110_106_428),
+        ("bert", "large", 336_226_108),
+    ],
+)
+def test_presets_have_the_published_sizes(model, preset, published):
+    settings = dict(models.config_type(model).presets[preset])
+    shape = {name: settings[name] for name in ("dim", "layers", "pre_norm") if name in settings}
+    module = getattr(jaxemb, model.upper())(
+        settings["max_vocab"], **shape, heads=settings["dim"] // 64, positions=settings["context"]
+    )
+    shapes = jax.eval_shape(module.initial_params, jax.random.key(0))
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == published
