@@ -83,7 +83,7 @@ def search(
             if np.asarray(state.beams.done).all():
                 break
             if stepwise and width == 1:
-                yield _listed(state.beams.tokens[:count, 0])
+                yield _listed(np.asarray(state.beams.tokens)[:count, 0])
         beams, step = state.beams, full
     yield _listed(beams.best)[:count]
 

@@ -45,8 +45,8 @@ def test_the_same_text_gives_the_same_ids_and_no_more_than_asked(kind, size):
 
 
 def test_labels_tell_words_from_their_pieces():
-    subwords = learn("bpe", "play playing played " * 9 + "sing ring " * 20, 262)
-    assert {"##ing", "s", "##s", "."} <= set(subwords.labels)
+    subwords = learn("bpe", " s sing ring ding." * 20, 300)
+    assert {"##ing", "sing", "s", "##s", "."} <= set(subwords.labels)
 
 
 def test_chunks_tokenise_as_the_whole_does_however_the_text_arrives(monkeypatch):

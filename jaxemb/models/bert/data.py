@@ -2,8 +2,7 @@
 
 Each document is divided evenly into cells that fit one sequence. An example cuts its cell at the
 start of a sentence, and takes what lies before the cut as A. B is what follows that cut, or what
-follows the cut of a cell in another document. Both kinds of B thus look alike, and only their
-content tells them apart.
+follows the cut of a cell in another document. Both kinds of B thus start alike.
 """
 
 import logging
@@ -37,7 +36,7 @@ class Pairs(NamedTuple):
 class _Cut(NamedTuple):
     start: Int[np.ndarray, "*B"]  # Of the cell's first whole sentence, if one comes before the cut.
     place: Int[np.ndarray, "*B"]
-    document_end: Int[np.ndarray, "*B"]
+    rest: Int[np.ndarray, "*B"]  # The tokens from there to the document's end.
 
 
 class Documents(NamedTuple):
@@ -79,10 +78,11 @@ class Cells:
         if self._paired:
             own = self._cut(cells, draws[..., 0])
             is_random = (draws[..., 1] < 0.5) & (len(self) > 1)
-            partners = np.where(is_random, self._partners(cells, draws[..., 2]), cells)
-            other = self._cut(partners, np.where(is_random, draws[..., 3], draws[..., 0]))
-            a_start, a_length, b_start = own.start, own.place - own.start, other.place
-            b_length = np.minimum(other.document_end - b_start, self._room - a_length)
+            other = self._cut(self._partners(cells, draws[..., 2]), draws[..., 3])
+            a_start, a_length = own.start, own.place - own.start
+            b_start = np.where(is_random, other.place, own.place)
+            # Either B is as long as both could be, or its length would give the label away.
+            b_length = np.minimum(np.minimum(own.rest, other.rest), self._room - a_length)
             lengths = a_length + b_length + 3
         else:
             a_start, b_start, _ = self._bounds(cells)
@@ -127,7 +127,7 @@ class Cells:
         so_far = (inner == inner.max(axis=-1, keepdims=True)).cumsum(axis=-1)
         cut = (so_far > draws[..., None] * so_far[..., -1:]).argmax(axis=-1)
         start = ((edges == Edge.SENTENCE) & (places < cut[..., None])).argmax(axis=-1)
-        return _Cut(low + start, low + cut, document_end)
+        return _Cut(low + start, low + cut, document_end - low - cut)
 
     def _partners(self, cells: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Any cell of another document, or a distant one if this document is much of the corpus."""
@@ -135,7 +135,7 @@ class Cells:
         low = np.maximum(self._first_cells[document], cells - reach)
         barred = np.minimum(self._first_cells[document + 1], cells + reach + 1) - low
         chosen = (draws * (len(self) - barred)).astype(int)
-        return np.where(chosen < low, chosen, chosen + barred)
+        return np.where(chosen < low, chosen, chosen + barred) % len(self)
 
 
 def check_pairs(cells: Cells, documents: Documents) -> None:

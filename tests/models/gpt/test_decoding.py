@@ -9,6 +9,7 @@ import pytest
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.cli.display import harmless
+from jaxemb.text.subwords import Subwords
 
 PROMPTS = ["The river bank was  muddy, wasn't it?", "hello the", "是", "a<|endoftext|>the"]
 
@@ -49,9 +50,12 @@ def test_a_full_window_slides_to_its_last_three_quarters(peers, ours, theirs, ca
     assert "only the last 48 tokens" in caplog.text
 
 
-def test_spare_rows_are_never_sampled(peers, tmp_path):
+def test_spare_rows_are_never_sampled(peers, tmp_path, monkeypatch):
     padded = jaxemb.load(peers.save_gpt(tmp_path, spare_rows=30_000))
-    assert all(padded.generate(["the"] * 8, max_tokens=2, temperature=100, top_k=20))
+    spelt = []
+    monkeypatch.setattr(Subwords, "decode", lambda self, ids: spelt.extend(ids) or "")
+    padded.generate(["the"] * 8, max_tokens=9, temperature=100)
+    assert len(set(spelt)) > 20 and max(spelt) < len(padded)
 
 
 def test_other_lengths_and_options_compile_nothing_new(ours, caplog):

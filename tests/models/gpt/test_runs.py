@@ -100,7 +100,7 @@ def _perplexity(folder, text):
         ({"tokenizer": "bep"}, "Did you mean bpe"),
         ({"max_vocab": 100}, "at least 257"),
         ({"rows": 9}, "only 9 rows"),
-        ({"valid": ["a"]}, "too short"),
+        ({"valid": ["a", ""]}, "too short"),
         ({"window": 8}, "Did you mean context"),
     ],
 )
