@@ -108,6 +108,11 @@ class TrainConfig(Settings):
         if self.epochs and self.steps:
             raise JaxembError("Give --epochs or --steps, not both.")
 
+    @classmethod
+    def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A preset's settings, given the `others` that go with it."""
+        return cls.presets[name]
+
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch
         if total > _LARGEST_INTEGER:
@@ -158,11 +163,7 @@ def build_config(
     if preset := preset or preset_in_file:
         check_choice("preset", preset, kind.presets)
     given = {key: value for key, value in overrides.items() if value is not None}
-    from_preset = dict(kind.presets[preset]) if preset else {}
-    if "init" in from_file | given:  # The starting model's shape wins over a preset's.
-        for field in dataclasses.fields(kind):
-            if field.metadata["inherited"]:
-                from_preset.pop(field.name, None)
+    from_preset = kind.preset(preset, from_file | given) if preset else {}
     layers = {"": from_preset, f" in {file}": from_file, " given": given}
     values: dict[str, Any] = {}
     for origin, layer in layers.items():

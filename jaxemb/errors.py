@@ -62,7 +62,9 @@ def check_choice(what: str, value: object, valid: Iterable[str]) -> None:
         raise JaxembError(f"Unknown {what} {value!r}. {suggest(str(value), names)}")
 
 
-def check_characters(text: str, place: str) -> None:
+def check_string(text: object, place: str) -> None:
+    if not isinstance(text, str):
+        raise JaxembError(f"{place} must be a string, not {type(text).__name__}.")
     try:
         text.encode()
     except UnicodeEncodeError as error:

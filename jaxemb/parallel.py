@@ -27,7 +27,7 @@ def choose_devices(requested: int | None, *, useful_cores: int, before: int | No
     for each core, and at most `useful_cores` of those are used. A run that is carried on gets as
     many of them as it had `before`, if it can, so that it ends as an unbroken run would.
     """
-    _split_cpu(requested or before)
+    split_cpu(requested or before)
     try:
         devices = jax.local_devices()
     except RuntimeError as error:
@@ -51,7 +51,8 @@ class _CpuSplit:
     ours = False
 
 
-def _split_cpu(requested: int | None) -> None:
+def split_cpu(requested: int | None) -> None:
+    """Makes a device of each core. It has an effect only before JAX first computes."""
     chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if chosen_by_flag or jax.config.values["jax_num_cpu_devices"] >= 0:
         return

@@ -36,6 +36,14 @@ def train(name, out, **settings):
     return jaxemb.train(name, iter(LINES), out=out, preset="tiny", **settings)
 
 
+def effective_params(run):
+    """The bias of attention's keys cancels in the softmax, so Adam moves it by rounding alone."""
+    params = restore_params(Run(run))
+    if "block_0" in params:
+        params["block_0"]["qkv"]["bias"] = np.split(params["block_0"]["qkv"]["bias"], 3)[::2]
+    return params
+
+
 def epoch_losses(run):
     return [record["loss"] for record in read_metrics(run, "epoch")]
 
@@ -83,7 +91,7 @@ def test_four_devices_agree_with_one_and_compile_once(name, run, tmp_path, monke
     four = train(name, tmp_path, devices=4, local_steps=1, checkpoint_every=47)
     assert four.summary["devices"] == 4
     assert np.abs(four.vectors).max() > 0.1
-    chex.assert_trees_all_close(*(restore_params(Run(r)) for r in (run, tmp_path)), atol=2e-4)
+    chex.assert_trees_all_close(*map(effective_params, (run, tmp_path)), atol=2e-4)
     np.testing.assert_allclose(epoch_losses(tmp_path), epoch_losses(run), rtol=1e-4)
 
 

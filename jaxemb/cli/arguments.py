@@ -174,6 +174,7 @@ def _add_embed(verbs: Any) -> None:
         choices=TOKENIZER_NAMES,
         help="what a word is (default: the model's own, or words)",
     )
+    verb.add_argument("--text-field", default="text", metavar="NAME", help="that of JSON Lines")
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
 
 

@@ -94,6 +94,7 @@ def embed(args: Namespace) -> Outcome:
         pool=args.pool,
         layer=args.layer,
         tokenizer=args.tokenizer,
+        text_field=args.text_field,
         encoding=args.encoding,
         lenient=args.lenient,
         overwrite=args.overwrite,

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxemb.embedding.pooling import Text, given_words
-from jaxemb.errors import check_characters
+from jaxemb.errors import check_string
 from jaxemb.text.tokenizers import Tokenizer
 
 
@@ -29,7 +29,7 @@ def spell(text: Text, tokenizer: Tokenizer) -> Spelt:
     else:
         words = given_words(text)
         text, starts = " ".join(words), np.cumsum([0, *(len(w) + 1 for w in words)])[:-1].tolist()
-    check_characters(text, "A text")
+    check_string(text, "A text")
     first = np.array(starts, int)
     return Spelt(text, words, np.column_stack([first, first + np.fromiter(map(len, words), int)]))
 

@@ -1,5 +1,6 @@
 """Embeds any number of texts a batch at a time: a list into arrays, or a file into an npz file."""
 
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
@@ -10,12 +11,16 @@ import numpy as np
 from jaxemb.batching import batches_by_size
 from jaxemb.embedding.pooling import Embedded, Embedder, Layer, Text
 from jaxemb.errors import JaxembError
-from jaxemb.files.reading import Decoding, display_name, read_lines
+from jaxemb.files.reading import Decoding, display_name
 from jaxemb.files.writing import atomic_file
 from jaxemb.progress import Meter
+from jaxemb.text.passages import file_texts
 
 _BATCH_CHARACTERS = 1 << 18
 _CHARACTERS_IN_A_WORD = 6
+_LONGEST_WORD = 100
+
+log = logging.getLogger(__name__)
 
 
 def _size(text: Text) -> int:
@@ -47,6 +52,13 @@ def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, lay
     return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
 
 
+def _stored(words: list[str]) -> np.ndarray:
+    """NumPy pads every string to the longest, so one long one would swell them all."""
+    if long := sum(len(word) > _LONGEST_WORD for word in words):
+        log.warning("%d words are stored by their first %d characters.", long, _LONGEST_WORD)
+    return np.array(words, f"U{_LONGEST_WORD}" if long else str)
+
+
 def embed_file(
     embedder: Embedder,
     path: Path,
@@ -55,6 +67,7 @@ def embed_file(
     pool: str | None,
     layer: Layer,
     decoding: Decoding,
+    text_field: str,
     overwrite: bool,
 ) -> dict[str, Any]:
     """Every line is a text, a blank one too, so that rows and lines stay aligned."""
@@ -67,7 +80,7 @@ def embed_file(
         tempfile.TemporaryFile(dir=out.parent) as spool,
         Meter("embedding") as meter,
     ):
-        for found in _embed(embedder, read_lines(path, decoding), pool, layer):
+        for found in _embed(embedder, file_texts(path, decoding, text_field), pool, layer):
             spool.write(found.vectors.tobytes())
             rows, texts, cut = (
                 rows + len(found.vectors),
@@ -87,7 +100,7 @@ def embed_file(
         arrays: dict[str, Any] = {"embeddings": np.memmap(spool, np.float32, "r", shape=shape)}
         arrays["lengths"] = np.concatenate(lengths)
         if pool == "word":
-            arrays |= {"words": np.array(words), "known": is_known}
+            arrays |= {"words": _stored(words), "known": is_known}
         np.savez(file, **arrays)
 
     counts = {"texts": texts, "words": len(is_known), "unknown": int((~is_known).sum()), "cut": cut}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxemb.contracts import Decoder, Params
-from jaxemb.errors import JaxembError, check_characters, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.generation.choosing import NO_TOKEN
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.generation.search import Rules, search
@@ -75,7 +75,9 @@ def continue_texts(
     stream: Callable[[str], object] | None = None,
 ) -> list[str]:
     """`stream` gets each new piece of text as it is made."""
-    starts = [script.read(_checked(prompt)) for prompt in prompts]
+    for prompt in prompts:
+        check_string(prompt, "A prompt")
+    starts = list(map(script.read, prompts))
     if too_long := sum(len(start) > decoder.window for start in starts):
         log.warning("Of %d prompt(s), only the last %d tokens are read.", too_long, decoder.window)
     texts: list[str] = []
@@ -90,10 +92,3 @@ def continue_texts(
                 shown = len(so_far[0])
         texts += so_far
     return texts
-
-
-def _checked(prompt: object) -> str:
-    if not isinstance(prompt, str):
-        raise JaxembError(f"A prompt is a string, not {type(prompt).__name__}.")
-    check_characters(prompt, "The prompt")
-    return prompt

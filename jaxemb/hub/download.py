@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
 
@@ -12,14 +13,20 @@ PREFIX = "hf:"
 def fetch(name: str, patterns: Sequence[str]) -> Path:
     """The cached folder of `hf:NAME` or `hf:NAME@REVISION`, with the files that match."""
     import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import errors, utils
+
+    class Bar(utils.tqdm):
+        """Shown only on a terminal, and not for files that are there already."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": None, "delay": 1, "leave": False})
 
     repository, _, revision = name.removeprefix(PREFIX).partition("@")
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each request.
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=list(patterns)
+                repository, revision=revision or None, allow_patterns=list(patterns), tqdm_class=Bar
             )
         )
     except errors.HFValidationError:

@@ -1,6 +1,7 @@
 """A whole model from a folder, and into one."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,22 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_folder, write_json
 from jaxemb.hub import sentences, tensors
 from jaxemb.hub.settings import Stored
-from jaxemb.text.subword_files import read_subwords, write_subwords
+from jaxemb.text.subword_files import OLDER_SETTINGS, read_subwords, write_subwords
 from jaxemb.text.subwords import Subwords
 from jaxemb.text.vocabulary import Vocabulary
 
 CONFIG = "config.json"
+_LEFTOVERS = {sentences.MODULES, "generation_config.json", *OLDER_SETTINGS}
 
 
-def transformer_folder(folder: Path) -> Path:
+def read_config(folder: Path) -> Stored:
     modules = sentences.modules(folder)
-    return modules[0][1] if modules else folder
+    return Stored((modules[0][1] if modules else folder) / CONFIG)
 
 
-def read_model(folder: Path, family: Family[Any]) -> Trained[Any]:
+def read_model(folder: Path, stored: Stored, family: Family[Any]) -> Trained[Any]:
     assert family.translation and family.network
-    inner = transformer_folder(folder)
-    stored = Stored(inner / CONFIG)
+    inner = stored.path.parent
     try:
         config = family.translation.read_config(stored)
     except JaxembError as error:  # Some are worded for our flags, and do not name the file.
@@ -62,14 +63,16 @@ def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overw
     settings = family.translation.write_config(trained)
     inputs = ["input_ids", *([] if config.causal else ["token_type_ids"]), "attention_mask"]
     longest = pooling.max_tokens if pooling else config.positions
-    if not pooling and (path / sentences.MODULES).exists():
-        raise JaxembError(
-            f"{path} holds another model's {sentences.MODULES}, which would change this one's "
-            "vectors. Choose another folder."
-        )
+    for name in sorted(_LEFTOVERS - (pooling.files.keys() if pooling else set())):
+        if (path / name).exists():
+            raise JaxembError(
+                f"{path} holds another model's {name}, which would change this one. "
+                "Remove it, or choose another folder."
+            )
     with atomic_folder(path, overwrite=overwrite) as folder:
         write_json(folder / CONFIG, settings)
         tensors.write_params(trained, family.translation, folder)
+        shutil.copymode(folder / CONFIG, folder / tensors.WEIGHTS)  # It is made owner-only.
         write_subwords(
             trained.vocabulary.subwords, folder, model_max_length=longest, model_input_names=inputs
         )

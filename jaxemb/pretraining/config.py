@@ -1,6 +1,7 @@
 """The settings that GPT and BERT share. Importing them needs no JAX."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -83,6 +84,13 @@ class TransformerConfig(DenseConfig):
         True, "use a GPU's or TPU's attention kernel where one fits (default: on)", may_change=True
     )
 
+    @classmethod
+    def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The model that --init names has its own shape, which also limits the context."""
+        shape = {"context", *(field.name for field in inherited_fields(cls))}
+        left_out = shape if "init" in others else set()
+        return {key: value for key, value in cls.presets[name].items() if key not in left_out}
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dim and self.heads and self.dim % self.heads:
@@ -97,9 +105,13 @@ class TransformerConfig(DenseConfig):
 Shaped = TypeVar("Shaped", bound=TransformerConfig)
 
 
+def inherited_fields(config: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(config) if field.metadata["inherited"]]
+
+
 def inherit(config: Shaped, parent: Shaped) -> Shaped:
     """`config` with the shape of the model that it starts from."""
-    fields = [field for field in dataclasses.fields(config) if field.metadata["inherited"]]
+    fields = inherited_fields(config)
     for field in fields:
         if getattr(config, field.name) not in (field.default, getattr(parent, field.name)):
             raise JaxembError(

@@ -1,6 +1,7 @@
 """The settings that depend on the corpus and the devices, for users who leave them open."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,6 +22,8 @@ _BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 _MIN_STEPS = 500
 _EPOCHS_WITH_INIT = 3
 _EPOCHS_WITHOUT_DROPOUT = 4
+
+log = logging.getLogger(__name__)
 
 
 class Recipe(NamedTuple):
@@ -58,6 +61,8 @@ def resolve(
     on_cpu = hardware.platform == "cpu"
     config = _with_shape(config, len(corpus.vocabulary), on_cpu)
     assert config.dim and config.context
+    if not config.init and config.positions != config.context:
+        log.warning("Positions past --context stay untrained, and longer inputs will use them.")
     examples = count_examples(config, corpus)
     wanted = recipe.tokens_to_see * (1 if on_cpu else _ACCELERATOR_APPETITE) / corpus.summary.ids
     most = _EPOCHS_WITH_INIT if config.init else recipe.most_epochs

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from jaxemb.errors import JaxembError, check_characters, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
@@ -54,14 +54,34 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
     blocks = itertools.chain([first], blocks)
     if ".json" in file.suffixes and _JSON_DOCUMENT.match(first):
         raise JaxembError(f"{name} is one JSON document. Save it as JSON Lines, a record a line.")
-    if _JSON_RECORD.match(first) or {".jsonl", ".ndjson"} & set(file.suffixes):
-        yield from _json_passages(split_lines(blocks), name, layout)
+    if _is_json_lines(file, first):
+        records = _json_values(
+            split_lines(blocks), name, layout.text_field, layout.decoding.lenient
+        )
+        yield from (part for record in records for part in _record_passages(*record, layout.seams))
     elif layout.seams is Seams.DOCUMENT_END:
         yield from itertools.chain(blocks, [DOCUMENT_END])
     else:
         yield from _whole_tokens(blocks)
         if layout.seams is Seams.BLANK_LINE:
             yield "\n"
+
+
+def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Passage]:
+    """Each line, a blank one too, or each JSON record's text. None is skipped."""
+    lines = split_lines(read_blocks(file, decoding))
+    first = list(itertools.islice(lines, 1))
+    lines = itertools.chain(first, lines)
+    if not _is_json_lines(file, "".join(first)):
+        yield from lines
+        return
+    for value, place in _json_values(lines, display_name(file), text_field, lenient=False):
+        [checked, *_] = _line_passages(value, place)
+        yield value if isinstance(checked, str) else list(value)
+
+
+def _is_json_lines(file: Path, start: str) -> bool:
+    return bool(_JSON_RECORD.match(start) or {".jsonl", ".ndjson"} & set(file.suffixes))
 
 
 def _whole_tokens(blocks: Iterable[str]) -> Iterator[str]:
@@ -82,8 +102,11 @@ def _whole_tokens(blocks: Iterable[str]) -> Iterator[str]:
         yield carry + "\n"
 
 
-def _json_passages(lines: Iterable[str], name: str, layout: Layout) -> Iterator[Passage]:
-    text_field, skipped = layout.text_field, 0
+def _json_values(
+    lines: Iterable[str], name: str, text_field: str, lenient: bool
+) -> Iterator[tuple[Any, str]]:
+    """Each record's field, and words that say where it stands."""
+    skipped = 0
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -95,20 +118,19 @@ def _json_passages(lines: Iterable[str], name: str, layout: Layout) -> Iterator[
             raise JaxembError(f"{place} is not valid JSON: {reason}.") from None
         if not isinstance(record, dict):
             raise JaxembError(f"{place} is not a JSON object: {excerpt(line)}.")
-        if layout.decoding.lenient and record.get(text_field) is None:
+        if lenient and record.get(text_field) is None:
             skipped += 1
             continue
         if record.get(text_field, "") is None:
             raise JaxembError(
-                f"{place}: {text_field!r} is null. Pass --lenient to skip such records."
+                f"{place}: {text_field!r} is null. In a corpus, --lenient skips such records."
             )
         if text_field not in record:
             raise JaxembError(
                 f"{place} has no field {text_field!r}. "
                 f"Choose one with --text-field: {', '.join(map(excerpt, list(record)[:12]))}."
             )
-        text = record[text_field]
-        yield from _record_passages(text, f"{place}, field {text_field!r}", layout.seams)
+        yield record[text_field], f"{place}, field {text_field!r}"
     if skipped:
         log.warning("%s: %d records without %r were skipped.", name, skipped, text_field)
 
@@ -132,7 +154,7 @@ def iterable_passages(items: Iterable[Any]) -> Iterator[Passage]:
 def _line_passages(value: Any, place: str) -> Iterator[Passage]:
     """Checks a string or a list of tokens that came from JSON or from Python."""
     if isinstance(value, str):
-        check_characters(value, place)
+        check_string(value, place)
         text = value.replace("\r\n", "\n").removesuffix("\n").replace("\0", " ")
         if len(text) <= BLOCK_SIZE:
             yield text + "\n"
@@ -143,7 +165,7 @@ def _line_passages(value: Any, place: str) -> Iterator[Passage]:
     if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
         tokens = list(value)
         if all(isinstance(token, str) for token in tokens):
-            check_characters("".join(tokens), place)
+            check_string("".join(tokens), place)
             yield [str(token) for token in tokens if token]
             return
     raise JaxembError(f"{place} is {excerpt(repr(value))}, not a string or a list of strings.")

@@ -13,10 +13,8 @@ from jaxemb.text.subwords import SPELLINGS, Subwords
 
 WHOLE, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 WORD_PIECES, BPE_TOKENS, BPE_MERGES = "vocab.txt", "vocab.json", "merges.txt"
-FILES = (
-    *(WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES),
-    *("special_tokens_map.json", "added_tokens.json"),
-)
+OLDER_SETTINGS = ("special_tokens_map.json", "added_tokens.json")
+FILES = (WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES, *OLDER_SETTINGS)
 
 _BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 # What transformers calls the settings of BERT's normaliser, and their defaults there.
@@ -105,7 +103,8 @@ def _settings(folder: Path) -> dict[str, Any]:
     def read(name: str) -> dict[str, Any]:
         return read_json_object(folder / name) if (folder / name).exists() else {}
 
-    return read("special_tokens_map.json") | read(SETTINGS) | {"added": read("added_tokens.json")}
+    specials, added = map(read, OLDER_SETTINGS)
+    return specials | read(SETTINGS) | {"added": added}
 
 
 def _check_class(file: Path, kind: str, known: tuple[str, ...]) -> None:
@@ -181,7 +180,13 @@ def _add_tokens(
 ) -> None:
     """Those that a tokenizer.json has already keep their own rules."""
     has = {token.content for token in backend.get_added_tokens_decoder().values()}
-    added = settings.get("added", {})
-    for token in sorted(added.keys() - has, key=lambda token: str(added[token]).zfill(12)):
-        backend.add_tokens([token])
-    backend.add_special_tokens([token for token in specials.values() if token not in has])
+    by_id = {str(id_): token for token, id_ in settings.get("added", {}).items()}
+    if isinstance(decoder := settings.get("added_tokens_decoder"), dict):
+        by_id |= {id_: _spelling(token) for id_, token in decoder.items()}
+    lists = (settings.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
+    extra = [_spelling(token) for tokens in lists if isinstance(tokens, list) for token in tokens]
+    special = [token for token in (*specials.values(), *extra) if token and token not in has]
+    for _, token in sorted(by_id.items(), key=lambda item: item[0].zfill(12)):
+        if token and token not in has:
+            (backend.add_special_tokens if token in special else backend.add_tokens)([token])
+    backend.add_special_tokens(special)

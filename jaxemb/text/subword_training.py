@@ -1,6 +1,7 @@
 """Learns a tokenizer from text. The same text always gives the same ids."""
 
 import itertools
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -28,7 +29,7 @@ def train_subwords(
 ) -> Subwords:
     """A tokenizer of at most `size` tokens. Only that of a `causal` model keeps white space.
 
-    Merges are learnt from an even sample of `texts`, since that takes memory for each byte.
+    Merges are learnt from a sample of `texts`, since that takes memory for each byte.
     """
     roles = {*(CAUSAL_ROLES if causal else MASKED_ROLES), *(["unk_token"] * (kind != "bpe"))}
     specials = {role: spellings[0] for role, spellings in SPELLINGS.items() if role in roles}
@@ -36,8 +37,8 @@ def train_subwords(
     if size < (least := len(reserved) + (_BYTES if kind == "bpe" else 2)):
         raise JaxembError(f"--tokenizer {kind} needs a --max-vocab of at least {least}.")
     lowercase = kind in ("wordpiece", "words") if lowercase is None else lowercase
-    every = max(1, round(text_bytes / (_SAMPLE_BYTES_FOR_A_TOKEN * size)))
-    sample = itertools.islice(texts, 0, None, every)
+    share, rng = _SAMPLE_BYTES_FOR_A_TOKEN * size / text_bytes, random.Random(0)
+    sample = (text for text in texts if rng.random() < share)
 
     if kind == "bpe":
         backend = _bpe(sample, reserved, size, max(min_count, 2), lowercase)

@@ -110,7 +110,7 @@ class Subwords:
         words = {text[1:] for text in texts if text.startswith(" ")}
         labels: dict[str, None] = {}
         for id_, (token, text) in enumerate(zip(tokens, texts, strict=True)):
-            if "\ufffd" in text or not text.strip():  # Part of a character, or white space.
+            if "\ufffd" in text or not text.strip() or not text.isprintable():
                 label = f"<{token}>"
             elif text.startswith(" "):
                 label = text[1:]
@@ -145,6 +145,9 @@ class Subwords:
         backend.add_special_tokens([made.specials[role] for role in needed])
         if not causal:
             made.add_bert_frame()
+            if isinstance(backend.decoder, decoders.ByteLevel):  # A token has the space before it.
+                mask = tokenizers.AddedToken(made.specials["mask_token"], lstrip=True, special=True)
+                backend.add_special_tokens([mask])
         elif any(self.frame):
             backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B")
         return made
@@ -152,6 +155,10 @@ class Subwords:
     def add_bert_frame(self) -> None:
         sep, cls = ((self.specials[r], self.id(r) or 0) for r in ("sep_token", "cls_token"))
         self.backend.post_processor = processors.BertProcessing(sep, cls)
+
+    @property
+    def lowers_case(self) -> bool:
+        return bool(self.backend.normalizer and "a" in self.backend.normalizer.normalize_str("A"))
 
     def lower_cased(self) -> "Subwords":
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())

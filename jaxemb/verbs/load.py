@@ -11,6 +11,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.hub import download
+from jaxemb.pretraining.config import inherited_fields
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors
@@ -60,8 +61,8 @@ def _check_not_part_of_a_model(path: Path) -> None:
 
 def _load_published(model: str, trained: "Trained[Any]") -> Model:
     table, parameters = word_table(model, trained)
-    fields = (field for field in dataclasses.fields(trained.config) if field.metadata["inherited"])
-    shape = {field.name: getattr(trained.config, field.name) for field in fields}
+    names = [field.name for field in inherited_fields(trained.config)]
+    shape = {name: getattr(trained.config, name) for name in names if name != "tokenizer"}
     about = {"model": model, "parameters": parameters, "format": "hf", "config": shape}
     if pooling := trained.pooling:
         about["pooling"] = {

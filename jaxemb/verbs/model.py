@@ -14,7 +14,7 @@ from jaxemb import models
 from jaxemb.embedding.batches import embed_file, embed_texts
 from jaxemb.embedding.pooling import Embedder, Layer, Text
 from jaxemb.embedding.static import StaticEmbedder
-from jaxemb.errors import JaxembError, check_characters
+from jaxemb.errors import JaxembError, check_string
 from jaxemb.evaluation.analogy import read_questions, score_analogies
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
@@ -145,6 +145,7 @@ class Model:
         pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
+        text_field: str = "text",
         encoding: str = "utf-8",
         lenient: bool = False,
         overwrite: bool = False,
@@ -157,6 +158,7 @@ class Model:
             pool=pool,
             layer=layer,
             decoding=Decoding(encoding, lenient),
+            text_field=text_field,
             overwrite=overwrite,
         )
 
@@ -246,7 +248,7 @@ class Model:
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
         """For each [MASK] in `text`, BERT's likeliest tokens as (token, score)."""
         check_top(top)
-        check_characters(text, "The text")
+        check_string(text, "The text")
         fill, weights = ability(self._weights, "fill_masks", "fill-mask")
         return fill(weights.on_device, text, top)
 

@@ -31,11 +31,12 @@ def read_published(source: str | Path) -> "tuple[str, Trained[Any]]":
         if (folder / folders.CONFIG).exists():  # A refusal should not wait for the weights.
             _family_name(Stored(folder / folders.CONFIG), source)
         folder = download.fetch(source, [*_MARKS, *FILES, *tensors.PATTERNS, *sentences.PATTERNS])
-    name = _family_name(Stored(folders.transformer_folder(folder) / folders.CONFIG), source)
-    return name, folders.read_model(folder, models.family(name))
+    name = _family_name(stored := folders.read_config(folder), source)
+    return name, folders.read_model(folder, stored, models.family(name))
 
 
 def _family_name(stored: Stored, source: str | Path) -> str:
+    """It also fills in a `model_type` that is missing."""
     kinds = {name: models.config_type(name) for name in models.names()}
     known = {
         model_type: name

@@ -36,13 +36,14 @@ def seams_for(kind: type[TrainConfig]) -> Seams:
     return Seams.LINE_END if kind.predicts_text else Seams.BLANK_LINE
 
 
-def read_corpus(request: Request, path: Path) -> Corpus:
+def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) -> Corpus:
+    """`stored` is the tokenizer of a run that is carried on."""
     model, config = request.model, request.config
     if own := models.read_own_format(model, config, request.source.files, path):
         return own
     with (
         Meter("reading", visible=request.show_progress) as meter,
-        _with_subwords(request, path.parent, meter) as (source, subwords),
+        _with_subwords(request, stored, path.parent, meter) as (source, subwords),
     ):
 
         def report(tokens: int) -> None:
@@ -93,16 +94,13 @@ def _store(
 
 @contextlib.contextmanager
 def _with_subwords(
-    request: Request, folder: Path, meter: Meter
+    request: Request, stored: "Subwords | None", folder: Path, meter: Meter
 ) -> "Iterator[tuple[Source, Subwords | None]]":
     """The run's tokenizer unless it is built in, and the source, which learning one uses up."""
     config, source = request.config, request.source
     transformer = config if isinstance(config, TransformerConfig) else None
-    if request.parent or config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
-        given = request.parent().vocabulary.subwords if request.parent else _given(config.tokenizer)
-        if transformer and transformer.lowercase:
-            given = given.lower_cased()
-        yield source, given.for_training(causal=transformer.causal) if transformer else given
+    if stored or request.parent or config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
+        yield source, stored or _adapted(request, transformer)
         return
     if not transformer and config.tokenizer in TOKENIZER_NAMES:
         yield source, None
@@ -125,6 +123,17 @@ def _with_subwords(
             causal=not transformer or transformer.causal,
         )
         yield dataclasses.replace(source, passages=spool.passages()), subwords
+
+
+def _adapted(request: Request, transformer: TransformerConfig | None) -> "Subwords":
+    parent = request.parent
+    given = parent().vocabulary.subwords if parent else _given(request.config.tokenizer)
+    if not transformer:
+        return given
+    if transformer.lowercase is False and given.lowers_case:
+        raise JaxembError("The given tokenizer lower-cases, so leave out --no-lowercase.")
+    given = given.lower_cased() if transformer.lowercase else given
+    return given.for_training(causal=transformer.causal)
 
 
 def _given(name: str) -> "Subwords":

@@ -68,7 +68,11 @@ def train(
             on_failure.callback(shutil.rmtree, out, ignore_errors=True)
         run = Run(local_path(out))
         init = getattr(requested, "init", None)
-        parent = functools.cache(lambda: _read_parent(model, init, run)) if init else None
+        parent = (
+            functools.cache(lambda: _read_parent(model, init, run, requested.devices))
+            if init
+            else None
+        )
         with run.claim():
             held_out = None if valid is None else _open(valid, requested, run)
             source = _open(corpus, requested, run, held_out)
@@ -82,9 +86,12 @@ def train(
     return trained
 
 
-def _read_parent(model: str, source: str, run: Run) -> "Trained[Any]":
+def _read_parent(model: str, source: str, run: Run, devices: int | None) -> "Trained[Any]":
     if local_path(source).resolve() == run.path.resolve():
         raise JaxembError("--init and --out are the same run, which would be lost. Change --out.")
+    from jaxemb.parallel import split_cpu
+
+    split_cpu(devices)  # Loading starts JAX.
     weights = load(source)._weights
     if not weights or weights.model != model:
         found = weights.model if weights else "a vector file"
@@ -109,7 +116,9 @@ def _train(run: Run, request: resuming.Request) -> Model:
     record = resuming.record_to_continue(run, request)
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
-    corpus = (record and _stored_corpus(run, record, request.source)) or read()
+    if not (corpus := record and _stored_corpus(run, record, request.source)):
+        goes_on = record and not request.overwrite
+        corpus = read(Vocabulary.load(run.tokenizer).tokenizer.subwords if goes_on else None)
     valid = _read_held_out(run, request, corpus.vocabulary)
     if record and not resuming.has_same_text(run, record, request, corpus, valid):
         record = None

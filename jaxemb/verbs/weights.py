@@ -58,6 +58,8 @@ def _read(run: Run, record: RunRecord) -> "Trained[Any]":
     kind = models.config_type(record.model)
     known = {field.name for field in dataclasses.fields(kind)}
     config = kind(**{name: value for name, value in record.config.items() if name in known})
+    if isinstance(config, TransformerConfig):  # So that its export gives the same outputs.
+        config = dataclasses.replace(config, dtype="float32")
     vocabulary = Vocabulary.load(run.tokenizer)
     spare = len(models.family(record.model).word_vectors(config, params)) - len(vocabulary)
     may_be_padded = isinstance(config, TransformerConfig) and vocabulary.tokenizer.subwords

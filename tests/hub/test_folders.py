@@ -139,3 +139,11 @@ def test_an_export_replaces_nothing_unasked(gpt_folder, bert_folder, tmp_path):
     assert snapshot(out) == before
     jaxemb.load(bert_folder).export(out, "hf", overwrite=True)
     assert jaxemb.load(out).info()["model"] == "bert"
+    (out / "added_tokens.json").write_text('{"stale": 99}')
+    with pytest.raises(JaxembError, match="another model's added_tokens"):
+        jaxemb.load(gpt_folder).export(out, "hf", overwrite=True)
+
+
+def test_a_gpt2_that_names_only_its_architecture_loads(peers, gpt_folder, tmp_path):
+    edit_json(shutil.copytree(gpt_folder, tmp_path / "old") / "config.json", model_type=None)
+    assert_same_states(peers, jaxemb.load(tmp_path / "old"), gpt_folder)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -109,3 +111,18 @@ def test_a_word_level_model_takes_pieces_for_words(tmp_path, kind):
     np.testing.assert_array_equal(
         model.embed(["cat1 tea0"], pool="word")[0], [model[p] for p in pieces]
     )
+
+
+def test_added_tokens_are_read_from_the_settings(tmp_path):
+    (tmp_path / "vocab.txt").write_text(SPECIALS + "[unused1]\nbob\n")
+    settings = {
+        "additional_special_tokens": ["[unused1]"],
+        "added_tokens_decoder": {"7": {"content": "new"}},
+    }
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert read_subwords(tmp_path).ids(["[unused1] bob new"]) == [[5, 6, 7]]
+
+
+def test_a_mask_takes_in_the_space_that_a_byte_level_token_would_have():
+    subwords = learn("bpe", causal=False)
+    assert subwords.ids(["a [MASK]"]) == subwords.ids(["a[MASK]"])

@@ -4,7 +4,7 @@ from gensim.models import KeyedVectors
 
 import jaxemb
 from jaxemb import JaxembError, UnknownWordError
-from jaxemb.embedding import files
+from jaxemb.embedding import batches
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_embed_explains_what_it_cannot_do(cased, texts, options, message):
 
 
 def test_a_file_embeds_in_batches_with_rows_and_lines_aligned(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_BATCH_CHARACTERS", 10)
+    monkeypatch.setattr(batches, "_BATCH_CHARACTERS", 10)
     texts = ["Cat0, tea1", "", "sky2\u2028dog", "car3"]
     (tmp_path / "in.txt").write_text("\n".join(texts))
     model.embed_file(tmp_path / "in.txt", tmp_path / "mean.npz")
@@ -109,3 +109,9 @@ def test_a_file_embeds_in_batches_with_rows_and_lines_aligned(model, tmp_path, m
     assert stored["lengths"].tolist() == [2, 0, 2, 1]
     assert stored["known"].tolist() == [False, True, True, False, True]
     np.testing.assert_array_equal(stored["embeddings"][4], model["car3"])
+
+
+def test_json_lines_are_embedded_by_their_field_and_long_words_are_cut(finished_run, tmp_path):
+    (path := tmp_path / "texts").write_text(f'{{"body": "cat0 {"x" * 999}"}}\n{{"body": ["a b"]}}')
+    jaxemb.load(finished_run).embed_file(path, tmp_path / "x.npz", pool="word", text_field="body")
+    assert np.load(tmp_path / "x.npz")["words"].tolist() == ["cat0", "x" * 100, "a b"]

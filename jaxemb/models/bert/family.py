@@ -26,7 +26,7 @@ from jaxemb.training.dense import Keys
 from jaxemb.training.shuffling import NOTHING
 
 _RECIPE = defaults.Recipe(
-    tokens_to_see=20_000_000, most_epochs=40, rate=3e-4, highest_rate=2e-3, rate_with_init=3e-5
+    tokens_to_see=20_000_000, most_epochs=40, rate=1.5e-4, highest_rate=2e-3, rate_with_init=3e-5
 )
 
 network = functools.partial(build, BERT)
@@ -81,7 +81,7 @@ def masked_scorer(trained: Trained[BERTConfig], hardware: Hardware) -> Scorer:
     """Its pairs and masks depend on the text alone, so that scores can be compared."""
     check_has_head(trained)
     config, vocabulary = trained.config, trained.vocabulary
-    if not {"pooler", "next_sentence"} <= trained.params.keys():
+    if config.segments < 2 or {"pooler", "next_sentence"} - trained.params.keys():
         config = dataclasses.replace(config, next_sentence=False)
     module, rows = network(config), scored_rows(config.context or 1, hardware)
     alphabet = Alphabet.of(vocabulary.subwords, module.vocab_size)

@@ -43,9 +43,10 @@ def read_config(stored: Stored) -> BERTConfig:
 
 def write_config(trained: Trained[BERTConfig]) -> dict[str, Any]:
     config, params = trained.config, trained.params
+    pairs = config.next_sentence and "next_sentence" in params
     return {
         "model_type": "bert",
-        "architectures": [_ARCHITECTURES["masked_head" in params, "next_sentence" in params]],
+        "architectures": [_ARCHITECTURES["masked_head" in params, pairs]],
         **{theirs: getattr(config, ours) for theirs, ours, _ in _NUMBERS},
         "hidden_act": their_activation(config.activation),
         "hidden_dropout_prob": config.dropout or 0.0,
@@ -69,7 +70,8 @@ def tensors(config: BERTConfig) -> Iterator[Tensor]:
         for ours, theirs in _NORMS.items():
             yield from Tensor.norm(f"{block}/{ours}", f"{layer}.{theirs}")
     yield from Tensor.linear("pooler", "bert.pooler.dense")
-    yield from Tensor.linear("next_sentence", "cls.seq_relationship")
+    if config.next_sentence:  # Or else the head is untrained.
+        yield from Tensor.linear("next_sentence", "cls.seq_relationship")
     yield from Tensor.linear("masked_head/hidden", f"{head}.transform.dense")
     yield from Tensor.norm("masked_head/norm", f"{head}.transform.LayerNorm")
     yield Tensor("masked_head/bias", [f"{head}.bias"], alias=f"{head}.decoder.bias")

@@ -82,8 +82,16 @@ def test_the_loss_is_that_of_transformers_from_the_masked_places_alone(peers, be
 
 def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path):
     parent = peers.save_bert(tmp_path / "parent", "BertModel")
-    settings = {"init": parent, "steps": 2, "devices": 1, "learning_rate": 1e-7}
+    settings = {
+        "init": parent,
+        "steps": 2,
+        "devices": 1,
+        "learning_rate": 1e-7,
+        "next_sentence": False,
+    }
     model = jaxemb.train("bert", ["The river. A bank.", ""] * 9, remat=True, **settings)
     texts = ["the bank"]
     np.testing.assert_allclose(model.embed(texts), jaxemb.load(parent).embed(texts), atol=1e-4)
     assert len(model.fill_mask("the [MASK]", top=1000)[0]) == len(model)  # And no spare row.
+    config = (model.export(tmp_path / "out", "hf") / "config.json").read_text()
+    assert "BertForMaskedLM" in config and peers.load(tmp_path / "out", "AutoModelForMaskedLM")

@@ -70,7 +70,7 @@ def test_its_export_does_the_same_in_transformers_and_here(peers, run, tmp_path)
 def test_init_starts_from_the_weights_and_resumes_without_them(gpt_folder, tmp_path, stop_after):
     parent = shutil.copytree(gpt_folder, tmp_path / "parent")
     (text := tmp_path / "text").write_text("\n".join(RHYMES))
-    settings = {"init": parent, "preset": "tiny", "context": 16, "steps": 4, "devices": 1}
+    settings = {"init": parent, "preset": "tiny", "steps": 4, "devices": 1}
     whole = jaxemb.train("gpt", text, **settings)
     before, after = (model.flax()[1] for model in (jaxemb.load(parent), whole))
     chex.assert_trees_all_close(before, after, atol=0.01)
@@ -80,6 +80,7 @@ def test_init_starts_from_the_weights_and_resumes_without_them(gpt_folder, tmp_p
     with pytest.raises(KeyboardInterrupt):
         jaxemb.train("gpt", text, out=tmp_path / "run", checkpoint_every=2, **settings)
     shutil.rmtree(parent)
+    text.touch()  # So that it is read again.
     resumed = jaxemb.train("gpt", text, out=tmp_path / "run", **settings)
     chex.assert_trees_all_equal(resumed.flax()[1], after)
 
@@ -101,6 +102,7 @@ def _perplexity(folder, text):
         ({"max_vocab": 100}, "at least 257"),
         ({"rows": 9}, "only 9 rows"),
         ({"valid": ["a", ""]}, "too short"),
+        ({"tokenizer": "BERT", "lowercase": False}, "leave out --no-lowercase"),
         ({"window": 8}, "Did you mean context"),
     ],
 )
@@ -108,7 +110,8 @@ def test_a_refusal_names_its_cause_and_loses_nothing(
     run, gpt_folder, bert_folder, tmp_path, settings, message
 ):
     before = snapshot(out := shutil.copytree(run, tmp_path / "run"))
-    init = {"GPT": gpt_folder, "BERT": bert_folder, "OUT": out}.get(settings.get("init"))
+    folders = {"GPT": gpt_folder, "BERT": bert_folder, "OUT": out}
+    settings = {name: folders.get(str(value), value) for name, value in settings.items()}
     with pytest.raises(JaxembError, match=message):
-        jaxemb.train("gpt", RHYMES, out=out, overwrite=True, **settings | {"init": init})
+        jaxemb.train("gpt", RHYMES, out=out, overwrite=True, **settings)
     assert snapshot(out) == before
