@@ -87,4 +87,4 @@ def states(model, ids):
 def generate(model, tokenizer, prompt, **options):
     ids = torch.tensor([tokenizer(prompt).input_ids])
     made = model.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, ids.shape[1] :]
-    return tokenizer.decode(made, skip_special_tokens=True).rstrip("\ufffd")
+    return tokenizer.decode(made, skip_special_tokens=True).replace("\ufffd", "")

@@ -19,6 +19,7 @@ from jaxemb.nn.transformer import Transformer
 from jaxemb.text.tokenizers import get_tokenizer
 
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
+_LONGEST_SUM = 384
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,10 @@ class TransformerEmbedder:
 
     def __init__(self, module: Transformer, trained: Trained[Any], words: str | None) -> None:
         """`words` names the tokenizer that says what a word is. The model reads its own tokens."""
+        if module.pre_norm and jax.default_backend() == "cpu":
+            # GPT-2's states reach 3,000, where XLA's long sums round several times as much as
+            # PyTorch's.
+            module = module.clone(longest_sum=_LONGEST_SUM)
         self._module, self._params, self._own = module, trained.params, trained.pooling
         self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
         self._before, self._after = (np.array(ids, np.int32) for ids in self._subwords.frame)

@@ -58,9 +58,9 @@ def running_text(vocabulary: Vocabulary, rows: int) -> Script:
         raise JaxembError("The prompt is empty, and this model has no token to start from.")
 
     def write(prompt: list[int], tokens: list[int]) -> str:
-        """Bytes wait until their character is whole."""
+        """Bytes wait until their character is whole, and are dropped if it never is."""
         whole = subwords.decode(prompt + tokens)
-        return whole[len(subwords.decode(prompt)) :].rstrip(_INCOMPLETE)
+        return whole[len(subwords.decode(prompt)) :].replace(_INCOMPLETE, "")
 
     allowed = subwords.spellable(rows) & (np.arange(rows) != unknown)
     return Script(read, write, Rules(NO_TOKEN if end is None else end, allowed))

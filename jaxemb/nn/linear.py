@@ -1,5 +1,6 @@
 """A linear map whose weights are stored [out, in], as the table of tokens is."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -34,11 +35,15 @@ class Linear(nn.Module):
     features: int
     scale: float  # Of the first weights.
     dtype: Any = jnp.float32
+    longest_sum: int | None = None  # Adding up in runs of so many terms rounds less.
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "*B I"]) -> Float[Array, "*B O"]:
         shape = (self.features, inputs.shape[-1])
         weights = self.param("weights", nn.initializers.normal(self.scale), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        product = project(inputs, weights, self.dtype, self.dtype)
+        step = self.longest_sum or shape[1]
+        runs = [slice(start, start + step) for start in range(0, shape[1], step)]
+        parts = (project(inputs[..., run], weights[:, run], self.dtype, self.dtype) for run in runs)
+        product = functools.reduce(jnp.add, parts)
         return product + jnp.broadcast_to(bias.astype(self.dtype), product.shape)

@@ -1,5 +1,6 @@
 """The stack of blocks that GPT and BERT share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class BlockShape:
     attention_dropout: float
     fused_attention: bool
     dtype: Any
+    longest_sum: int | None
     scale: float  # Of the first weights,
     residual_scale: float  # and of those that write to the residual stream.
 
@@ -68,7 +70,7 @@ class Block(nn.Module):
         places: Int[Array, " B"] | None = None,
     ) -> tuple[States, Cache]:
         shape, (batch, length, dim) = self.shape, states.shape
-        linear = functools.partial(Linear, dtype=shape.dtype)
+        linear = functools.partial(Linear, dtype=shape.dtype, longest_sum=shape.longest_sum)
 
         def joined(states: States, change: States, norm: nn.LayerNorm, branch: int) -> States:
             total = states + drop_each(fork(keys, branch), change, shape.dropout)
@@ -123,6 +125,7 @@ class Transformer(nn.Module):
     fused_attention: bool = False
     remat: bool = False
     dtype: Any = jnp.float32
+    longest_sum: int | None = None
 
     @property
     def scale(self) -> float:
@@ -132,12 +135,12 @@ class Transformer(nn.Module):
     def setup(self) -> None:
         self.token_table = self.table("tokens", self.vocab_size)
         self.position_table = self.param("positions", self._waves)
-        shape = BlockShape(
-            *(self.heads, self.hidden or 4 * self.dim, self.activation, self.causal),
-            *(self.pre_norm, self.norm_epsilon, self.dropout, self.attention_dropout),
-            *(self.fused_attention, self.dtype, self.scale),
-            residual_scale=self.scale / (2 * self.layers) ** 0.5,
-        )
+        derived = {
+            "hidden": self.hidden or 4 * self.dim,
+            "residual_scale": self.scale / (2 * self.layers) ** 0.5,
+        }
+        names = {field.name for field in dataclasses.fields(BlockShape)} - derived.keys()
+        shape = BlockShape(**{name: getattr(self, name) for name in names} | derived)
         block = nn.remat(Block) if self.remat else Block
         self.blocks = [block(shape, name=f"block_{index}") for index in range(self.layers)]
 

@@ -70,6 +70,7 @@ def test_remat_changes_no_gradient_and_bfloat16_little():
 
     plain = gradient()
     np.testing.assert_allclose(gradient(remat=True), plain, atol=1e-6)
+    np.testing.assert_allclose(gradient(longest_sum=7), plain, atol=1e-6)
     assert 0 < np.abs(gradient(dtype=jnp.bfloat16) - plain).max() < 0.05 * np.abs(plain).max()
     assert np.abs(gradient(keys=None) - plain).max() > 0.1 * np.abs(plain).max()
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-STEPS, WARM_UP = 50, 10
+STEPS, WARM_UP = 30, 5
 CONTEXT, VOCABULARY, LAYERS, DIM, HEADS, BATCH = 128, 8192, 4, 256, 4, 16
-NEW_TOKENS = 100
+NEW_TOKENS = 64
 
 
 class Outcome(NamedTuple):
@@ -27,8 +27,8 @@ class Task(NamedTuple):
 TASKS = {
     "train GPT": Task("train", "gpt"),
     "train BERT": Task("train", "bert"),
-    "embed, BERT-base": Task("embed", "google-bert/bert-base-uncased", {"texts": 200}),
-    "embed, MiniLM": Task("embed", "sentence-transformers/all-MiniLM-L6-v2", {"texts": 1500}),
+    "embed, BERT-base": Task("embed", "google-bert/bert-base-uncased", {"texts": 128}),
+    "embed, MiniLM": Task("embed", "sentence-transformers/all-MiniLM-L6-v2", {"texts": 800}),
     "generate, 1 prompt": Task("generate", "openai-community/gpt2", {"prompts": 1, "beams": 1}),
     "generate, 8 prompts": Task("generate", "openai-community/gpt2", {"prompts": 8, "beams": 1}),
     "generate, 4 beams": Task("generate", "openai-community/gpt2", {"prompts": 1, "beams": 4}),

@@ -46,7 +46,9 @@ def test_a_full_window_slides_to_its_last_three_quarters(peers, ours, theirs, ca
         start = len(ids) - 36 if len(ids) - start > 48 else start
         ids.append(int(peers.run(model, [ids[start:]]).logits[0, -1].argmax()))
     assert 0 not in ids[first:]
-    assert ours.generate(prompt, max_tokens=30) == tokenizer.decode(ids[first:]).rstrip("\ufffd")
+    assert ours.generate(prompt, max_tokens=30) == tokenizer.decode(ids[first:]).replace(
+        "\ufffd", ""
+    )
     assert "only the last 48 tokens" in caplog.text
 
 
