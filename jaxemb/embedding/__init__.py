@@ -1,1 +1,1 @@
-"""From texts to vectors: what a model gives for each word, and pooling on top."""
+"""From texts to vectors: words, windows, batches and pooling."""

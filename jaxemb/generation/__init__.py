@@ -1,1 +1,1 @@
-"""Continuing a prompt, given any model of the next word."""
+"""Continuing a prompt, given any model of the next token."""

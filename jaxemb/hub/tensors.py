@@ -1,7 +1,6 @@
 """Weights in safetensors files, under transformers' names."""
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,6 @@ PATTERNS = (WEIGHTS, INDEX, "model-*.safetensors")
 _OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 Readers = dict[str, Callable[[], np.ndarray]]
-
-log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager

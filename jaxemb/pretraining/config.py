@@ -10,7 +10,12 @@ from jaxemb.errors import JaxembError
 from jaxemb.training.config import DenseConfig
 
 
-def size(help: str, maximum: int = 65_536) -> Any:
+def activation_setting(default: str) -> Any:
+    names = ("gelu", "gelu-tanh", "relu", "silu")
+    return setting(default, "that of the MLP", choices=names, inherited=True)
+
+
+def _size(help: str, maximum: int = 65_536) -> Any:
     return setting(None, help, minimum=1, maximum=maximum, inherited=True)
 
 
@@ -44,15 +49,15 @@ class TransformerConfig(DenseConfig):
         None, "lower-case the text (default: in a new wordpiece or words tokenizer)"
     )
 
-    dim: int | None = size("width of a token's state (default: 256)")
-    layers: int | None = size("number of blocks (default: 4)", 1024)
-    heads: int | None = size("attention heads (default: one for every 64 of --dim)")
-    hidden: int | None = size("width of a block's MLP (default: 4 x --dim)", 2**18)
-    positions: int | None = size("the longest input (default: --context, as no others are trained)")
-    rows: int | None = size("rows of the table of tokens (default: one for each)", 2**24)
-    activation: str = setting(
-        "gelu", "that of the MLP", choices=("gelu", "gelu-tanh", "relu", "silu"), inherited=True
+    dim: int | None = _size("width of a token's state (default: 256)")
+    layers: int | None = _size("number of blocks (default: 4)", 1024)
+    heads: int | None = _size("attention heads (default: one for every 64 of --dim)")
+    hidden: int | None = _size("width of a block's MLP (default: 4 x --dim)", 2**18)
+    positions: int | None = _size(
+        "the longest input (default: --context, as no others are trained)"
     )
+    rows: int | None = _size("rows of the table of tokens (default: one for each)", 2**24)
+    activation: str = activation_setting("gelu")
     norm_epsilon: float = setting(1e-12, "that of the layer norms", above=0, inherited=True)
 
     learning_rate: float | None = setting(  # type: ignore[assignment]

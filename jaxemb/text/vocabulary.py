@@ -50,11 +50,6 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {word: id_ for id_, word in enumerate(self.words)}
 
-    def log_shares(self, rows: int = 0) -> Float[np.ndarray, " rows"]:
-        """The unigram model, with one added to each count, for a table of at least `rows`."""
-        counts = 1 + np.pad(self.counts, (0, max(0, rows - len(self))))
-        return np.log(counts / counts.sum()).astype(np.float32)
-
     def check_two_words(self, model: str) -> None:
         if len(self) < 2:
             raise JaxembError(
@@ -85,6 +80,12 @@ class Vocabulary:
             return cls(_stored_tokenizer(record["tokenizer"], folder), record["words"], counts)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
+
+
+def log_shares(counts: Int[np.ndarray, " V"], rows: int = 0) -> Float[np.ndarray, " rows"]:
+    """The unigram model, with one added to each count, for a table of at least `rows`."""
+    smoothed = 1 + np.pad(counts, (0, max(0, rows - len(counts))))
+    return np.log(smoothed / smoothed.sum()).astype(np.float32)
 
 
 def _stored_tokenizer(name: str, folder: Path) -> Tokenizer:

@@ -117,7 +117,7 @@ def _train(run: Run, request: resuming.Request) -> Model:
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
     if not (corpus := record and _stored_corpus(run, record, request.source)):
-        goes_on = record and not request.overwrite
+        goes_on = record and not request.overwrite and (run.tokenizer / "tokenizer.json").exists()
         corpus = read(Vocabulary.load(run.tokenizer).tokenizer.subwords if goes_on else None)
     valid = _read_held_out(run, request, corpus.vocabulary)
     if record and not resuming.has_same_text(run, record, request, corpus, valid):

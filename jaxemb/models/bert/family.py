@@ -22,6 +22,7 @@ from jaxemb.nn.losses import summed
 from jaxemb.pretraining import defaults
 from jaxemb.pretraining.job import build, scored_rows, transformer_job
 from jaxemb.text.corpus import Corpus
+from jaxemb.text.vocabulary import log_shares
 from jaxemb.training.dense import Keys
 from jaxemb.training.shuffling import NOTHING
 
@@ -54,7 +55,7 @@ def job(config: BERTConfig, corpus: Corpus, hardware: Hardware) -> Job:
     def init(key: PRNGKeyArray) -> Params:
         params = module.initial_params(key)
         # Starting as the unigram model keeps frequency out of the vectors.
-        bias = corpus.vocabulary.log_shares(module.vocab_size)
+        bias = log_shares(corpus.vocabulary.counts, module.vocab_size)
         return params | {"masked_head": params["masked_head"] | {"bias": jnp.asarray(bias)}}
 
     def loss(params: Params, alphabet: Alphabet, batch: Pairs, keys: Keys) -> Sums:
@@ -92,7 +93,7 @@ def masked_scorer(trained: Trained[BERTConfig], hardware: Hardware) -> Scorer:
         if not vocabulary.counts.any():  # A published model does not record them.
             return sums
         masked = mask_batch(config, alphabet, batch, keys)
-        surprise = -jnp.asarray(vocabulary.log_shares(module.vocab_size))[masked.targets]
+        surprise = -jnp.asarray(log_shares(vocabulary.counts, module.vocab_size))[masked.targets]
         return sums | {"unigram_baseline": summed(surprise, masked.used)}
 
     def batches(corpus: Corpus) -> Iterator[Pairs]:

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -56,7 +57,7 @@ def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[F
 def _shares(
     module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, place: Array
 ) -> Float[Array, " V"]:
-    is_text = jax.numpy.arange(len(tokens)) < length
+    is_text = jnp.arange(len(tokens)) < length
     outputs: Any = module.apply(
         {"params": params}, tokens[None], is_text[None], masked=place[None, None], pairs=False
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jaxemb.config import TOKENIZER_HELP, setting
-from jaxemb.pretraining.config import TransformerConfig
+from jaxemb.pretraining.config import TransformerConfig, activation_setting
 
 
 def _gpt2(layers: int, dim: int) -> dict[str, Any]:
@@ -29,12 +29,7 @@ class GPTConfig(TransformerConfig):
     }
 
     tokenizer: str = setting("bpe", TOKENIZER_HELP, inherited=True)
-    activation: str = setting(
-        "gelu-tanh",
-        "that of the MLP",
-        choices=("gelu", "gelu-tanh", "relu", "silu"),
-        inherited=True,
-    )
+    activation: str = activation_setting("gelu-tanh")
     norm_epsilon: float = setting(1e-5, "that of the layer norms", above=0, inherited=True)
     pre_norm: bool = setting(
         True,

@@ -19,6 +19,7 @@ from jaxemb.models.nnlm.model import NNLM
 from jaxemb.models.nnlm.objective import Sampler, sampled_softmax_loss
 from jaxemb.nn.losses import summed
 from jaxemb.text.corpus import Corpus
+from jaxemb.text.vocabulary import log_shares
 from jaxemb.training.dense import Keys, adamw, dense
 from jaxemb.training.shuffling import Shuffle
 
@@ -52,13 +53,9 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
     )
 
 
-def _unigram(counts: Int[np.ndarray, " V"]) -> Float[np.ndarray, " V"]:
-    return np.log((counts + 1) / (counts + 1).sum())
-
-
 def _untrained_loss(counts: Int[np.ndarray, " V"]) -> float:
     """The unigram model's, and about what the random weights add to it."""
-    return 0.5 - float(np.average(_unigram(counts), weights=counts))
+    return 0.5 - float(np.average(log_shares(counts), weights=counts))
 
 
 def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) -> Learner:
@@ -67,7 +64,7 @@ def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) ->
     def init(key: PRNGKeyArray) -> Params:
         params = module.init(key, jnp.zeros(config.window, jnp.int32))["params"]
         # Starting as the unigram model keeps word frequency out of the vectors.
-        return params | {"bias": jnp.asarray(_unigram(counts), jnp.float32)}
+        return params | {"bias": jnp.asarray(log_shares(counts))}
 
     sampled = 0 < config.negative < len(counts)
     return dense(
