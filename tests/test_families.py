@@ -102,7 +102,7 @@ def test_exports_reload(name, run, tmp_path):
         reloaded = jaxemb.load(model.export(tmp_path / format, format))
         assert reloaded.words == model.words
         np.testing.assert_array_equal(reloaded.vectors, model.vectors)
-        assert reloaded.neighbors("cat0") == model.neighbors("cat0")
+        assert reloaded.neighbors(model.words[9]) == model.neighbors(model.words[9])
 
 
 def test_a_program_that_uses_float64_still_trains_in_float32(name, tmp_path):
