@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The test tools are large, so only the modules that get imported are compiled to bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format
 
 demo: $(VENV)/.installed
@@ -28,5 +31,5 @@ $(VENV)/.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[all,dev,peers]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[all,dev,peers]'
 	touch $@ $(VENV)/.installed
