@@ -13,13 +13,15 @@ from jaxemb.version import VERSION as __version__
 if TYPE_CHECKING:
     from jaxemb.models.bert.masking import mask_tokens
     from jaxemb.models.bert.model import BERT
+    from jaxemb.models.elmo.mix import ScalarMix
+    from jaxemb.models.elmo.model import ELMo
     from jaxemb.models.glove.model import GloVe
     from jaxemb.models.glove.objective import glove_loss
     from jaxemb.models.gpt.model import GPT
     from jaxemb.models.nnlm.model import NNLM
-    from jaxemb.models.nnlm.objective import sampled_softmax_loss
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
+    from jaxemb.nn.sampled import sampled_softmax_loss
     from jaxemb.verbs.load import load
     from jaxemb.verbs.model import Model
     from jaxemb.verbs.train import train
@@ -28,9 +30,11 @@ __all__ = [
     "BERT",
     "GPT",
     "NNLM",
+    "ELMo",
     "GloVe",
     "JaxembError",
     "Model",
+    "ScalarMix",
     "UnknownWordError",
     "Word2Vec",
     "Word2VecTerms",
@@ -46,16 +50,18 @@ __all__ = [
 # These are imported on first use, so that `jaxemb --help` loads neither NumPy nor JAX.
 _HOMES = {
     "BERT": "models.bert.model",
+    "ELMo": "models.elmo.model",
     "GPT": "models.gpt.model",
     "GloVe": "models.glove.model",
     "NNLM": "models.nnlm.model",
     "Model": "verbs.model",
+    "ScalarMix": "models.elmo.mix",
     "Word2Vec": "models.word2vec.model",
     "Word2VecTerms": "models.word2vec.objective",
     "glove_loss": "models.glove.objective",
     "load": "verbs.load",
     "mask_tokens": "models.bert.masking",
-    "sampled_softmax_loss": "models.nnlm.objective",
+    "sampled_softmax_loss": "nn.sampled",
     "train": "verbs.train",
     "word2vec_loss": "models.word2vec.objective",
 }

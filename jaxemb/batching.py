@@ -1,7 +1,8 @@
 """Streams are worked through in batches of bounded size."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -22,6 +23,12 @@ def batches_by_size(
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def one_behind(items: Iterable[Item]) -> Iterator[Item]:
+    """Yields each item once the next is begun, so that a device works while the host does."""
+    following: list[Any] = [None]
+    return (item for item, _ in itertools.pairwise(itertools.chain(items, following)))
 
 
 def ranges_by_size(sizes: Int[np.ndarray, " N"], limit: int) -> Iterator[range]:

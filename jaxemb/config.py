@@ -9,7 +9,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.files.reading import Decoding, read_blocks
@@ -70,6 +70,13 @@ class Settings:
             raise JaxembError(f"Unknown setting {key!r}{origin}. {suggest(key, names)}")
 
 
+class OwnFormat(NamedTuple):
+    """A folder in which a model's first authors keep it, and the glob that tells such a folder."""
+
+    name: str
+    mark: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Settings):
     """The settings that every model has. A model's config adds its own."""
@@ -77,6 +84,8 @@ class TrainConfig(Settings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # Such a model gives every token a probability, unknown words and line ends included.
     predicts_text: ClassVar[bool] = False
+    contextual: ClassVar[bool] = False  # Whether a word's vector depends on its sentence.
+    own_format: ClassVar[OwnFormat | None] = None
 
     epochs: int | None = setting(None, "passes over the corpus", minimum=1)
     steps: int | None = setting(None, "train for this many steps instead", minimum=1)
@@ -112,6 +121,11 @@ class TrainConfig(Settings):
     def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
         """A preset's settings, given the `others` that go with it."""
         return cls.presets[name]
+
+    @property
+    def reads_spellings(self) -> bool:
+        """Such a model makes use of a word outside its vocabulary too."""
+        return False
 
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch

@@ -173,6 +173,13 @@ class Translation(NamedTuple):
     optional: tuple[str, ...] = ()
 
 
+class FolderFormat(NamedTuple):
+    """`read(marks)` and `write(trained, folder, overwrite)`, for a config's `own_format`."""
+
+    read: Callable[[list[Path]], Trained[Any]]
+    write: Callable[[Trained[Any], Path, bool], None]
+
+
 class Family(NamedTuple, Generic[Config]):
     """A model, as the verbs see it. They ask for an ability, never for a model by name."""
 
@@ -181,7 +188,8 @@ class Family(NamedTuple, Generic[Config]):
     # The config with every automatic setting filled in. It raises if the corpus is unfit.
     resolve: Callable[[Config, Corpus, Hardware], Config]
     job: Callable[[Config, Corpus, Hardware], Job]
-    word_vectors: Callable[[Config, Params], Float[np.ndarray, "V D"]]
+    table: Callable[[Params], Any]  # The parameter that has a row for each word.
+    word_vectors: Callable[[Trained[Config]], Float[np.ndarray, "V D"]] | None = None  # If not it.
     # Adds to the corpus whatever is derived from it, before any of the above.
     prepare: Callable[[Config, Corpus, Workplace], Corpus] = lambda config, corpus, place: corpus
 
@@ -190,9 +198,12 @@ class Family(NamedTuple, Generic[Config]):
     masked_scorer: Callable[[Trained[Config], Hardware], Scorer] | None = None
     decoder: Callable[[Config, int], Decoder] | None = None  # Given the rows of its table.
     fill_masks: Callable[[Trained[Config], str, int], list[list[Filler]]] | None = None
-    # A transformer's: how its corpus is stored, its Flax module, and its form in transformers.
+    # A contextual model's Embedder, given the name of a tokenizer that says what a word is.
+    embedder: Callable[[Trained[Config], str | None], Any] | None = None
+    network: Callable[[Config, int], Any] | None = None  # Its Flax module, given the words' number.
+    folder_format: FolderFormat | None = None
+    # A transformer's: how its corpus is stored, and its form in transformers.
     encode: Callable[[Config, Iterable[Passage], "Subwords"], Iterable[np.ndarray]] | None = None
-    network: Callable[[Config], Any] | None = None
     translation: Translation | None = None
     # P(k | i) for some words i and every k: as counted, and as the model has it.
     context_shares: (

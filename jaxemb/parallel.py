@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,19 @@ def host_memory() -> int:
 def device_memory(device: Any) -> int:
     """The bytes that a device has. A CPU's devices all share the same ones."""
     return (device.memory_stats() or {}).get("bytes_limit") or host_memory()
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Left to itself, an accelerator rounds float32 factors to 10 bits or fewer.
+
+    Training can afford that, but a model's answers should not depend on the machine. A precision
+    that the user has given JAX stands.
+    """
+    chosen = jax.config.values["jax_default_matmul_precision"]
+    on_cpu = jax.default_backend() == "cpu"
+    with jax.default_matmul_precision(chosen or (None if on_cpu else "highest")):
+        yield
 
 
 def replicate(tree: Any, devices: Sequence[Any]) -> Any:

@@ -18,7 +18,9 @@ chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jaxtyping.install_import_hook(
     [
-        *(f"jaxemb.models.{name}.objective" for name in ("glove", "nnlm", "word2vec")),
+        *(f"jaxemb.models.{name}.objective" for name in ("elmo", "glove", "word2vec")),
+        "jaxemb.models.elmo.mix",
+        "jaxemb.nn.sampled",
         "jaxemb.models.bert.masking",
         "jaxemb.training.merging",
     ],

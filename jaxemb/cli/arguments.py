@@ -10,7 +10,7 @@ from jaxemb import models
 from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.generation.options import GenerationOptions
-from jaxemb.vectors.names import FORMATS, HF
+from jaxemb.vectors.names import ALL_FORMATS
 from jaxemb.version import VERSION
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
@@ -84,7 +84,9 @@ def _verb_on_source(
 ) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
     verb.add_argument(
-        "source", metavar="SOURCE", help="a run, a vector file, a Hugging Face folder or hf:NAME"
+        "source",
+        metavar="SOURCE",
+        help="a run, a vector file, an ELMo or Hugging Face folder, or hf:NAME",
     )
     verb.add_argument(
         "--source-encoding", default="utf-8", metavar="NAME", help="that of a vector file's words"
@@ -214,7 +216,7 @@ def _add_export(verbs: Any) -> None:
     )
     verb.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz compresses")
     verb.add_argument(
-        "--format", metavar="NAME", help=f"{', '.join([*FORMATS, HF])} (default: by suffix)"
+        "--format", metavar="NAME", help=f"{', '.join(ALL_FORMATS)} (default: by suffix)"
     )
 
 

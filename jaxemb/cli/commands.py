@@ -14,7 +14,7 @@ from jaxemb.cli import display
 from jaxemb.config import Settings
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
-from jaxemb.vectors.names import HF
+from jaxemb.vectors.names import WHOLE_MODELS
 
 Outcome = tuple[Any, list[str]]
 
@@ -141,7 +141,7 @@ def export(args: Namespace) -> Outcome:
     model = _load(args)
     path: Path = model.export(args.out, args.format, overwrite=args.overwrite)
     written = {"out": str(path), "vocab_size": len(model), "dim": model.dim}
-    what = "the model" if args.format == HF else f"{len(model):,} words x {model.dim}"
+    what = "the model" if args.format in WHOLE_MODELS else f"{len(model):,} words x {model.dim}"
     return written, [f"Wrote {what} to {path}"]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxemb.embedding.pooling import Text, given_words
+from jaxemb.embedding.pooling import Segmented, Text, given_words
 from jaxemb.errors import check_string
 from jaxemb.text.tokenizers import Tokenizer
 
@@ -21,8 +21,9 @@ class Spelt(NamedTuple):
 
 def spell(text: Text, tokenizer: Tokenizer) -> Spelt:
     """Words that are given are joined by spaces."""
-    if isinstance(text, str):
-        words, starts, stop = tokenizer.split(text), [], 0
+    text = Segmented(text, tokenizer.split(text)) if isinstance(text, str) else text
+    if isinstance(text, Segmented):
+        text, words, starts, stop = text.text, text.words, [], 0
         for word in words:
             starts.append(start := text.index(word, stop))
             stop = start + len(word)

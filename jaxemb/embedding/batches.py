@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxemb.batching import batches_by_size
-from jaxemb.embedding.pooling import Embedded, Embedder, Layer, Text
+from jaxemb.embedding.pooling import Embedded, Embedder, Layer, Segmented, Text
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, display_name
 from jaxemb.files.writing import atomic_file
@@ -17,27 +17,25 @@ from jaxemb.progress import Meter
 from jaxemb.text.passages import file_texts
 
 _BATCH_CHARACTERS = 1 << 18
-_CHARACTERS_IN_A_WORD = 6
+_CHARACTERS_IN_A_WORD, _A_BLANK = 6, 4
 _LONGEST_WORD = 100
 
 log = logging.getLogger(__name__)
 
 
 def _size(text: Text) -> int:
-    length = len(text) if isinstance(text, Sized) else 0
-    return 4 + length * (
-        1 if isinstance(text, str) else _CHARACTERS_IN_A_WORD
-    )  # A blank costs too.
+    raw = text.text if isinstance(text, Segmented) else text
+    length = len(raw) if isinstance(raw, Sized) else 0
+    return _A_BLANK + length * (1 if isinstance(raw, str) else _CHARACTERS_IN_A_WORD)
 
 
-def _embed(
+def embed_batches(
     embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer
 ) -> Iterator[Embedded]:
     limit = _BATCH_CHARACTERS // (16 if (pool, layer) == ("word", "all") else 1)
     known, cut = [np.zeros(0, bool)], 0
-    yield embedder(
-        [], pool, layer
-    )  # It checks the options at once, and gives an empty list a shape.
+    # This checks the options at once, and gives an empty list a shape.
+    yield embedder([], pool, layer)
     for batch in batches_by_size(texts, _size, limit):
         yield (found := embedder(batch, pool, layer))
         known.append(found.known)
@@ -46,7 +44,7 @@ def _embed(
 
 
 def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer) -> Any:
-    batches = _embed(embedder, texts, pool, layer)
+    batches = embed_batches(embedder, texts, pool, layer)
     if pool != "word":
         return np.concatenate([found.vectors for found in batches])
     return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
@@ -80,7 +78,7 @@ def embed_file(
         tempfile.TemporaryFile(dir=out.parent) as spool,
         Meter("embedding") as meter,
     ):
-        for found in _embed(embedder, file_texts(path, decoding, text_field), pool, layer):
+        for found in embed_batches(embedder, file_texts(path, decoding, text_field), pool, layer):
             spool.write(found.vectors.tobytes())
             rows, texts, cut = (
                 rows + len(found.vectors),

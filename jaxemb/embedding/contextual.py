@@ -1,7 +1,6 @@
 """A transformer as an embedder."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxemb.batching import one_behind
 from jaxemb.contracts import Params, SentencePooling, Trained
 from jaxemb.embedding.alignment import spell, tokens_of_words, windows
 from jaxemb.embedding.packing import Batch, pack
 from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, layer_index
 from jaxemb.nn.transformer import Transformer
+from jaxemb.parallel import full_precision
 from jaxemb.text.tokenizers import get_tokenizer
 
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
@@ -36,6 +37,9 @@ class TransformerEmbedder:
         self._module, self._params, self._own = module, trained.params, trained.pooling
         self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
         self._before, self._after = (np.array(ids, np.int32) for ids in self._subwords.frame)
+
+    def split(self, text: str) -> list[str]:
+        return self._words.split(text)
 
     def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
         check_pool(pool, has_cls=not self._module.causal)
@@ -132,13 +136,13 @@ class TransformerEmbedder:
             (_encode(self._module, layer, self._params, batch), seats)
             for batch, seats in pack(framed, tokens)
         )
-        # The device works on the next batch while this one is pooled.
-        for (found, seats), _ in itertools.pairwise(itertools.chain(running, [(None, [])])):
+        for found, seats in one_behind(running):
             states = np.asarray(found)
             yield from ((numbers[index], states[row, columns]) for index, row, columns in seats)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@full_precision()
 def _encode(module: Transformer, layer: int | None, params: Params, batch: Batch) -> Array:
     states: Any = module.apply(
         {"params": params}, batch.tokens, batch.groups, places=batch.places, method="states"

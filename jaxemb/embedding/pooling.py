@@ -1,6 +1,7 @@
 """What any model gives for some texts, and the choices of layer and pooling."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +9,16 @@ from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError, check_choice, excerpt
 
-Text = str | Sequence[str]  # Raw text, or words that are taken as they are.
+
+@dataclass(frozen=True)
+class Segmented:
+    """Raw text whose words are already chosen, for a model that also reads what is between them."""
+
+    text: str
+    words: list[str]
+
+
+Text = str | Sequence[str] | Segmented  # Raw text, or words that are taken as they are.
 Layer = int | Literal["all"]
 
 
@@ -23,6 +33,9 @@ class Embedded(NamedTuple):
 
 
 class Embedder(Protocol):
+    def split(self, text: str) -> list[str]:
+        """The words that it makes of raw text."""
+
     def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
         """Without `pool`, a text has its model's usual vector."""
 
@@ -49,6 +62,8 @@ def layer_index(layer: Layer, layers: int) -> int | None:
 
 
 def given_words(text: Text) -> list[str]:
+    if isinstance(text, Segmented):
+        return text.words
     if isinstance(text, Sequence | np.ndarray) and all(isinstance(word, str) for word in text):
         return list(text)
     raise JaxembError(f"A text is a string or a list of words, not {excerpt(repr(text))}.")

@@ -23,7 +23,7 @@ class StaticEmbedder:
 
     def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
         check_pool(pool, has_cls=False)
-        split = [self._words(text) for text in texts]
+        split = [self.split(text) if isinstance(text, str) else given_words(text) for text in texts]
         words = [word for text in split for word in text]
         rows = np.array([-1 if (row := self._table.find(w)) is None else row for w in words], int)
         known, lengths = rows >= 0, np.array([len(text) for text in split], np.int64)
@@ -34,9 +34,7 @@ class StaticEmbedder:
         every = layer_index(layer, 1) is None
         return Embedded(vectors[:, None] if every else vectors, words, lengths, known)
 
-    def _words(self, text: Text) -> list[str]:
-        if not isinstance(text, str):
-            return given_words(text)
+    def split(self, text: str) -> list[str]:
         # A file of vectors may be cased, so a word as written comes before its normal form.
         tokens, rows = self._tokenizer.split(text), self._table.rows
         return [token if token in rows else self._tokenizer.normalize(token) for token in tokens]

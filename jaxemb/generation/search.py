@@ -15,6 +15,7 @@ from jaxemb.batching import power_of_two
 from jaxemb.contracts import Decoder, Params
 from jaxemb.generation.choosing import NO_TOKEN, Beams, Filters, extend, likeliest, sampled
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.parallel import full_precision
 
 _NARROWEST_PROMPT, _LEAST_ROOM = 16, 128
 _KEPT_SHARE = 0.75  # Of a full window, when it slides.
@@ -142,6 +143,7 @@ def _read(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@full_precision()
 def _start(
     decoder: Decoder, room: int, copies: int, params: Params, tokens: Array, lengths: Array
 ) -> Any:
@@ -150,6 +152,7 @@ def _start(
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+@full_precision()
 def _advance(decoder: Decoder, params: Params, task: _Task, state: _State, until: Array) -> _State:
     (count, width), rules = state.beams.scores.shape, task.rules
 

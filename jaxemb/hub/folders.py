@@ -40,7 +40,7 @@ def read_model(folder: Path, stored: Stored, family: Family[Any]) -> Trained[Any
             f"{folder}: the tokenizer has {len(subwords):,} tokens, and the model only "
             f"{config.rows:,} rows. In transformers, resize_token_embeddings() adds the rest."
         )
-    shapes = jax.eval_shape(family.network(config).initial_params, jax.random.key(0))
+    shapes = jax.eval_shape(family.network(config, config.rows).initial_params, jax.random.key(0))
     params = tensors.read_params(inner, family.translation, config, shapes)
     pooling = None
     if sentences.modules(folder):

@@ -22,6 +22,7 @@ def _size(help: str, maximum: int = 65_536) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(DenseConfig):
     predicts_text: ClassVar[bool] = True
+    contextual: ClassVar[bool] = True
     causal: ClassVar[bool]
     hf_types: ClassVar[tuple[str, ...]]  # The values of `model_type` that it can load.
 

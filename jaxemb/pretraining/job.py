@@ -14,14 +14,12 @@ from jaxemb.contracts import Hardware, Job, Params
 from jaxemb.nn.transformer import Transformer
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.dense import Loss, adamw, dense
+from jaxemb.training.dense import Loss, adamw, dense, tokens_per_call
 from jaxemb.training.shuffling import Shuffle
 
 Network = TypeVar("Network", bound=Transformer)
 
 _SPAN, _CHUNK = 1, 1 << 22
-_CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
-_TOKENS_PER_CALL = 1 << 20  # For each device.
 _CPU_SCORED_TOKENS, _ACCELERATOR_SCORED_TOKENS = 1024, 8192
 
 
@@ -57,8 +55,6 @@ def transformer_job(
         return batches_of(indices, steps.start // shuffle.steps_per_epoch, steps)
 
     weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(init, jax.random.key(0))))
-    flops = _CPU_FLOPS_PER_CALL if hardware.platform == "cpu" else _ACCELERATOR_FLOPS_PER_CALL
-    tokens_per_call = hardware.devices * min(flops / (6 * weights), _TOKENS_PER_CALL)
     return Job(
         learner=dense(
             init,
@@ -72,7 +68,7 @@ def transformer_job(
         steps=steps,
         steps_per_epoch=shuffle.steps_per_epoch,
         tokens_per_step=corpus.summary.ids / shuffle.steps_per_epoch,
-        steps_per_call=int(tokens_per_call / tokens),
+        steps_per_call=tokens_per_call(weights, hardware) // tokens,
         untrained_loss=math.log(config.rows or 1) + 2,  # Random logits and a second task add to it.
     )
 

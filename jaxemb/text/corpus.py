@@ -1,7 +1,8 @@
 """A corpus as one file of token ids, written in a single pass and read by memory map.
 
 The file holds int32 ids. For a word-level model, LINE_END follows every line, so two in a row end a
-document, and UNKNOWN stands for each word outside the vocabulary.
+document, and UNKNOWN stands for each word outside the vocabulary. If the vocabulary keeps such
+words as rare ones, the ids below UNKNOWN count down through them.
 """
 
 import dataclasses
@@ -45,6 +46,7 @@ class CorpusSummary:
     lines: int | None  # A model of subwords does not count them.
     ids: int  # The tokens and the line ends.
     digest: str
+    unknown: int = 0  # The tokens outside the vocabulary.
 
 
 @dataclass(frozen=True)
@@ -81,21 +83,13 @@ class Corpus:
     def as_words(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
         """Puts the markers' own ids in place of UNKNOWN and LINE_END."""
         unknown, end = (self.vocabulary.ids[word] for word in (UNKNOWN_WORD, LINE_END_WORD))
-        return np.where(ids == UNKNOWN, unknown, np.where(ids == LINE_END, end, ids))
+        return np.where(ids <= UNKNOWN, unknown, np.where(ids == LINE_END, end, ids))
 
     def with_markers(self) -> "Corpus":
         """The corpus as a language model sees it, with a word for every id."""
-        tokens = self.summary.tokens
-        vocabulary = self.vocabulary.with_markers(
-            unknown=tokens - int(self.vocabulary.counts.sum()), line_ends=self.summary.ids - tokens
-        )
+        line_ends = self.summary.ids - self.summary.tokens
+        vocabulary = self.vocabulary.with_markers(unknown=self.summary.unknown, line_ends=line_ends)
         return dataclasses.replace(self, vocabulary=vocabulary)
-
-    def unknown_tokens(self) -> int:
-        if self.summary.lines is None:  # Subwords have an id of their own for it, or none.
-            unknown = self.vocabulary.subwords.unknown_id
-            return sum(int((ids & ID_MASK == unknown).sum()) for ids in self.pieces())
-        return sum(int((ids == UNKNOWN).sum()) for ids in self.pieces())
 
     def has_two_words_on_a_line(self) -> bool:
         before = np.array([LINE_END])
@@ -114,30 +108,32 @@ def build_corpus(
     *,
     min_count: int,
     max_vocab: int | None = None,
+    keep_rare: bool = False,
     report: Callable[[int], None] = lambda tokens: None,
 ) -> Corpus:
     """Reads `source` once and writes its ids to `path`, calling `report` with the running count."""
     counter, summary = _spool(source, path, tokenizer, report)
     _warn_if_unsegmented(counter)
     words = _choose_words(counter, source.name, min_count)[:max_vocab]
-    _renumber(path, counter, words)
 
     if not counter.saw_raw_text:
         tokenizer = get_tokenizer("whitespace")  # Ready-made tokens were never normalised.
     vocabulary = Vocabulary(tokenizer, words, counter.counts[[counter.ids[w] for w in words]])
-    if (dropped := 1 - vocabulary.counts.sum() / counter.tokens) > 0.5:
+    corpus = _renumber(Corpus(path, vocabulary, summary), counter, keep_rare)
+    if (dropped := corpus.summary.unknown / counter.tokens) > 0.5:
         log.warning(
             "%.0f%% of the tokens are outside the vocabulary. Check --min-count and --tokenizer.",
             100 * dropped,
         )
-    return Corpus(path, vocabulary, summary)
+    return corpus
 
 
-def encode_corpus(source: Source, path: Path, vocabulary: Vocabulary) -> Corpus:
+def encode_corpus(
+    source: Source, path: Path, vocabulary: Vocabulary, *, keep_rare: bool = False
+) -> Corpus:
     """Like `build_corpus`, for held-out text, which is read with a model's own vocabulary."""
     counter, summary = _spool(source, path, vocabulary.tokenizer, lambda tokens: None)
-    _renumber(path, counter, vocabulary.words)
-    return Corpus(path, vocabulary, summary)
+    return _renumber(Corpus(path, vocabulary, summary), counter, keep_rare)
 
 
 def _spool(
@@ -187,9 +183,13 @@ def append_ids(path: Path, ids: Int[np.ndarray, " N"]) -> None:
         file.write(ids.astype(_ID, copy=False).data)
 
 
-def _renumber(path: Path, counter: TokenCounter, words: list[str]) -> None:
-    """Replaces each provisional id by its word's position in `words`."""
-    seen = {counter.ids[word]: id_ for id_, word in enumerate(words) if word in counter.ids}
+def _renumber(corpus: Corpus, counter: TokenCounter, keep_rare: bool) -> Corpus:
+    """Replaces each provisional id by its word's position in the vocabulary."""
+    path, ids = corpus.path, corpus.vocabulary.ids
+    seen = {counter.ids[word]: id_ for word, id_ in ids.items() if word in counter.ids}
+    unknown = counter.tokens - int(counter.counts[list(seen)].sum())
+    rare = [word for word in counter.ids if word not in ids] if keep_rare else []
+    seen |= {counter.ids[word]: UNKNOWN - number for number, word in enumerate(rare, 1)}
     # The entry after the last id is the one that LINE_END, being -1, looks up.
     final = np.full(counter.ids.issued + 1, UNKNOWN, _ID)
     final[list(seen)], final[LINE_END] = list(seen.values()), LINE_END
@@ -200,6 +200,8 @@ def _renumber(path: Path, counter: TokenCounter, words: list[str]) -> None:
             file.write(final[np.frombuffer(block, _ID)].data)
         file.flush()
         os.fsync(file.fileno())
+    vocabulary = dataclasses.replace(corpus.vocabulary, rare=rare)
+    return Corpus(path, vocabulary, dataclasses.replace(corpus.summary, unknown=unknown))
 
 
 def _warn_if_unsegmented(counter: TokenCounter) -> None:

@@ -34,7 +34,7 @@ def store_subwords(
         report(int(counts.sum()))
     if not (total := int(counts.sum())):
         raise no_words(name)
-    if subwords.unknown_id is not None:
-        subwords.warn_if_much_is_unknown(counts[subwords.unknown_id], total, name)
-    summary = CorpusSummary(tokens=total, lines=None, ids=total, digest=digest.hexdigest())
+    unknown = 0 if subwords.unknown_id is None else int(counts[subwords.unknown_id])
+    subwords.warn_if_much_is_unknown(unknown, total, name)
+    summary = CorpusSummary(total, None, ids=total, digest=digest.hexdigest(), unknown=unknown)
     return Corpus(path, Vocabulary.of_subwords(subwords, counts), summary)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxemb.text.subwords import Subwords
 
 SUBWORDS = "subwords"  # The name of every tokenizer that is stored and not built in.
+CASED = "cased"  # That of a published ELMo: `words`, as they are written.
 
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
 _POSSESSIVE = rf"['’][sS](?!{_LETTER})"
@@ -97,6 +98,7 @@ class Tokenizer:
 
 TOKENIZERS = {
     "words": Tokenizer("words", _split_words, _fold, _join_words),
+    CASED: Tokenizer(CASED, _split_words, join=_join_words),
     "whitespace": Tokenizer("whitespace", str.split),
     "chars": Tokenizer("chars", _CHARACTER.findall, join="".join),
 }

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,12 +26,14 @@ class Vocabulary:
     """Words by falling count, ties in alphabetical order. A word's id is its position.
 
     A language model's also has UNKNOWN_WORD and LINE_END_WORD, last if its corpus lacked them.
-    That of GPT or BERT has the labels of its tokenizer's ids instead.
+    That of GPT or BERT has the labels of its tokenizer's ids instead. `rare` has the corpus's
+    other words, for a model that reads their spellings.
     """
 
     tokenizer: Tokenizer
     words: list[str]
     counts: Int[np.ndarray, " V"]
+    rare: list[str] = field(default_factory=list)
 
     @classmethod
     def of_subwords(cls, subwords: "Subwords", counts: np.ndarray | None = None) -> "Vocabulary":
@@ -57,19 +59,25 @@ class Vocabulary:
                 "least two. Lower --min-count, or check --tokenizer."
             )
 
+    def check_more_than_markers(self) -> None:
+        if len(self) <= 2:
+            raise JaxembError(
+                "The vocabulary has only <unk> and </s>. Lower --min-count, or add text."
+            )
+
     def with_markers(self, *, unknown: int, line_ends: int) -> "Vocabulary":
         """Gives each marker one row, and adds to its count the tokens that it stands for."""
         extra = {UNKNOWN_WORD: unknown, LINE_END_WORD: line_ends}
         counts = dict(zip(self.words, self.counts.tolist(), strict=True))
         counts |= {marker: counts.get(marker, 0) + count for marker, count in extra.items()}
-        return Vocabulary(self.tokenizer, list(counts), np.array(list(counts.values())))
+        return Vocabulary(self.tokenizer, list(counts), np.array(list(counts.values())), self.rare)
 
     def save(self, folder: Path) -> None:
         if self.tokenizer.subwords:
             from jaxemb.text.subword_files import write_subwords
 
             write_subwords(self.subwords, folder)
-        record = {"tokenizer": self.tokenizer.name, "words": self.words}
+        record = {"tokenizer": self.tokenizer.name, "words": self.words, "rare": self.rare}
         write_json(folder / _FILE, record | {"counts": self.counts.tolist()}, indent=None)
 
     @classmethod
@@ -77,7 +85,8 @@ class Vocabulary:
         try:
             record = json.loads((folder / _FILE).read_bytes())
             counts = np.array(record["counts"], np.int64)
-            return cls(_stored_tokenizer(record["tokenizer"], folder), record["words"], counts)
+            tokenizer = _stored_tokenizer(record["tokenizer"], folder)
+            return cls(tokenizer, record["words"], counts, record.get("rare", []))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
 
@@ -86,6 +95,10 @@ def log_shares(counts: Int[np.ndarray, " V"], rows: int = 0) -> Float[np.ndarray
     """The unigram model, with one added to each count, for a table of at least `rows`."""
     smoothed = 1 + np.pad(counts, (0, max(0, rows - len(counts))))
     return np.log(smoothed / smoothed.sum()).astype(np.float32)
+
+
+def unigram_loss(counts: Int[np.ndarray, " V"]) -> float:
+    return -float(np.average(log_shares(counts), weights=counts))
 
 
 def _stored_tokenizer(name: str, folder: Path) -> Tokenizer:

@@ -10,9 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Key, PRNGKeyArray
 
-from jaxemb.contracts import Learner, Params, State, Steps, Sums, loss_terms
+from jaxemb.contracts import Hardware, Learner, Params, State, Steps, Sums, loss_terms
 from jaxemb.parallel import AXIS
 from jaxemb.training.config import DenseConfig
+
+_CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
+_TOKENS_PER_CALL = 1 << 20  # For each device.
 
 
 class Keys(NamedTuple):
@@ -24,6 +27,12 @@ class Keys(NamedTuple):
 
 # (params, constants, batch, keys) to measures, among them the terms of the loss.
 Loss = Callable[[Params, Any, Any, Keys], Sums]
+
+
+def tokens_per_call(products: int, hardware: Hardware) -> int:
+    """For a model that multiplies each token by so many weights."""
+    flops = _CPU_FLOPS_PER_CALL if hardware.platform == "cpu" else _ACCELERATOR_FLOPS_PER_CALL
+    return int(hardware.devices * min(flops / (6 * products), _TOKENS_PER_CALL))
 
 
 def schedule(config: DenseConfig, steps: int) -> optax.Schedule:

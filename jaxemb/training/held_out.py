@@ -26,6 +26,7 @@ def held_out_totals(
 ) -> Callable[[Params], Totals]:
     """A function that adds up each measure over `corpus`, and compiles only once."""
 
+    @parallel.full_precision()
     def measure(nothing: None, params: Params, batches: Any, steps: None) -> Sums:
         sums = scorer.measure(params, jax.tree.map(lambda batch: batch[0], batches))
         return jax.lax.psum(sums, parallel.AXIS)

@@ -172,7 +172,7 @@ def _reporting_full_memory() -> Iterator[None]:
             raise
         raise JaxembError(
             "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary. "
-            "GPT and BERT also have --accumulate and --remat."
+            "A language model also has --accumulate, and GPT and BERT have --remat."
         ) from None
 
 

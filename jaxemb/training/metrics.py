@@ -107,7 +107,8 @@ class Recorder:
         self._write(place, means, {"seconds": round(progress.seconds, 3)})
         self._meter.say(
             f"step {progress.step:,}: held-out loss {loss:.4f}"
-            + (_others(means) or f", perplexity {perplexity(loss):.1f}")
+            + ("" if loss_terms(others) else f", perplexity {perplexity(loss):.1f}")
+            + _others(means)
             + (" (best)" if improved else "")
         )
 

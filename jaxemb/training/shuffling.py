@@ -2,11 +2,19 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Int
 
 NOTHING = -1
+
+
+def in_order(items: int, batch_size: int) -> Iterator[Int[np.ndarray, " batch"]]:
+    """Every item once, in batches of one shape. NOTHING fills the last."""
+    for first in range(0, items, batch_size):
+        indices = np.arange(first, first + batch_size)
+        yield np.where(indices < items, indices, NOTHING)
 
 
 class Shuffle:

@@ -12,7 +12,7 @@ from jaxemb.errors import check_choice
 from jaxemb.files.reading import Decoding, decode_blocks, display_name, open_bytes, split_lines
 from jaxemb.files.writing import atomic_file, atomic_folder, reporting_write_errors
 from jaxemb.vectors import array_formats, binary_format, text_format
-from jaxemb.vectors.names import FORMATS, HF
+from jaxemb.vectors.names import ALL_FORMATS
 from jaxemb.vectors.projector import write_projector
 from jaxemb.vectors.rows import check_finite
 from jaxemb.vectors.table import VectorTable
@@ -54,7 +54,7 @@ def _read_seekable(
 
 
 def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
-    check_choice("format", format, [*FORMATS, HF])
+    check_choice("format", format, ALL_FORMATS)
     check_finite("The table", table.words, table.vectors)
     if format == "projector":
         with atomic_folder(path, overwrite=overwrite) as folder:

@@ -5,7 +5,8 @@ from pathlib import Path
 from jaxemb.errors import JaxembError
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
-HF = "hf"  # A whole transformer, and not a table.
+HF, ELMO = WHOLE_MODELS = ("hf", "elmo")  # These are not tables.
+ALL_FORMATS = FORMATS + WHOLE_MODELS
 
 _BY_SUFFIX = {
     ".txt": "word2vec",
@@ -21,6 +22,6 @@ def format_for(path: Path) -> str:
     plain = path.with_suffix("") if path.suffix in (".gz", ".bz2", ".xz") else path
     if plain.suffix not in _BY_SUFFIX:
         raise JaxembError(
-            f"The name {path} suggests no format. Give --format: {', '.join([*FORMATS, HF])}."
+            f"The name {path} suggests no format. Give --format: {', '.join(ALL_FORMATS)}."
         )
     return _BY_SUFFIX[plain.suffix]

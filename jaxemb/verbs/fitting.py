@@ -10,7 +10,7 @@ import jax
 
 from jaxemb import models
 from jaxemb.config import TrainConfig
-from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace
+from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace, loss_terms
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import choose_devices
 from jaxemb.pretraining.config import inherit
@@ -22,7 +22,7 @@ from jaxemb.training.held_out import Validation, held_out_totals
 from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Progress, perplexity
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.verbs.load import word_table
+from jaxemb.verbs.load import count_parameters, word_table
 from jaxemb.verbs.resuming import Request, resumed_config
 from jaxemb.version import VERSION
 
@@ -72,9 +72,11 @@ def train_run(
     params = state.params
     if reached.best_step not in (None, reached.step):
         params = restore_params(run, reached.best_step) or params
-    table, parameters = word_table(request.model, Trained(config, params, corpus.vocabulary))
+    table = word_table(request.model, Trained(config, params, corpus.vocabulary))
     write_vectors(table, run.vectors, "safetensors", overwrite=True)
-    run.finish({"parameters": parameters, "summary": _summary(job, reached, len(devices))})
+    run.finish(
+        {"parameters": count_parameters(params), "summary": _summary(job, reached, len(devices))}
+    )
     return record
 
 
@@ -99,7 +101,9 @@ def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
     }
     if reached.best_loss is None:
         return summary
-    others = reached.best_means or {"perplexity": perplexity(reached.best_loss)}
+    others = reached.best_means
+    if not loss_terms(others):
+        others = {"perplexity": perplexity(reached.best_loss)} | others
     best = {f"valid_{name}": mean for name, mean in ({"loss": reached.best_loss} | others).items()}
     return summary | best | {"best_step": reached.best_step}
 

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxemb import models
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
@@ -21,13 +23,13 @@ from jaxemb.verbs.published import is_published, read_published
 from jaxemb.verbs.weights import Weights, stored_weights
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Trained
+    from jaxemb.contracts import Params, Trained
 
 log = logging.getLogger(__name__)
 
 
 def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) -> Model:
-    """Opens a run, a vector file or a Hugging Face folder, recognised by content, or `hf:NAME`.
+    """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
 
     `encoding` is that of a vector file's words. With `lenient`, invalid bytes in them are kept as
     escapes instead of being an error.
@@ -43,14 +45,26 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
         return load_run(run, record)
     if is_published(path):
         return _load_published(*read_published(path))
+    if own := _own_format_of(path):
+        return _load_own_format(*own)
     raise JaxembError(
-        f"{path} is a folder but not a run, nor a Hugging Face model: it has no jaxemb run.json "
-        "and no config.json."
+        f"{path} is a folder but not a run, nor a Hugging Face or ELMo model: it has no jaxemb "
+        "run.json, no config.json and no options.json."
     )
 
 
+def _own_format_of(folder: Path) -> tuple[str, list[Path]] | None:
+    """The model in whose own format a folder is, and the files that show it."""
+    for model in models.names():
+        own = models.config_type(model).own_format
+        if own and (marks := sorted(folder.glob(own.mark))):
+            return model, marks
+    return None
+
+
 def _check_not_part_of_a_model(path: Path) -> None:
-    if path.name in ("config.json", "model.safetensors") and is_published(path.parent):
+    published = path.name in ("config.json", "model.safetensors") and is_published(path.parent)
+    if published or (path.suffix in (".json", ".hdf5", ".h5") and _own_format_of(path.parent)):
         raise JaxembError(f"{path} is part of a model. Give its folder, {path.parent}.")
     if len(path.parts) <= 2 and not path.suffix and not os.path.lexists(path.parts[0]):
         raise JaxembError(
@@ -60,10 +74,9 @@ def _check_not_part_of_a_model(path: Path) -> None:
 
 
 def _load_published(model: str, trained: "Trained[Any]") -> Model:
-    table, parameters = word_table(model, trained)
-    names = [field.name for field in inherited_fields(trained.config)]
-    shape = {name: getattr(trained.config, name) for name in names if name != "tokenizer"}
-    about = {"model": model, "parameters": parameters, "format": "hf", "config": shape}
+    table, parameters = word_table(model, trained), count_parameters(trained.params)
+    about = {"model": model, "parameters": parameters, "format": "hf"}
+    about["config"] = _shape(trained.config)
     if pooling := trained.pooling:
         about["pooling"] = {
             "name": pooling.name,
@@ -73,9 +86,29 @@ def _load_published(model: str, trained: "Trained[Any]") -> Model:
     return Model(table, about, weights=Weights(model, lambda: trained))
 
 
+def _load_own_format(model: str, marks: list[Path]) -> Model:
+    """Its table is worked out only if it is asked for, since that runs the model on every word."""
+    folder_format = models.family(model).folder_format
+    assert folder_format, "A model that has a format of its own can read it."
+    trained = folder_format.read(marks)
+    config = trained.config
+    about = {"model": model, "dim": config.dim, "vocab_size": len(trained.vocabulary)}
+    about |= {"parameters": count_parameters(trained.params), "format": config.own_format.name}
+    about["config"] = _shape(config)
+    return Model(lambda: word_table(model, trained), about, weights=Weights(model, lambda: trained))
+
+
+def _shape(config: Any) -> dict[str, Any]:
+    names = [field.name for field in inherited_fields(config)]
+    return {name: getattr(config, name) for name in names if name != "tokenizer"}
+
+
 def load_run(run: Run, record: RunRecord) -> Model:
     result, weights = run.result(), stored_weights(run, record)
-    table, parameters = _from_vector_file(run, result) or word_table(record.model, weights.trained)
+    table, parameters = _from_vector_file(run, result) or (
+        word_table(record.model, weights.trained),
+        count_parameters(weights.trained.params),
+    )
     if not result:
         log.warning("%s has not finished training. These are its vectors so far.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
@@ -96,12 +129,16 @@ def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTa
     return dataclasses.replace(table, tokenizer=tokenizer), result["parameters"]
 
 
-def word_table(model: str, trained: "Trained[Any]") -> tuple[VectorTable, int]:
-    """A model's word vectors, and the number of its parameters."""
+def word_table(model: str, trained: "Trained[Any]") -> VectorTable:
+    family, vocabulary = models.family(model), trained.vocabulary
+    vectors = family.word_vectors(trained) if family.word_vectors else family.table(trained.params)
+    counts = vocabulary.counts if vocabulary.counts.any() else None
+    return VectorTable(
+        vocabulary.words, np.asarray(vectors)[: len(vocabulary)], vocabulary.tokenizer, counts
+    )
+
+
+def count_parameters(params: "Params") -> int:
     import jax
 
-    vocabulary, params = trained.vocabulary, trained.params
-    vectors = models.family(model).word_vectors(trained.config, params)[: len(vocabulary)]
-    counts = vocabulary.counts if vocabulary.counts.any() else None
-    table = VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts)
-    return table, sum(leaf.size for leaf in jax.tree.leaves(params))
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

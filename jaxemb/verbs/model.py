@@ -24,7 +24,7 @@ from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.names import HF, format_for
+from jaxemb.vectors.names import ELMO, HF, format_for
 from jaxemb.vectors.table import Neighbor, VectorTable, check_top, unit
 from jaxemb.verbs.reading import seams_for
 from jaxemb.verbs.weights import Weights, ability
@@ -39,7 +39,8 @@ class Model:
     """A run, a vector file or a published model. `model["king"]` is a vector; `in` tests a word.
 
     The words of GPT and BERT are their tokens, with the vectors that enter the first layer. Only
-    `embed` and `similarity` see context.
+    `embed`, `similarity`, `senses` and WiC see context. ELMo's vectors are those of each word as a
+    text by itself, and it gives one for a word outside its vocabulary too.
 
     `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
     with held-out text valid_loss, best_step and more). It is None for a vector file or
@@ -48,13 +49,36 @@ class Model:
 
     def __init__(
         self,
-        table: VectorTable,
+        table: VectorTable | Callable[[], VectorTable],
         about: Mapping[str, Any],
         summary: dict[str, Any] | None = None,
         weights: Weights | None = None,
     ) -> None:
+        self._make_table = table if callable(table) else lambda: table
+        self._about, self.summary, self._weights = about, summary, weights
+
+    @functools.cached_property
+    def _table(self) -> VectorTable:
+        table = self._make_table()
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
-        self._table, self._about, self.summary, self._weights = table, about, summary, weights
+        return table
+
+    def _table_with(self, words: Iterable[str]) -> VectorTable:
+        """With rows for these words too, if the model can make vectors from spellings."""
+        table, weights = self._table, self._weights
+        new = [word for word in dict.fromkeys(words) if isinstance(word, str) and word not in self]
+        if not (
+            new and weights and weights.are_contextual and weights.trained.config.reads_spellings
+        ):
+            return table
+        vectors = np.concatenate([table.vectors, self.embed([[word] for word in new])])
+        return VectorTable(table.words + new, vectors, table.tokenizer)
+
+    def _check_has_words(self) -> None:
+        if not len(self):
+            raise JaxembError(
+                "The model has no list of words. Put one in its folder as vocab.txt, a word a line."
+            )
 
     @functools.cached_property
     def words(self) -> list[str]:
@@ -67,10 +91,10 @@ class Model:
 
     @property
     def dim(self) -> int:
-        return self._table.dim
+        return self._about.get("dim") or self._table.dim
 
     def __len__(self) -> int:
-        return len(self._table.words)
+        return self._about.get("vocab_size") or len(self._table.words)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._table.words)
@@ -79,23 +103,26 @@ class Model:
         return isinstance(word, str) and self._table.find(word) is not None
 
     def __getitem__(self, word: str) -> Float[np.ndarray, " D"]:
-        return self.vectors[self._table.row(word)].copy()
+        table = self._table_with([word])
+        return table.vectors[table.row(word)].copy()
 
     def __repr__(self) -> str:
         return f"<jaxemb.Model {self._about['model']}: {len(self):,} words x {self.dim}>"
 
     def info(self) -> dict[str, Any]:
         """model, dim, vocab_size and parameters, then whatever else the source records."""
-        sizes = {"dim": self.dim, "vocab_size": len(self), "parameters": self.vectors.size}
+        sizes = {"dim": self.dim, "vocab_size": len(self), "parameters": self.dim * len(self)}
         return {"model": self._about["model"], **sizes, **self._about}
 
     def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:
         """The other words with the largest cosine to `word`, as (word, score)."""
-        return self._table.neighbors(word, top)
+        self._check_has_words()
+        return self._table_with([word]).neighbors(word, top)
 
     def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbor]:
         """The best answers to "a is to b as c is to what?", as (word, score)."""
-        return self._table.analogy(a, b, c, top)
+        self._check_has_words()
+        return self._table_with([a, b, c]).analogy(a, b, c, top)
 
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
@@ -116,9 +143,8 @@ class Model:
     def _embedder(self, tokenizer: str | None) -> Embedder:
         if not (self._weights and self._weights.are_contextual):
             return StaticEmbedder(self._table, tokenizer)
-        from jaxemb.embedding.contextual import TransformerEmbedder
-
-        return TransformerEmbedder(self.flax()[0], self._weights.on_device, tokenizer)
+        make, weights = ability(self._weights, "embedder", "embed")
+        return make(weights.on_device, tokenizer)
 
     def embed(
         self,
@@ -253,9 +279,10 @@ class Model:
         return fill(weights.on_device, text, top)
 
     def flax(self) -> tuple[Any, dict[str, Any]]:
-        """A transformer's Flax module and its variables, for `module.apply(variables, tokens)`."""
+        """A language model's Flax module and its variables, for `module.apply(variables, ...)`."""
         network, weights = ability(self._weights, "network", "flax()")
-        return network(weights.trained.config), {"params": weights.on_device.params}
+        trained = weights.on_device
+        return network(trained.config, len(trained.vocabulary)), {"params": trained.params}
 
     def ratios(self, a: str, b: str, probes: Iterable[str]) -> list[Ratio]:
         """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
@@ -267,7 +294,7 @@ class Model:
         return ratio_rows(words, given_a, given_b)
 
     def export(self, out: PathLike, format: str | None = None, *, overwrite: bool = False) -> Path:
-        """Writes the vectors for another tool, or with "hf" the whole model for transformers.
+        """Writes the vectors for another tool, or with "hf" or "elmo" the whole model.
 
         Without `format`, the suffix of `out` decides.
         """
@@ -278,6 +305,11 @@ class Model:
 
             write_model(weights.trained, models.family(weights.model), path, overwrite=overwrite)
             return path
+        if format == ELMO:
+            own, weights = ability(self._weights, "folder_format", "--format elmo")
+            own.write(weights.trained, path, overwrite)
+            return path
+        self._check_has_words()
         write_vectors(self._table, path, format, overwrite=overwrite)
         if self._weights and self._weights.are_contextual:
             log.warning("%s has the tokens' vectors alone, without context or layers.", path)

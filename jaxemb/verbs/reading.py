@@ -59,6 +59,7 @@ def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) 
                 tokenizer,
                 min_count=config.min_count,
                 max_vocab=config.max_vocab,
+                keep_rare=config.reads_spellings,
                 report=report,
             )
         meter.say(f"read {corpus.summary.tokens:,} tokens; {len(corpus.vocabulary):,} words kept")
@@ -71,9 +72,9 @@ def read_held_out(
 ) -> Corpus:
     """Reads text with a model's own vocabulary."""
     if not isinstance(config, TransformerConfig):
-        return encode_corpus(source, path, vocabulary)
+        return encode_corpus(source, path, vocabulary, keep_rare=config.reads_spellings)
     corpus = _store(model, config, source, path, vocabulary.subwords, lambda tokens: None)
-    if corpus.summary.tokens - corpus.unknown_tokens() < _FEWEST_HELD_OUT:
+    if corpus.summary.tokens - corpus.summary.unknown < _FEWEST_HELD_OUT:
         raise JaxembError(f"{source.name} is too short to score, or all unknown to the model.")
     return dataclasses.replace(corpus, vocabulary=vocabulary)
 

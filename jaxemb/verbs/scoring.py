@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxemb.contracts import Hardware, Scorer, Trained
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import Score
+from jaxemb.evaluation.scores import Score, SectionScore
 from jaxemb.parallel import choose_devices
 from jaxemb.progress import Meter
 from jaxemb.text.corpus import Corpus
@@ -40,7 +40,7 @@ def score_perplexity(
         )
     trained = trained._replace(config=dataclasses.replace(config, **windows))
     with _scored(model, make_scorer, trained, source) as (totals, corpus):
-        unknown = corpus.unknown_tokens()
+        unknown = corpus.summary.unknown
     loss, total = totals["loss"][0], round(totals["loss"][1])
     if unknown:
         log.warning(
@@ -56,6 +56,16 @@ def score_perplexity(
         covered=covered,
         total=total,
     )
+    if others := [name for name in totals if name != "loss"]:  # Such as ELMo's two directions.
+        row["sections"] = [
+            SectionScore(
+                section=name,
+                score=perplexity(totals[name][0] / total),
+                covered=covered,
+                total=total,
+            )
+            for name in sorted(others, reverse=True)
+        ]
     if windows:
         row["context"], row["stride"] = windows["context"], windows["stride"]
     return row

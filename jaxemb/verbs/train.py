@@ -150,7 +150,7 @@ def _read_held_out(run: Run, request: resuming.Request, vocabulary: Vocabulary) 
     valid = reading.read_held_out(
         request.model, request.config, source, run.staged_valid, vocabulary
     )
-    if (unknown := valid.unknown_tokens() / valid.summary.tokens) > 0.25:
+    if (unknown := valid.summary.unknown / valid.summary.tokens) > 0.25:
         log.warning(
             "%.0f%% of the tokens in %s are outside the vocabulary and count as <unk>, which makes "
             "its perplexity misleading. Check --valid, --min-count and --tokenizer.",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Weights:
     def __init__(self, model: str, read: "Callable[[], Trained[Any]]") -> None:
         self.model, self._read = model, read
-        self.are_contextual = issubclass(models.config_type(model), TransformerConfig)
+        self.are_contextual = models.config_type(model).contextual
 
     @functools.cached_property
     def trained(self) -> "Trained[Any]":
@@ -61,7 +61,7 @@ def _read(run: Run, record: RunRecord) -> "Trained[Any]":
     if isinstance(config, TransformerConfig):  # So that its export gives the same outputs.
         config = dataclasses.replace(config, dtype="float32")
     vocabulary = Vocabulary.load(run.tokenizer)
-    spare = len(models.family(record.model).word_vectors(config, params)) - len(vocabulary)
+    spare = len(models.family(record.model).table(params)) - len(vocabulary)
     may_be_padded = isinstance(config, TransformerConfig) and vocabulary.tokenizer.subwords
     if spare < 0 or (spare and not may_be_padded):
         raise JaxembError(f"{run.path} is damaged: its vocabulary does not fit its weights.")

@@ -78,7 +78,7 @@ def test_a_vocabulary_without_capitals_lower_cases_or_warns(tmp_path, caplog):
     def unknown(**settings):
         return subword_corpus(tmp_path, "bert", ["Apples是苹果"], tokenizer=vocab, **settings)[
             1
-        ].unknown_tokens()
+        ].summary.unknown
 
     assert unknown() == 0
     (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}')

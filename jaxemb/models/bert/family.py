@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from jaxemb.contracts import Family, Hardware, Job, Params, Scorer, Sums, Trained, Workplace
+from jaxemb.embedding.contextual import TransformerEmbedder
 from jaxemb.errors import JaxembError
 from jaxemb.models.bert import edges
 from jaxemb.models.bert.config import BERTConfig
@@ -24,7 +25,7 @@ from jaxemb.pretraining.job import build, scored_rows, transformer_job
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.vocabulary import log_shares
 from jaxemb.training.dense import Keys
-from jaxemb.training.shuffling import NOTHING
+from jaxemb.training.shuffling import in_order
 
 _RECIPE = defaults.Recipe(
     tokens_to_see=20_000_000, most_epochs=40, rate=1.5e-4, highest_rate=2e-3, rate_with_init=3e-5
@@ -98,9 +99,7 @@ def masked_scorer(trained: Trained[BERTConfig], hardware: Hardware) -> Scorer:
 
     def batches(corpus: Corpus) -> Iterator[Pairs]:
         cells, rng = Cells(config, corpus, Documents.of(corpus)), np.random.default_rng(0)
-        for first in range(0, len(cells), rows):
-            indices = np.arange(first, first + rows)
-            indices[indices >= len(cells)] = NOTHING
+        for indices in in_order(len(cells), rows):
             yield cells.pairs(indices, rng.random((rows, DRAWS)))
 
     return Scorer(measure, batches)
@@ -110,10 +109,11 @@ FAMILY = Family(
     useful_cores=defaults.useful_cores,
     resolve=resolve,
     job=job,
-    word_vectors=lambda config, params: np.asarray(params["tokens"]),
+    table=lambda params: params["tokens"],
     prepare=prepare,
     encode=edges.encode,
-    network=network,
+    embedder=lambda trained, words: TransformerEmbedder(network(trained.config), trained, words),
+    network=lambda config, words: network(config),
     translation=TRANSLATION,
     masked_scorer=masked_scorer,
     fill_masks=fill_masks,

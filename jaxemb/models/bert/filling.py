@@ -13,6 +13,7 @@ from jaxemb.contracts import Filler, Params, Trained
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
+from jaxemb.parallel import full_precision
 from jaxemb.pretraining.job import build
 
 _MASK = "[MASK]"
@@ -54,6 +55,7 @@ def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[F
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@full_precision()
 def _shares(
     module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, place: Array
 ) -> Float[Array, " V"]:

@@ -121,9 +121,9 @@ def _problem(
     )
 
 
-def word_vectors(config: GloVeConfig, params: Params) -> Float[np.ndarray, "V D"]:
-    parts = Parts.of(np.asarray(params["rows"]))
-    return parts.word + parts.context if config.output == "sum" else parts.word.copy()
+def word_vectors(trained: Trained[GloVeConfig]) -> Float[np.ndarray, "V D"]:
+    parts = Parts.of(np.asarray(trained.params["rows"]))
+    return parts.word + parts.context if trained.config.output == "sum" else parts.word.copy()
 
 
 def context_shares(
@@ -151,6 +151,7 @@ FAMILY = Family(
     useful_cores=defaults.useful_cores,
     resolve=defaults.resolve,
     job=job,
+    table=lambda params: params["rows"],
     word_vectors=word_vectors,
     context_shares=context_shares,
 )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxemb.contracts import Family, Hardware, Job, Params, Scorer, Sums, Trained
+from jaxemb.embedding.contextual import TransformerEmbedder
 from jaxemb.errors import JaxembError
 from jaxemb.models.gpt import data
 from jaxemb.models.gpt.config import GPTConfig
@@ -104,9 +105,10 @@ FAMILY = Family(
     useful_cores=defaults.useful_cores,
     resolve=resolve,
     job=job,
-    word_vectors=lambda config, params: np.asarray(params["tokens"]),
+    table=lambda params: params["tokens"],
     encode=data.encode,
-    network=network,
+    embedder=lambda trained, words: TransformerEmbedder(network(trained.config), trained, words),
+    network=lambda config, words: network(config),
     translation=TRANSLATION,
     scorer=scorer,
     decoder=lambda config, rows: CachedDecoder(network(config)),

@@ -1,6 +1,5 @@
 """Every token of the corpus, line ends included, with the words before it on its line."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +25,3 @@ def examples_at(corpus: Corpus, positions: Int[np.ndarray, "*B"], window: int) -
     backwards[np.logical_or.accumulate(backwards == LINE_END, axis=-1)] = LINE_END
     words = corpus.as_words(ids)
     return Examples(words[..., :-1], words[..., -1], positions != NOTHING)
-
-
-def in_order(corpus: Corpus, *, window: int, batch_size: int) -> Iterator[Examples]:
-    """Each example once, in batches of one shape."""
-    for start in range(0, corpus.summary.ids, batch_size):
-        positions = np.arange(start, start + batch_size)
-        positions[positions >= corpus.summary.ids] = NOTHING
-        yield examples_at(corpus, positions, window)

@@ -35,5 +35,4 @@ def _check_learnable(config: NNLMConfig, corpus: Corpus) -> None:
             f"and --window {config.window} needs at least {config.window + 1}. "
             "Add text, or lower --window."
         )
-    if len(corpus.vocabulary) <= 2:
-        raise JaxembError("The vocabulary has only <unk> and </s>. Lower --min-count, or add text.")
+    corpus.vocabulary.check_more_than_markers()

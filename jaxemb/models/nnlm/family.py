@@ -14,14 +14,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Scorer, Sums, Trained
 from jaxemb.models.nnlm import defaults
 from jaxemb.models.nnlm.config import NNLMConfig
-from jaxemb.models.nnlm.data import Examples, examples_at, in_order
+from jaxemb.models.nnlm.data import Examples, examples_at
 from jaxemb.models.nnlm.model import NNLM
-from jaxemb.models.nnlm.objective import Sampler, sampled_softmax_loss
 from jaxemb.nn.losses import summed
+from jaxemb.nn.sampled import Sampler
 from jaxemb.text.corpus import Corpus
-from jaxemb.text.vocabulary import log_shares
+from jaxemb.text.vocabulary import log_shares, unigram_loss
 from jaxemb.training.dense import Keys, adamw, dense
-from jaxemb.training.shuffling import Shuffle
+from jaxemb.training.shuffling import Shuffle, in_order
 
 _SPAN, _CHUNK = 1024, 1 << 22
 _EXAMPLES_PER_CALL = 1 << 15  # For each device: a second or two on a CPU.
@@ -49,13 +49,8 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
         steps_per_epoch=shuffle.steps_per_epoch,
         tokens_per_step=tokens / shuffle.steps_per_epoch,
         steps_per_call=_EXAMPLES_PER_CALL * hardware.devices // size,
-        untrained_loss=_untrained_loss(corpus.vocabulary.counts),
+        untrained_loss=unigram_loss(corpus.vocabulary.counts) + 0.5,  # Random weights add a little.
     )
-
-
-def _untrained_loss(counts: Int[np.ndarray, " V"]) -> float:
-    """The unigram model's, and about what the random weights add to it."""
-    return 0.5 - float(np.average(log_shares(counts), weights=counts))
 
 
 def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) -> Learner:
@@ -66,14 +61,13 @@ def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) ->
         # Starting as the unigram model keeps word frequency out of the vectors.
         return params | {"bias": jnp.asarray(log_shares(counts))}
 
-    sampled = 0 < config.negative < len(counts)
     return dense(
         init,
         functools.partial(_loss, module),
         adamw(config, steps),
         seed=config.seed,
         accumulate=config.accumulate,
-        constants=Sampler.from_counts(counts, config.negative) if sampled else None,
+        constants=Sampler.if_smaller(counts, config.negative),
     )
 
 
@@ -94,17 +88,8 @@ def _loss(
 
     if sampler is None:
         return _exact_sums(each_example("__call__"), batch)
-    features = each_example("features")
-    words, log_chances = sampler.draw(keys.shared)
-    weights, biases = apply(jnp.concatenate([words, batch.targets]), method="outputs")
-    size, product = len(words), functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
-    losses = sampled_softmax_loss(
-        product("bf,bf->b", features, weights[size:]) + biases[size:],
-        product("bf,sf->bs", features, weights[:size]) + biases[None, :size],
-        log_chances,
-        batch.targets[:, None] == words[None, :],
-    )
-    return _sums(losses, batch)
+    rows = functools.partial(apply, method="outputs")
+    return _sums(sampler.losses(keys.shared, each_example("features"), batch.targets, rows), batch)
 
 
 def _exact_sums(logits: Float[Array, "B V"], batch: Examples) -> Sums:
@@ -123,7 +108,8 @@ def scorer(trained: Trained[NNLMConfig], hardware: Hardware) -> Scorer:
 
     def batches(corpus: Corpus) -> Iterator[Examples]:
         each = min(max(_LOGITS_AT_ONCE // len(corpus.vocabulary), 64), 4096)
-        return in_order(corpus, window=module.window, batch_size=each * hardware.devices)
+        for positions in in_order(corpus.summary.ids, each * hardware.devices):
+            yield examples_at(corpus, positions, module.window)
 
     return Scorer(measure, batches)
 
@@ -152,7 +138,8 @@ FAMILY = Family(
     useful_cores=lambda config, corpus: 1,
     resolve=defaults.resolve,
     job=job,
-    word_vectors=lambda config, params: np.array(params["words"]),
+    table=lambda params: params["words"],
     scorer=scorer,
+    network=network,
     decoder=lambda config, rows: ContextDecoder(network(config, rows)),
 )

@@ -86,5 +86,5 @@ FAMILY = Family(
     useful_cores=defaults.useful_cores,
     resolve=defaults.resolve,
     job=job,
-    word_vectors=lambda config, params: np.array(params["inputs"]),
+    table=lambda params: params["inputs"],
 )

@@ -9,7 +9,7 @@ import pytest
 from jaxemb import NNLM, sampled_softmax_loss
 from jaxemb.models.nnlm import family
 from jaxemb.models.nnlm.data import Examples
-from jaxemb.models.nnlm.objective import Sampler
+from jaxemb.nn.sampled import Sampler
 from jaxemb.training.dense import Keys
 from tests import oracles
 

@@ -1,5 +1,7 @@
 """The sampled softmax: which words stand for the vocabulary in a step, and the loss on them."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -42,11 +44,35 @@ class Sampler(NamedTuple):
             np.array(unit, np.int32),
         )
 
+    @classmethod
+    def if_smaller(cls, counts: Int[np.ndarray, " V"], size: int) -> "Sampler | None":
+        """None, for the exact softmax, unless a sample of `size` leaves some word out."""
+        return cls.from_counts(counts, size) if 0 < size < len(counts) else None
+
     def draw(self, key: PRNGKeyArray) -> tuple[Int[Array, " S"], Float[Array, " S"]]:
         """The words, and the log of each one's chance to be among them."""
         offset = jax.random.randint(key, (), 0, self.unit, jnp.int32)
         words = jnp.searchsorted(self.ends, self.teeth + offset, side="right")
         return words, jnp.take(self.log_chances, words)
+
+    def losses(
+        self,
+        key: PRNGKeyArray,
+        features: Float[Array, "B F"],
+        targets: Int[Array | np.ndarray, " B"],
+        rows_of: Callable[[Array], tuple[Array, Array]],
+    ) -> Float[Array, " B"]:
+        """The loss on one draw. `rows_of(words)` gives the softmax's weights and biases."""
+        words, log_chances = self.draw(key)
+        weights, biases = rows_of(jnp.concatenate([words, targets]))
+        product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+        size = len(words)
+        return sampled_softmax_loss(
+            product("bf,bf->b", features, weights[size:]) + biases[size:],
+            product("bf,sf->bs", features, weights[:size]) + biases[None, :size],
+            log_chances,
+            targets[:, None] == words[None, :],
+        )
 
 
 def sampled_softmax_loss(

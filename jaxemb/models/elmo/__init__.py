@@ -1,0 +1,1 @@
+"""ELMo: a deep language model in each direction, over words read by their characters."""

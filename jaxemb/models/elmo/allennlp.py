@@ -1,0 +1,160 @@
+"""A folder with options.json and HDF5 weights, as AllenNLP and bilm-tf read them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jaxemb.contracts import Params, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.files.reading import Decoding, read_lines
+from jaxemb.files.writing import atomic_folder, write_json
+from jaxemb.models.elmo import options
+from jaxemb.models.elmo.config import ELMoConfig
+from jaxemb.models.elmo.model import DIRECTIONS, network
+from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
+
+_OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
+_HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
+_THEIR_MARKERS = ("<S>", "</S>", "<UNK>")
+
+
+class Dataset(NamedTuple):
+    """One of the file's tensors, and our parameters that lie one above the other in it."""
+
+    name: str
+    paths: tuple[str, ...]
+    leading: tuple[int, ...] = ()  # Axes of length 1 that we do without.
+    identity_if_absent: bool = False  # bilm-tf leaves out a projection that keeps the width.
+
+
+def _datasets(config: ELMoConfig) -> Iterator[Dataset]:
+    yield Dataset("char_embed", ("tokens/characters",))
+    for n in range(len(config.filter_shapes)):
+        yield Dataset(f"CNN/W_cnn_{n}", (f"tokens/filter_{n}/kernel",), leading=(1,))
+        yield Dataset(f"CNN/b_cnn_{n}", (f"tokens/filter_{n}/bias",))
+    same = sum(number for _, number in config.filter_shapes) == config.dim // 2
+    for letter, part in (("W", "kernel"), ("b", "bias")):
+        for n in range(config.highways):
+            yield Dataset(f"CNN_high_{n}/{letter}_carry", (f"tokens/gate_{n}/{part}",))
+            yield Dataset(f"CNN_high_{n}/{letter}_transform", (f"tokens/transform_{n}/{part}",))
+        yield Dataset(f"CNN_proj/{letter}_proj", (f"tokens/projection/{part}",), (), same)
+    for number, way in enumerate(DIRECTIONS):
+        for n in range(config.layers):
+            cell, ours = f"RNN_{number}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{way}_{n}"
+            yield Dataset(f"{cell}/W_0", (f"{ours}/inputs", f"{ours}/recurrent"))
+            yield Dataset(f"{cell}/B", (f"{ours}/bias",))
+            same = config.cells == config.dim // 2
+            yield Dataset(f"{cell}/W_P_0", (f"{ours}/projection",), (), same)
+
+
+def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
+    if "softmax" not in trained.params:
+        raise JaxembError(
+            "ELMo's weight files have no softmax, so they give no perplexity. Score the run itself."
+        )
+
+
+def read_folder(marks: list[Path]) -> Trained[ELMoConfig]:
+    """`marks` are the folder's files of options."""
+    path = _only(marks, "files of options")
+    config, tokenizer = options.read_options(path)
+    files = sorted(file for file in path.parent.iterdir() if file.suffix in _HDF5_SUFFIXES)
+    # Stored embeddings are HDF5 files too.
+    weights = files if len(files) == 1 else [file for file in files if _holds_weights(file)]
+    if not weights:
+        raise JaxembError(f"{path.parent} has {path.name}, but no .hdf5 file of ELMo's weights.")
+    params = _read_params(_only(weights, "files of weights"), config, path.name)
+    words = _read_words(path.with_name(_WORDS))
+    return Trained(config, params, Vocabulary(tokenizer, words, np.zeros(len(words), np.int64)))
+
+
+def _only(files: list[Path], what: str) -> Path:
+    if len(files) > 1:
+        names = ", ".join(file.name for file in files)
+        raise JaxembError(f"{files[0].parent} has several {what}: {names}. Keep one model in it.")
+    return files[0]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, RuntimeError, KeyError) as error:
+        raise JaxembError(
+            f"{path} is not a whole HDF5 file ({error}). Copy or download it again."
+        ) from None
+
+
+def _holds_weights(path: Path) -> bool:
+    with _opened(path) as file:
+        return "RNN_0" in list(file)
+
+
+def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
+    shapes = flatten_dict(
+        jax.eval_shape(network(config, 1).initial_params, jax.random.key(0)), sep="/"
+    )
+    params, misfit = {}, f"{path} does not fit {options_name}"
+    with _opened(path) as file:
+        unused = _own_tensors(file)
+        for name, paths, leading, identity_if_absent in _datasets(config):
+            rows, *rest = shapes[paths[0]].shape
+            shape = (*leading, rows * len(paths), *rest)
+            if (tensor := unused.pop(name, None)) is None and not identity_if_absent:
+                raise JaxembError(f"{misfit}: the tensor {name} is missing.")
+            if tensor is not None and (tensor.shape != shape or tensor.dtype.kind != "f"):
+                raise JaxembError(
+                    f"{misfit}: the tensor {name} is {tensor.dtype} {tensor.shape}, and the "
+                    f"options call for float32 {shape}."
+                )
+            absent = np.eye(rows) if rest else np.zeros(rows)
+            values = np.asarray(absent if tensor is None else tensor[()], np.float32)
+            if not np.isfinite(values).all():
+                raise JaxembError(f"{path}: the tensor {name} has values that are not finite.")
+            params |= zip(paths, np.split(values.reshape(-1, *rest), len(paths)), strict=True)
+    if spare := [name for name in unused if name.startswith(("CNN", "RNN"))]:
+        raise JaxembError(f"{misfit}: the options have no place for the tensor {spare[0]}.")
+    return unflatten_dict(params, sep="/")
+
+
+def _own_tensors(file: Any) -> dict[str, Any]:
+    """Those whose values are in the file itself. HDF5 can also point at other files."""
+    found = {}
+
+    def note(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external):
+            found[name] = item
+
+    file.visititems(note)
+    return found
+
+
+def _read_words(path: Path) -> list[str]:
+    lines = map(str.strip, read_lines(path, Decoding())) if path.exists() else ()
+    return list(dict.fromkeys(word for word in lines if word and word not in _THEIR_MARKERS))
+
+
+def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> None:
+    config, vocabulary = trained.config, trained.vocabulary
+    settings = options.written_options(config, vocabulary.tokenizer)
+    params = flatten_dict(trained.params, sep="/")
+    words = [
+        word
+        for word in vocabulary.words
+        if word.split() == [word] and word not in (UNKNOWN_WORD, LINE_END_WORD, *_THEIR_MARKERS)
+    ]
+    with atomic_folder(path, overwrite=overwrite) as folder:
+        write_json(folder / _OPTIONS, settings)
+        (folder / _WORDS).write_text("".join(f"{w}\n" for w in (*_THEIR_MARKERS, *words)), "utf-8")
+        # Through Python's file, so that a full disk is an ordinary error.
+        with (folder / _WEIGHTS).open("w+b") as stream, h5py.File(stream, "w") as file:
+            for name, paths, leading, _ in _datasets(config):
+                values = np.concatenate([params[part] for part in paths])
+                file.create_dataset(name, data=values.reshape(*leading, *values.shape))

@@ -1,0 +1,153 @@
+"""ELMo as an embedder. Every text starts from blank memories, so that no other can affect it."""
+
+import functools
+import heapq
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxemb.batching import one_behind, power_of_two
+from jaxemb.contracts import Params, Trained
+from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
+from jaxemb.errors import check_string
+from jaxemb.models.elmo.characters import FILLER, columns_needed
+from jaxemb.models.elmo.data import END, START, forms_of
+from jaxemb.models.elmo.model import ELMo, Memories
+from jaxemb.parallel import full_precision
+from jaxemb.text.tokenizers import get_tokenizer
+
+_CPU_LANES, _ACCELERATOR_LANES = 64, 512
+_STEPS = 16  # In one call.
+_CPU_WORDS, _ACCELERATOR_WORDS = 256, 4096  # For the encoder at once.
+_FEW = 8
+_NO_WORD = -1
+
+log = logging.getLogger(__name__)
+
+
+class ELMoEmbedder:
+    """A text is the mean of its words."""
+
+    def __init__(self, module: ELMo, trained: Trained[Any], words: str | None) -> None:
+        """`words` names the tokenizer that cuts the text. The model's own still sets the case."""
+        self._module, self._params, self._vocabulary = module, trained.params, trained.vocabulary
+        self._split = (get_tokenizer(words) if words else trained.vocabulary.tokenizer).split
+        self._on_cpu = jax.default_backend() == "cpu"
+
+    def split(self, text: str) -> list[str]:
+        return self._split(text)
+
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        check_pool(pool, has_cls=False)
+        index = layer_index(layer, self._module.layers + 1)
+        split = [self.split(text) if isinstance(text, str) else given_words(text) for text in texts]
+        words, lengths = [w for text in split for w in text], np.fromiter(map(len, split), np.int64)
+        check_string("".join(words), "A text")
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+        ids = np.fromiter(map(numbers.__getitem__, words), np.int64)
+        distinct = list(map(self._vocabulary.tokenizer.normalize, numbers))
+
+        owners = np.arange(len(words)) if pool == "word" else np.arange(len(texts)).repeat(lengths)
+        layers = (self._module.layers + 1,) if index is None else ()
+        rows = len(words) if pool == "word" else len(texts)
+        vectors = np.zeros((rows, *layers, self._module.dim), np.float32)
+        if words:
+            tokens = self._encode(forms_of(self._module, self._vocabulary, distinct))
+            self._add_up(vectors, owners, self._states(tokens, 2 + ids, lengths, index))
+        if pool != "word":
+            vectors = (vectors.T / np.maximum(lengths, 1).astype(np.float32)).T
+        spelt = self._module.encoder == "characters"
+        known = np.array([spelt or word in self._vocabulary.ids for word in distinct], bool)
+        return Embedded(vectors, words, lengths, known[ids])
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        if (unknown := int((~known).sum())) > len(known) / 4:
+            log.warning(
+                "%d of %d words are outside the vocabulary, and were read as <unk>. "
+                "Check that the text's language and --tokenizer suit the model.",
+                *(unknown, len(known)),
+            )
+
+    def _encode(self, forms: Int[np.ndarray, "N ..."]) -> Float[np.ndarray, "N D"]:
+        """Words of like length go together, so that the CNN reads little filler."""
+        size = _CPU_WORDS if self._on_cpu else _ACCELERATOR_WORDS
+        size = _FEW * _FEW if len(forms) <= _FEW * _FEW else size
+        order = (forms != FILLER).reshape(len(forms), -1).sum(axis=1).argsort()
+        blocks = [self._block(forms[order[n : n + size]], size) for n in range(0, len(forms), size)]
+        found = [_encode(self._module, self._params, block) for block in blocks]
+        return np.concatenate(found)[order.argsort()]
+
+    def _block(self, forms: Int[np.ndarray, "N ..."], size: int) -> Int[np.ndarray, "size ..."]:
+        forms = np.resize(forms, (size, *forms.shape[1:]))
+        if forms.ndim == 1:
+            return forms
+        needed = columns_needed(forms, max(self._module.filters)[0])
+        columns = min(power_of_two(needed, 2 * _FEW), self._module.word_length)
+        return np.pad(forms[:, :needed], ((0, 0), (0, columns - needed)), constant_values=FILLER)
+
+    def _states(
+        self, tokens: np.ndarray, slots: np.ndarray, lengths: np.ndarray, layer: int | None
+    ) -> Iterator[tuple[np.ndarray, Array]]:
+        """Yields which word each direction read at each step, and its states there."""
+        places = _lanes(lengths, _CPU_LANES if self._on_cpu else _ACCELERATOR_LANES)
+        module = self._module if layer is None else self._module.clone(layers=layer)
+        memories = module.blank_memories(places.shape[1])
+        openings = np.array([START, END])[:, None, None]
+        for steps in np.split(places, places.shape[2] // _STEPS, axis=2):
+            inputs = tokens[np.where(resets := steps == _NO_WORD, openings, slots[steps])]
+            states, memories = _read(module, layer is None, self._params, inputs, resets, memories)
+            yield steps, states
+
+    @staticmethod
+    def _add_up(
+        vectors: np.ndarray, owners: np.ndarray, found: Iterator[tuple[np.ndarray, Array]]
+    ) -> None:
+        halves = np.split(vectors, 2, axis=-1)
+        for places, both in one_behind(found):
+            for half, read, states in zip(halves, places, np.asarray(both), strict=True):
+                rows, states = owners[read[read != _NO_WORD]], states[read != _NO_WORD]
+                runs = np.flatnonzero(np.diff(rows, prepend=-1))
+                half[rows[runs]] += (
+                    states if len(runs) == len(rows) else np.add.reduceat(states, runs)
+                )
+
+
+def _lanes(lengths: Int[np.ndarray, " texts"], most: int) -> Int[np.ndarray, "2 B T"]:
+    """Lays the texts end to end in lanes of about equal length, each after one _NO_WORD.
+
+    For each direction, it gives the words' places among all the texts' words.
+    """
+    sizes = np.where(lengths > 0, lengths + 1, 0)
+    busy = min(most, max(1, int(sizes.sum() // sizes.max())))
+    count = 1 if busy == 1 else _FEW if busy < 2 * _FEW else power_of_two(busy + 1) // 2
+    filled, seats = [(0, lane) for lane in range(count)], np.zeros((len(sizes), 2), np.int64)
+    for text in np.argsort(-sizes, kind="stable").tolist():
+        column, lane = seats[text] = filled[0]
+        heapq.heapreplace(filled, (column + int(sizes[text]), lane))
+    columns, lanes = seats.repeat(lengths, axis=0).T
+    words, last = np.arange(lengths.sum()), (lengths - 1).repeat(lengths)
+    within = words - (lengths.cumsum() - lengths).repeat(lengths)
+    places = np.full((2, count, -(-max(filled)[0] // _STEPS) * _STEPS), _NO_WORD)
+    places[0, lanes, columns + 1 + within] = places[1, lanes, columns + 1 + last - within] = words
+    return places
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@full_precision()
+def _encode(module: ELMo, params: Params, forms: Array) -> Any:
+    return module.apply({"params": params}, forms, method="encode")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@full_precision()
+def _read(
+    module: ELMo, every: bool, params: Params, inputs: Array, resets: Array, memories: Memories
+) -> tuple[Array, Memories]:
+    found: Any = module.apply({"params": params}, inputs, resets, memories, method="read")
+    outputs, after = found
+    states = jax.numpy.stack(outputs, axis=3) if every else outputs[-1]
+    return states, jax.tree.map(lambda steps: steps[:, :, -1], after)

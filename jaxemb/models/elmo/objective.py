@@ -1,0 +1,70 @@
+"""The two directions' losses on a batch of windows."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+
+from jaxemb.contracts import Params, Sums
+from jaxemb.models.elmo.data import END, START, Windows
+from jaxemb.models.elmo.model import DIRECTIONS, ELMo
+from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.nn.sampled import Sampler
+
+_LOGITS_AT_ONCE = 1 << 23
+
+
+def language_sums(
+    module: ELMo,
+    params: Params,
+    batch: Windows,
+    *,
+    keys: Key[Array, " B"] | None = None,
+    sampling: tuple[Sampler, PRNGKeyArray] | None = None,
+) -> Sums:
+    """-log P(t_k | t_<k) and -log P(t_k | t_>k), and as the loss their mean (Peters et al., 3.1).
+
+    `keys` drop out. Without `sampling`, the softmax is exact.
+    """
+    apply = functools.partial(module.apply, {"params": params})
+    features = predicting_features(module, params, batch, keys)
+    targets = jnp.stack([batch.targets[:, 1:], batch.targets[:, :-1]])
+    flat = features.reshape(targets.size, -1).astype(module.dtype), targets.ravel()
+    if sampling:
+        sampler, key = sampling
+        losses = sampler.losses(key, *flat, functools.partial(apply, method="softmax_rows"))
+    else:
+        logits = functools.partial(apply, method="logits")
+        losses = _exact_losses(logits, *flat, at_once=max(64, _LOGITS_AT_ONCE // module.vocab_size))
+    losses = losses.reshape(targets.shape)
+    each = {way: summed(found, batch.scored) for way, found in zip(DIRECTIONS, losses, strict=True)}
+    return {"loss": summed(losses.mean(axis=0), batch.scored)} | each
+
+
+def predicting_features(
+    module: ELMo, params: Params, batch: Windows, keys: Key[Array, " B"] | None
+) -> Float[Array, "2 B T D"]:
+    """For each pair of neighbours, the forward state at its left and the backward at its right."""
+    apply: Any = functools.partial(module.apply, {"params": params})
+    vectors = apply(batch.distinct.reshape(-1, *batch.distinct.shape[2:]), method="encode")
+    slots = jnp.stack([batch.slots[:, :-1], batch.slots[:, :0:-1]])
+    resets = slots == START
+    slots = slots.at[1].set(jnp.where(resets[1], END, slots[1]))
+    outputs, _ = apply(jnp.take(vectors, slots, axis=0), resets, None, keys, method="read")
+    ahead, back = outputs[-1]
+    return jnp.stack([ahead, back[:, ::-1]])
+
+
+def _exact_losses(
+    logits: Any, features: Float[Array, "N D"], targets: Int[Array, " N"], *, at_once: int
+) -> Float[Array, " N"]:
+    def loss(pair: tuple[Array, Array]) -> Array:
+        return cross_entropy(logits(pair[0]), pair[1])
+
+    parts = -(-len(targets) // at_once)
+    spare = -len(targets) % parts
+    features = jnp.pad(features, ((0, spare), (0, 0))).reshape(parts, -1, features.shape[1])
+    found = jax.lax.map(loss, (features, jnp.pad(targets, (0, spare)).reshape(parts, -1)))
+    return found.ravel()[: len(targets)]
