@@ -13,6 +13,7 @@ from tests.helpers import ROOT
         ("word2vec", pytest.approx(6 * 3 * math.log(2))),  # Six pairs of three coin tosses.
         ("glove", pytest.approx(math.log(250) ** 2, rel=0.02)),
         ("nnlm", pytest.approx(math.log(1000), rel=0.05)),
+        ("elmo", pytest.approx(math.log(5))),
         ("gpt", pytest.approx(math.log(1000), rel=0.15)),
         ("bert", pytest.approx(math.log(1000), rel=0.15)),
     ],

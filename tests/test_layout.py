@@ -11,7 +11,7 @@ LAYERS = [
     {"config", "text"},
     {"contracts", "vectors", "nn"},
     {"storage", "hub", "embedding", "evaluation", "generation"},
-    {"training"},
+    {"training", "polysemy"},
     {"pretraining"},
     {"models"},
     {"verbs"},

@@ -33,6 +33,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_demo(verbs)
     _add_train(verbs, next((word for word in argv if word in models.names()), None))
     _add_queries(verbs)
+    _add_senses(verbs)
     _add_embed(verbs)
     _add_evaluate(verbs)
     _add_export(verbs)
@@ -157,13 +158,30 @@ def _add_queries(verbs: Any) -> None:
         verb.add_argument("--top", type=int, default=10, metavar="K", help="default: %(default)s")
 
 
+def _add_file_of_texts(verb: argparse.ArgumentParser) -> None:
+    verb.add_argument("file", metavar="FILE", help="a text on each line, or - for stdin")
+    verb.add_argument("--text-field", default="text", metavar="NAME", help="that of JSON Lines")
+    verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
+
+
+def _add_senses(verbs: Any) -> None:
+    verb = _verb_on_source(
+        verbs, "senses", "group the sentences that hold a word by its meaning", writes=True
+    )
+    verb.add_argument("word", metavar="WORD")
+    _add_file_of_texts(verb)
+    verb.add_argument("--groups", type=int, metavar="K", help="default: as many as stand apart")
+    verb.add_argument("--layer", type=int, default=-1, metavar="N", help="default: the last")
+    verb.add_argument("--plot", metavar="X.svg", help="draw the groups")
+
+
 def layer(text: str) -> int | str:  # argparse puts this function's name in its message.
     return text if text == "all" else int(text)
 
 
 def _add_embed(verbs: Any) -> None:
     verb = _verb_on_source(verbs, "embed", "turn each line of a file into vectors", writes=True)
-    verb.add_argument("file", metavar="FILE", help="a text on each line, or - for stdin")
+    _add_file_of_texts(verb)
     verb.add_argument("--out", required=True, metavar="X.npz")
     verb.add_argument(
         "--pool",
@@ -176,8 +194,6 @@ def _add_embed(verbs: Any) -> None:
         choices=TOKENIZER_NAMES,
         help="what a word is (default: the model's own, or words)",
     )
-    verb.add_argument("--text-field", default="text", metavar="NAME", help="that of JSON Lines")
-    verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
 
 
 def _add_evaluate(verbs: Any) -> None:
@@ -185,6 +201,18 @@ def _add_evaluate(verbs: Any) -> None:
     for name, layout in (("similarity", "word, word, rating"), ("analogy", "a b c d")):
         help = f"a file with lines of {layout}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="FILE", help=help)
+    verb.add_argument(
+        "--wic",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="Word-in-Context pairs, or a folder with their dev and train files; may be repeated",
+    )
+    verb.add_argument(
+        "--wic-train",
+        metavar="FILE",
+        help="pairs to choose the threshold on (default: a folder's own, or cross-validation)",
+    )
     for name, task in (
         ("perplexity", "a language model to predict"),
         ("masked", "BERT to fill in"),

@@ -18,13 +18,19 @@ from jaxemb.vectors.names import WHOLE_MODELS
 
 Outcome = tuple[Any, list[str]]
 
+_READING = ("text_field", "encoding", "lenient")
+
 
 def _load(args: Namespace) -> "jaxemb.Model":
     return jaxemb.load(args.source, encoding=args.source_encoding, lenient=args.lenient)
 
 
+def _named(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}
+
+
 def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
-    return {field.name: getattr(args, field.name) for field in dataclasses.fields(kind)}
+    return _named(args, *(field.name for field in dataclasses.fields(kind)))
 
 
 def demo(args: Namespace) -> Outcome:
@@ -87,29 +93,25 @@ def similarity(args: Namespace) -> Outcome:
     return {"score": defined}, [display.score(defined)]
 
 
+def senses(args: Namespace) -> Outcome:
+    options = _named(args, "groups", "layer", "plot", "overwrite", *_READING)
+    found = _load(args).senses(args.word, args.file, **options)
+    return found, display.senses(found)
+
+
 def embed(args: Namespace) -> Outcome:
-    counts = _load(args).embed_file(
-        args.file,
-        args.out,
-        pool=args.pool,
-        layer=args.layer,
-        tokenizer=args.tokenizer,
-        text_field=args.text_field,
-        encoding=args.encoding,
-        lenient=args.lenient,
-        overwrite=args.overwrite,
-    )
+    options = _named(args, "pool", "layer", "tokenizer", "overwrite", *_READING)
+    counts = _load(args).embed_file(args.file, args.out, **options)
     return counts, display.fields(counts)
 
 
 def evaluate(args: Namespace) -> Outcome:
     model = _load(args)
-    options = {
-        name: getattr(args, name) for name in ("restrict", "text_field", "encoding", "lenient")
-    }
+    options = _named(args, "restrict", *_READING)
     rows = []
-    if args.similarity or args.analogy or not (args.perplexity or args.masked):
-        rows = model.evaluate(similarity=args.similarity, analogy=args.analogy, **options)
+    files = _named(args, "similarity", "analogy", "wic", "wic_train")
+    if any(files.values()) or not (args.perplexity or args.masked):
+        rows = model.evaluate(**files, **options)
     for corpus in args.perplexity:
         rows += model.evaluate(perplexity=corpus, stride=args.stride, **options)
     for corpus in args.masked:
@@ -148,7 +150,7 @@ def export(args: Namespace) -> Outcome:
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     command.__name__.replace("_", "-"): command
     for command in (
-        *(demo, train, info, neighbors, analogy, similarity),
+        *(demo, train, info, neighbors, analogy, similarity, senses),
         *(embed, evaluate, export, generate, fill_mask, ratios),
     )
 }

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+_REACH = 80  # Characters on either side of a word.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -55,10 +56,25 @@ def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
     lines = [f"{'metric':<{width}} {'score':>9} {'covered':>15}  file"]
     for row in rows:
-        windows = f" (context {row['context']}, stride {row['stride']})" if "stride" in row else ""
-        lines.append(line(row["metric"], row, row["file"] + windows))
+        lines.append(line(row["metric"], row, row["file"] + _method(row)))
         lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
     return lines
+
+
+def _method(row: Mapping[str, Any]) -> str:
+    if "threshold" in row:
+        return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
+    return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
+
+
+def senses(found: list[Any]) -> list[str]:
+    from jaxemb.polysemy.senses import by_group, in_context  # `--help` must not load NumPy.
+
+    lines = []
+    for number, members in enumerate(by_group(found)):
+        lines += ["", f"Group {number}: {len(members):,} of {len(found):,}"]
+        lines += ranking(("".join(in_context(one, _REACH)), one["score"]) for one in members)
+    return lines[1:]
 
 
 def ratios(rows: Iterable[Mapping[str, Any]], a: str, b: str) -> list[str]:

@@ -25,6 +25,9 @@ class Score(TypedDict):
     sections: NotRequired[list[SectionScore]]
     context: NotRequired[int]
     stride: NotRequired[int]
+    layer: NotRequired[int]
+    threshold: NotRequired[float]
+    chosen_on: NotRequired[str]
 
 
 def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:

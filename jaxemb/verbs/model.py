@@ -15,18 +15,23 @@ from jaxemb.embedding.batches import embed_file, embed_texts
 from jaxemb.embedding.pooling import Embedder, Layer, Text
 from jaxemb.embedding.static import StaticEmbedder
 from jaxemb.errors import JaxembError, check_string
-from jaxemb.evaluation.analogy import read_questions, score_analogies
+from jaxemb.evaluation.analogy import score_analogies
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
-from jaxemb.evaluation.similarity import read_pairs, score_similarity
-from jaxemb.files.reading import Decoding, PathLike
+from jaxemb.evaluation.similarity import score_similarity
+from jaxemb.files.reading import Decoding, PathLike, display_name
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
-from jaxemb.text.sources import CorpusLike, Source, open_source
+from jaxemb.polysemy.drawing import check_drawable, draw
+from jaxemb.polysemy.senses import Sense, find_uses, group_uses
+from jaxemb.polysemy.wic import score_wic
+from jaxemb.text.passages import file_texts
+from jaxemb.text.sources import CorpusLike
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.vectors.names import ELMO, HF, format_for
 from jaxemb.vectors.table import Neighbor, VectorTable, check_top, unit
-from jaxemb.verbs.reading import seams_for
+from jaxemb.verbs.benchmarks import Files, read_benchmarks
+from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
 
 if TYPE_CHECKING:
@@ -63,13 +68,15 @@ class Model:
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
         return table
 
+    @property
+    def _is_contextual(self) -> bool:
+        return bool(self._weights and self._weights.are_contextual)
+
     def _table_with(self, words: Iterable[str]) -> VectorTable:
         """With rows for these words too, if the model can make vectors from spellings."""
         table, weights = self._table, self._weights
         new = [word for word in dict.fromkeys(words) if isinstance(word, str) and word not in self]
-        if not (
-            new and weights and weights.are_contextual and weights.trained.config.reads_spellings
-        ):
+        if not (new and weights and weights.read_spellings):
             return table
         vectors = np.concatenate([table.vectors, self.embed([[word] for word in new])])
         return VectorTable(table.words + new, vectors, table.tokenizer)
@@ -126,8 +133,7 @@ class Model:
 
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
-        contextual = self._weights and self._weights.are_contextual
-        vectors = self.embed([a, b]) if contextual else [self._vector_of(a), self._vector_of(b)]
+        vectors = self.embed([a, b]) if self._is_contextual else list(map(self._vector_of, (a, b)))
         first, second = unit(np.stack(vectors))
         return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
 
@@ -141,7 +147,7 @@ class Model:
         return self[text]
 
     def _embedder(self, tokenizer: str | None) -> Embedder:
-        if not (self._weights and self._weights.are_contextual):
+        if not self._is_contextual:
             return StaticEmbedder(self._table, tokenizer)
         make, weights = ability(self._weights, "embedder", "embed")
         return make(weights.on_device, tokenizer)
@@ -191,8 +197,10 @@ class Model:
     def evaluate(
         self,
         *,
-        similarity: PathLike | Iterable[PathLike] = (),
-        analogy: PathLike | Iterable[PathLike] = (),
+        similarity: Files = (),
+        analogy: Files = (),
+        wic: Files = (),
+        wic_train: PathLike | None = None,
         perplexity: CorpusLike | None = None,
         masked: CorpusLike | None = None,
         restrict: int = 30_000,
@@ -204,40 +212,75 @@ class Model:
         """Scores the vectors on each file, ignoring case, and a language model on a corpus.
 
         Analogies are asked and answered among the first `restrict` words, or all if it is 0.
+        The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
         `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
         """
         if restrict < 0:
             raise JaxembError(f"--restrict must be at least 0, not {restrict}.")
         decoding = Decoding(encoding, lenient)
-        # Every file is read before any is scored, so that a bad one fails at once.
-        pairs = [(name, read_pairs(path, decoding)) for name, path in _files(similarity)]
-        questions = [(name, read_questions(path, decoding)) for name, path in _files(analogy)]
-        if not pairs and not questions and perplexity is None and masked is None:
+        files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
+        if not any(files) and perplexity is None and masked is None:
             raise JaxembError(
-                "Nothing to evaluate. Give --similarity FILE, --analogy FILE or --perplexity FILE."
+                "Nothing to evaluate. Give --similarity, --analogy, --wic or --perplexity a file."
             )
-
-        def source(corpus: CorpusLike, weights: Weights) -> Source:
-            seams = seams_for(models.config_type(weights.model))
-            return open_source(corpus, decoding, text_field=text_field, seams=seams)
-
-        last = []
+        of_corpora = []
         if perplexity is not None:
             from jaxemb.verbs.scoring import score_perplexity
 
             scorer, weights = ability(self._weights, "scorer", "--perplexity")
-            last.append(score_perplexity(scorer, weights, source(perplexity, weights), stride))
+            source = held_out_source(weights.model, perplexity, decoding, text_field)
+            of_corpora.append(score_perplexity(scorer, weights, source, stride))
         if masked is not None:
             from jaxemb.verbs.scoring import score_masked
 
             scorer, weights = ability(self._weights, "masked_scorer", "--masked")
-            last += score_masked(scorer, weights, source(masked, weights))
-        table, limit = self._table, restrict or None
-        return [
-            *(score_similarity(table, items, name) for name, items in pairs),
-            *(score_analogies(table, items, name, restrict=limit) for name, items in questions),
-            *last,
-        ]
+            source = held_out_source(weights.model, masked, decoding, text_field)
+            of_corpora += score_masked(scorer, weights, source)
+        rows = []
+        for name, pairs in files.similarity:
+            table = self._table_with(word.lower() for pair in pairs for word in pair[:2])
+            rows.append(score_similarity(table, pairs, name))
+        for name, questions in files.analogy:
+            self._check_has_words()
+            rows.append(score_analogies(self._table, questions, name, restrict=restrict or None))
+        return [*rows, *(score_wic(self._embedder(None), task) for task in files.wic), *of_corpora]
+
+    def senses(
+        self,
+        word: str,
+        sentences: PathLike | Iterable[Text],
+        *,
+        groups: int | None = None,
+        layer: int = -1,
+        plot: PathLike | None = None,
+        text_field: str = "text",
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        overwrite: bool = False,
+    ) -> list[Sense]:
+        """Groups by meaning those `sentences` that hold `word`: a list, or a file's lines.
+
+        Without `groups`, their number is chosen too. `plot` names an SVG file to draw them in.
+        """
+        if picture := plot is not None and local_path(plot):
+            check_drawable(picture, overwrite=overwrite)
+        if isinstance(sentences, str | os.PathLike):
+            texts = file_texts(
+                path := local_path(sentences), Decoding(encoding, lenient), text_field
+            )
+            uses = find_uses(word, texts, display_name(path))
+        else:
+            uses = find_uses(word, sentences, "those given")
+        if not self._is_contextual:
+            log.warning(
+                "This model gives a word one vector whatever it means, so there is one group. "
+                "ELMo, GPT and BERT can tell meanings apart."
+            )
+            groups = 1
+        found, vectors = group_uses(self._embedder(None), uses, groups=groups, layer=layer)
+        if picture:
+            draw(found, vectors, picture, overwrite=overwrite)
+        return found
 
     def generate(
         self,
@@ -311,11 +354,6 @@ class Model:
             return path
         self._check_has_words()
         write_vectors(self._table, path, format, overwrite=overwrite)
-        if self._weights and self._weights.are_contextual:
+        if self._is_contextual:
             log.warning("%s has the tokens' vectors alone, without context or layers.", path)
         return path
-
-
-def _files(files: PathLike | Iterable[PathLike]) -> list[tuple[str, Path]]:
-    listed = [files] if isinstance(files, str | os.PathLike) else files
-    return [(os.fspath(file), local_path(file)) for file in listed]

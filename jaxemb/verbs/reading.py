@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from jaxemb import models
 from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
 from jaxemb.errors import JaxembError, suggest
+from jaxemb.files.reading import Decoding
 from jaxemb.files.writing import local_path
 from jaxemb.hub import download
 from jaxemb.pretraining.config import TransformerConfig
@@ -17,7 +18,7 @@ from jaxemb.progress import Meter, abbreviate
 from jaxemb.text import running
 from jaxemb.text.corpus import Corpus, build_corpus, encode_corpus, no_words
 from jaxemb.text.passages import DOCUMENT_END, Seams
-from jaxemb.text.sources import Source
+from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.text.subword_corpus import store_subwords
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.text.vocabulary import Vocabulary
@@ -34,6 +35,11 @@ def seams_for(kind: type[TrainConfig]) -> Seams:
     if issubclass(kind, TransformerConfig):
         return Seams.DOCUMENT_END
     return Seams.LINE_END if kind.predicts_text else Seams.BLANK_LINE
+
+
+def held_out_source(model: str, corpus: CorpusLike, decoding: Decoding, text_field: str) -> Source:
+    seams = seams_for(models.config_type(model))
+    return open_source(corpus, decoding, text_field=text_field, seams=seams)
 
 
 def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) -> Corpus:

@@ -24,6 +24,14 @@ class Weights:
     def trained(self) -> "Trained[Any]":
         return self._read()
 
+    @property
+    def read_spellings(self) -> bool:
+        # Asked in this order, so that no checkpoint is read to learn that a table cannot.
+        may = self.are_contextual and not issubclass(
+            models.config_type(self.model), TransformerConfig
+        )
+        return may and self.trained.config.reads_spellings
+
     @functools.cached_property
     def on_device(self) -> "Trained[Any]":
         import jax

@@ -1,12 +1,12 @@
 """jaxemb's side, through its public interface."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import jaxemb
+from experiments.benchmarks import duel
+from experiments.benchmarks.duel import Outcome
 from experiments.benchmarks.gpt_bert import tasks
-from experiments.benchmarks.gpt_bert.tasks import Outcome
 
 
 def train(model: str, corpus: Path) -> Outcome:
@@ -25,22 +25,18 @@ def train(model: str, corpus: Path) -> Outcome:
             heads=tasks.HEADS,
             dropout=0,
         )
-        records = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
-    seconds = {record["step"]: record["seconds"] for record in records}
-    return Outcome(seconds[tasks.STEPS] - seconds[tasks.WARM_UP])
+        return Outcome(duel.seconds_after(tasks.WARM_UP, Path(run)))
 
 
 def embed(name: str, corpus: Path, texts: int) -> Outcome:
-    model, chosen = jaxemb.load(f"hf:{name}"), tasks.mixed_texts(corpus, texts)
-    return tasks.second_run(lambda: model.embed(chosen)[:, :8].tolist())
+    model, chosen = jaxemb.load(f"hf:{name}"), duel.mixed_texts(corpus, texts)
+    return duel.second_run(lambda: model.embed(chosen)[:, :8].tolist())
 
 
 def generate(name: str, corpus: Path, prompts: int, beams: int) -> Outcome:
     model, chosen = jaxemb.load(f"hf:{name}"), tasks.prompts(corpus, prompts)
-    return tasks.second_run(
-        lambda: model.generate(chosen, max_tokens=tasks.NEW_TOKENS, beams=beams)
-    )
+    return duel.second_run(lambda: model.generate(chosen, max_tokens=tasks.NEW_TOKENS, beams=beams))
 
 
 if __name__ == "__main__":
-    tasks.serve({"train": train, "embed": embed, "generate": generate})
+    duel.serve(tasks.TASKS, {"train": train, "embed": embed, "generate": generate})

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import transformers
 
+from experiments.benchmarks import duel
+from experiments.benchmarks.duel import Outcome
 from experiments.benchmarks.gpt_bert import tasks
-from experiments.benchmarks.gpt_bert.tasks import Outcome
 
 
 def _untrained(model: str) -> Any:
@@ -51,8 +52,8 @@ def train(model: str, corpus: Path) -> Outcome:
 def embed(name: str, corpus: Path, texts: int) -> Outcome:
     from sentence_transformers import SentenceTransformer
 
-    model, chosen = SentenceTransformer(name, device="cpu"), tasks.mixed_texts(corpus, texts)
-    return tasks.second_run(lambda: model.encode(chosen)[:, :8].tolist())
+    model, chosen = SentenceTransformer(name, device="cpu"), duel.mixed_texts(corpus, texts)
+    return duel.second_run(lambda: model.encode(chosen)[:, :8].tolist())
 
 
 def generate(name: str, corpus: Path, prompts: int, beams: int) -> Outcome:
@@ -66,8 +67,8 @@ def generate(name: str, corpus: Path, prompts: int, beams: int) -> Outcome:
         made = model.generate(**batch, max_new_tokens=tasks.NEW_TOKENS, num_beams=beams)
         return tokenizer.batch_decode(made[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
 
-    return tasks.second_run(work)
+    return duel.second_run(work)
 
 
 if __name__ == "__main__":
-    tasks.serve({"train": train, "embed": embed, "generate": generate})
+    duel.serve(tasks.TASKS, {"train": train, "embed": embed, "generate": generate})

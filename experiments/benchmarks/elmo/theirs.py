@@ -1,0 +1,107 @@
+"""The peer's side. It too reads each distinct word of a batch once, and sorts texts by length."""
+
+import collections
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments.benchmarks import duel
+from experiments.benchmarks.duel import Outcome
+from experiments.benchmarks.elmo import tasks
+from experiments.benchmarks.elmo.network import Network
+from jaxemb.batching import batches_by_size
+from jaxemb.text.tokenizers import get_tokenizer
+
+_DEVICE = "cuda" if tasks.ON_GPU else "cpu"
+_TOKENS_AT_ONCE = 32_768 if tasks.ON_GPU else 2048
+
+
+def _distinct(network: Network, rows: list[list[str]]) -> tuple[Any, Any]:
+    """The spellings of the distinct words, and each word's place among them, as [T, B]."""
+    places: dict[str, int] = {}
+    slots = np.zeros((max(map(len, rows)), len(rows)), np.int64)
+    for column, row in zip(slots.T, rows, strict=True):
+        column[: len(row)] = [places.setdefault(word, len(places)) for word in row]
+    return network.spell(list(places)), torch.from_numpy(slots).to(_DEVICE)
+
+
+def _batches(network: Network, corpus: Path, count: int) -> list[tuple[Any, Any, Any]]:
+    words = get_tokenizer("words")(corpus.read_text("utf-8"))
+    common = collections.Counter(words).most_common(tasks.VOCABULARY - 1)
+    ids, width = {word: n for n, (word, _) in enumerate(common, 1)}, network.config.context + 1
+    batches = []
+    for starts in np.random.default_rng(0).integers(len(words) - width, size=(count, tasks.BATCH)):
+        rows = [words[start : start + width] for start in starts]
+        targets = torch.tensor([[ids.get(word, 0) for word in row] for row in rows], device=_DEVICE)
+        batches.append((*_distinct(network, rows), targets.T))
+    return batches
+
+
+def train(preset: str, corpus: Path, steps: int) -> Outcome:
+    """The batches are made beforehand, so that the peer spends nothing on its input."""
+    torch.set_float32_matmul_precision("high" if tasks.ON_GPU else "highest")  # As JAX trains.
+    config = tasks.config_of(preset)
+    network = Network(config).to(_DEVICE)
+    softmax = torch.nn.Linear(config.dim // 2, tasks.VOCABULARY, device=_DEVICE)
+    weights = [*network.parameters(), *softmax.parameters()]
+    optimizer = torch.optim.AdamW(weights, fused=True)
+    for step, (spellings, slots, ids) in enumerate(_batches(network, corpus, steps)):
+        if step == tasks.warm_up(steps):
+            start = _now()
+        inputs = torch.nn.functional.embedding(slots, network.encode(spellings))
+        both = [network.read(0, inputs[:-1]), network.read(1, inputs[1:].flip(0))]
+        targets = torch.cat([ids[1:], ids[:-1].flip(0)]).flatten()
+        _sampled_loss(softmax, torch.cat(both).flatten(0, 1), targets, config.negative).backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    return Outcome(_now() - start)
+
+
+def _sampled_loss(softmax: Any, features: Any, targets: Any, size: int) -> Any:
+    sampled = torch.randint(tasks.VOCABULARY, (size,), device=_DEVICE)
+    words = torch.cat([sampled, targets])
+    rows, biases = softmax.weight.index_select(0, words), softmax.bias.index_select(0, words)
+    others = torch.nn.functional.linear(features, rows[:size], biases[:size])
+    others.masked_fill_(targets[:, None] == sampled, -torch.inf)
+    own = (features * rows[size:]).sum(dim=1) + biases[size:]
+    return (torch.logaddexp(others.logsumexp(dim=1), own) - own).mean()
+
+
+def _now() -> float:
+    if tasks.ON_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def embed(preset: str, corpus: Path, texts: int) -> Outcome:
+    config, chosen = tasks.config_of(preset), tasks.word_lists(corpus, texts)
+    network = Network(config)
+    network.load_allennlp(tasks.random_weights(config))
+    network.to(_DEVICE).eval()
+
+    @torch.inference_mode()
+    def work() -> Any:
+        order = sorted(range(len(chosen)), key=lambda n: len(chosen[n]))
+        batches = batches_by_size((chosen[n] for n in order), len, _TOKENS_AT_ONCE)
+        means = torch.cat([_means(network, batch) for batch in batches]).cpu()
+        return means[np.argsort(order), :: config.dim // 8].tolist()
+
+    return duel.second_run(work)
+
+
+def _means(network: Network, texts: list[list[str]]) -> Any:
+    ahead, back = [["<S>", *text] for text in texts], [["</S>", *text[::-1]] for text in texts]
+    spellings, slots = _distinct(network, ahead + back)
+    lengths = torch.tensor(list(map(len, texts)), device=_DEVICE)
+    shares = (torch.arange(len(slots) - 1, device=_DEVICE)[:, None] < lengths) / lengths
+    inputs = network.encode(spellings)[slots].chunk(2, dim=1)
+    states = torch.cat([network.read(way, inputs[way])[1:] for way in range(2)], dim=2)
+    return torch.einsum("tb,tbd->bd", shares, states)
+
+
+if __name__ == "__main__":
+    duel.serve(tasks.TASKS, {"train": train, "embed": embed})

@@ -1,0 +1,64 @@
+"""One use of a word in a text: finding it, and its vector from any embedder."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from jaxtyping import Float
+
+from jaxemb.embedding.alignment import spell
+from jaxemb.embedding.batches import embed_batches
+from jaxemb.embedding.pooling import Embedder, Layer, Segmented
+from jaxemb.text.tokenizers import get_tokenizer
+
+_PART_OF_COMPOUNDS = regex.compile(r"\p{Han}{2,}")
+
+
+class Use(NamedTuple):
+    """The word is `text[start:stop]`."""
+
+    text: str
+    start: int
+    stop: int
+
+
+class UseVector(NamedTuple):
+    vector: Float[np.ndarray, "..."]  # [D], or [L, D] for all layers.
+    known: bool
+
+
+def find_use(word: str, text: str) -> Use | None:
+    """The first place where `word` stands by itself, in any case.
+
+    Chinese of two or more characters also counts inside one longer word, as 苹果 in 苹果公司.
+    """
+    if word.casefold() not in text.casefold():
+        return None
+    starts, stops = spell(text, get_tokenizer("words")).spans.T
+    for match in regex.finditer(regex.escape(word), text, regex.I | regex.F, overlapped=True):
+        start, stop = match.span()
+        inside = _PART_OF_COMPOUNDS.fullmatch(word) and ((starts <= start) & (stop <= stops)).any()
+        if inside or (start in starts and stop in stops):
+            return Use(text, start, stop)
+    return None
+
+
+def embed_uses(embedder: Embedder, uses: Iterable[Use], layer: Layer) -> Iterator[UseVector]:
+    """The mean over the words that the embedder makes of each one, in its text."""
+    places: collections.deque[slice] = collections.deque()
+
+    def segmented(use: Use) -> Segmented:
+        # Cut in three, or the embedder's own words might run across the edges of this one.
+        text, start, stop = use
+        before, inside, after = map(embedder.split, (text[:start], text[start:stop], text[stop:]))
+        places.append(slice(len(before), len(before) + len(inside)))
+        return Segmented(text, before + inside + after)
+
+    for found in embed_batches(embedder, map(segmented, uses), "word", layer):
+        for first in found.lengths.cumsum() - found.lengths:
+            place = places.popleft()
+            vectors, known = found.vectors[first:][place], found.known[first:][place]
+            mean = vectors.sum(axis=0) / max(1, len(vectors))
+            yield UseVector(mean, bool(known.size and known.all()))

@@ -1,0 +1,50 @@
+"""The files that `evaluate` is given. All are read before any is scored, to fail fast."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxemb.errors import JaxembError
+from jaxemb.evaluation.analogy import Question, read_questions
+from jaxemb.evaluation.similarity import Pair, read_pairs
+from jaxemb.files.reading import Decoding, PathLike
+from jaxemb.files.writing import local_path
+from jaxemb.polysemy.wic import Task, with_training
+from jaxemb.polysemy.wic_files import files_in, read_wic
+
+Files = PathLike | Iterable[PathLike]
+
+
+class Benchmarks(NamedTuple):
+    similarity: list[tuple[str, list[Pair]]]
+    analogy: list[tuple[str, list[Question]]]
+    wic: list[Task]
+
+
+def read_benchmarks(
+    similarity: Files, analogy: Files, wic: Files, wic_train: PathLike | None, decoding: Decoding
+) -> Benchmarks:
+    found = Benchmarks(
+        [(name, read_pairs(path, decoding)) for name, path in _named(similarity)],
+        [(name, read_questions(path, decoding)) for name, path in _named(analogy)],
+        [_wic_task(name, path, wic_train, decoding) for name, path in _named(wic)],
+    )
+    if wic_train is not None and not found.wic:
+        raise JaxembError("--wic-train chooses the threshold for --wic, so give that too.")
+    return found
+
+
+def _named(files: Files) -> list[tuple[str, Path]]:
+    listed = [files] if isinstance(files, str | os.PathLike) else files
+    return [(os.fspath(file), local_path(file)) for file in listed]
+
+
+def _wic_task(name: str, path: Path, training: PathLike | None, decoding: Decoding) -> Task:
+    if path.is_dir():
+        path, own = files_in(path)
+        name, training = str(path), own if training is None else training
+    task = Task(name, read_wic(path, decoding))
+    if training is None:
+        return task
+    return with_training(task, os.fspath(training), read_wic(local_path(training), decoding))
