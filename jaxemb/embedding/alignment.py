@@ -23,7 +23,7 @@ def spell(text: Text, tokenizer: Tokenizer) -> Spelt:
     """Words that are given are joined by spaces."""
     text = Segmented(text, tokenizer.split(text)) if isinstance(text, str) else text
     if isinstance(text, Segmented):
-        text, words, starts, stop = text.text, text.words, [], 0
+        words, text, starts, stop = text.words, text.text, [], 0
         for word in words:
             starts.append(start := text.index(word, stop))
             stop = start + len(word)

@@ -34,7 +34,7 @@ def _cut_tree(vectors: Float[np.ndarray, "N D"], groups: int | None) -> Int[np.n
     distances = pdist(vectors)
     distances[distances < _ROUNDING] = 0
     tree = linkage(distances, "ward")
-    most = 1 + np.count_nonzero(tree[:, 2])
+    most = 1 + int(np.count_nonzero(tree[:, 2]))
 
     def cut(groups: int) -> Int[np.ndarray, " N"]:
         return fcluster(tree, min(groups, most), "maxclust") - 1

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -15,9 +16,10 @@ from jaxemb.text.tokenizers import get_tokenizer
 
 
 def train(preset: str, corpus: Path, steps: int) -> Outcome:
-    settings = {"steps": steps, "batch_size": tasks.BATCH, "max_vocab": tasks.VOCABULARY}
+    sizes = {"steps": steps, "batch_size": tasks.BATCH, "max_vocab": tasks.VOCABULARY}
+    settings: dict[str, Any] = {"preset": preset, "dropout": 0, **sizes}
     with tempfile.TemporaryDirectory() as run:
-        jaxemb.train("elmo", corpus, out=run, preset=preset, progress=False, dropout=0, **settings)
+        jaxemb.train("elmo", corpus, out=run, progress=False, **settings)
         return Outcome(duel.seconds_after(tasks.warm_up(steps), Path(run)))
 
 

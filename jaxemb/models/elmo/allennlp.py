@@ -101,7 +101,8 @@ def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
     shapes = flatten_dict(
         jax.eval_shape(network(config, 1).initial_params, jax.random.key(0)), sep="/"
     )
-    params, misfit = {}, f"{path} does not fit {options_name}"
+    params: dict[Any, np.ndarray] = {}
+    misfit = f"{path} does not fit {options_name}"
     with _opened(path) as file:
         unused = _own_tensors(file)
         for name, paths, leading, identity_if_absent in _datasets(config):

@@ -19,7 +19,7 @@ def spell(words: Sequence[str], length: int) -> Int[np.ndarray, "N length"]:
     ids = np.full((len(encoded), length), FILLER, np.int16)
     ids[:, 1:-1][np.arange(room) < sizes[:, None]] = np.frombuffer(b"".join(encoded), np.uint8)
     ids[:, 0], ids[np.arange(len(encoded)), sizes + 1] = WORD_START, WORD_END
-    ids[:, 1] = list(map(ENDS.get, words, ids[:, 1].tolist()))
+    ids[:, 1] = [ENDS.get(w, first) for w, first in zip(words, ids[:, 1].tolist(), strict=True)]
     return ids
 
 

@@ -46,7 +46,8 @@ def job(config: ELMoConfig, corpus: Corpus, hardware: Hardware) -> Job:
 
     def batches(steps: range) -> data.Windows:
         rng = np.random.default_rng([config.seed, 2, steps.start // shuffle.steps_per_epoch])
-        return maker.on_ring(shuffle.indices(steps, multiple=parts), rng.integers(config.context))
+        shift = int(rng.integers(config.context))
+        return maker.on_ring(shuffle.indices(steps, multiple=parts), shift)
 
     products = 9 * config.dim * config.cells * config.layers + config.dim * config.negative
     return Job(

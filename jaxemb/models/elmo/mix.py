@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 
 class ScalarMix(nn.Module):
@@ -16,9 +16,10 @@ class ScalarMix(nn.Module):
     normalize: bool = False
 
     @nn.compact
-    def __call__(self, layers: Float[Array, "*B L D"]) -> Float[Array, "*B D"]:
+    def __call__(self, layers: Float[ArrayLike, "*B L D"]) -> Float[Array, "*B D"]:
+        layers = jnp.asarray(layers)
         weights = self.param("weights", nn.initializers.zeros, layers.shape[-2:-1], jnp.float32)
         gamma = self.param("gamma", nn.initializers.ones, (), jnp.float32)
         if self.normalize:
-            layers = jax.nn.standardize(layers, algorithm="stable")
+            layers = jax.nn.standardize(layers, variance=layers.var(axis=-1, keepdims=True))
         return gamma * jnp.einsum("l,...ld->...d", jax.nn.softmax(weights), layers)

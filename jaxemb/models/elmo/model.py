@@ -20,6 +20,7 @@ from jaxemb.nn.linear import project
 DIRECTIONS = ("forward", "backward")
 
 Memories = list[Memory]  # One for each layer, with axes [direction, row, ...].
+_Ids = Array | np.ndarray
 Layers = Float[Array, "B T L dim"]
 
 _WORD_SCALE = 0.5
@@ -81,7 +82,7 @@ class ELMo(nn.Module):
         ]
         self.softmax = Softmax(self.vocab_size, width, self.dtype)
 
-    def __call__(self, words: Int[Array, "B T ..."], lengths: Int[Array, " B"]) -> Layers:
+    def __call__(self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"]) -> Layers:
         """The 2L + 1 representations as L + 1 layers, which are zero past each row's length.
 
         Layer 0 is the encoder's vector twice. The others are forward and backward side by side.
@@ -89,7 +90,7 @@ class ELMo(nn.Module):
         return self.carry_on(words, lengths, None)[0]
 
     def carry_on(
-        self, words: Int[Array, "B T ..."], lengths: Int[Array, " B"], memories: Memories | None
+        self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"], memories: Memories | None
     ) -> tuple[Layers, Memories]:
         """Like a call, but from the memories that the batch before left, and with its own."""
         (batch, length), last = words.shape[:2], jnp.asarray(lengths)[:, None]
@@ -111,9 +112,9 @@ class ELMo(nn.Module):
         kept = jax.tree.map(lambda part: part[:, jnp.arange(batch), last[:, 0] + 1], memories)
         return jnp.where((places < last)[..., None, None], jnp.stack(layers, axis=2), 0), kept
 
-    def encode(self, words: Int[Array, "N ..."]) -> Float[Array, "N D"]:
+    def encode(self, words: Int[_Ids, "N ..."]) -> Float[Array, "N D"]:
         """Each word's vector, without context."""
-        return self.tokens(words)
+        return self.tokens(jnp.asarray(words))
 
     def read(
         self,

@@ -28,7 +28,7 @@ def language_sums(
 
     `keys` drop out. Without `sampling`, the softmax is exact.
     """
-    apply = functools.partial(module.apply, {"params": params})
+    apply: Any = functools.partial(module.apply, {"params": params})
     features = predicting_features(module, params, batch, keys)
     targets = jnp.stack([batch.targets[:, 1:], batch.targets[:, :-1]])
     flat = features.reshape(targets.size, -1).astype(module.dtype), targets.ravel()

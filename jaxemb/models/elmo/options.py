@@ -50,7 +50,7 @@ def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
     if (count := stored.get(_CHARACTERS, CHARACTERS)) not in (CHARACTERS, CHARACTERS + 1):
         raise stored.unsupported(_CHARACTERS, count, f"{CHARACTERS} or {CHARACTERS + 1}")
     names = _SAME | {_WIDTH: "dim", _FILTERS: "filters"}
-    values = _OFF_IF_ABSENT | {
+    values: dict[str, Any] = _OFF_IF_ABSENT | {
         ours: stored.values[n] for n, ours in names.items() if n in stored.values
     }
     if missing := [theirs for theirs, ours in names.items() if ours not in values]:
