@@ -44,7 +44,8 @@ def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weight
     """A function that only some families have, with the weights to call it on."""
     if weights and (function := getattr(models.family(weights.model), name)):
         return function, weights
-    able = " or ".join(other for other in models.names() if getattr(models.family(other), name))
+    *others, last = (other for other in models.names() if getattr(models.family(other), name))
+    able = f"{', '.join(others)} or {last}" if others else last
     this = weights.model if weights else "a vector file"
     raise JaxembError(f"{asked} needs {able}, and this is {this}.")
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxemb.batching import one_behind, power_of_two
+from jaxemb.batching import power_of_two
 from jaxemb.contracts import Params, Trained
 from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
 from jaxemb.errors import check_string
@@ -24,6 +25,7 @@ _CPU_LANES, _ACCELERATOR_LANES = 64, 512
 _STEPS = 16  # In one call.
 _CPU_WORDS, _ACCELERATOR_WORDS = 256, 4096  # For the encoder at once.
 _FEW = 8
+_FEWEST_ROWS = 256
 _NO_WORD = -1
 
 log = logging.getLogger(__name__)
@@ -53,11 +55,14 @@ class ELMoEmbedder:
 
         owners = np.arange(len(words)) if pool == "word" else np.arange(len(texts)).repeat(lengths)
         layers = (self._module.layers + 1,) if index is None else ()
-        rows = len(words) if pool == "word" else len(texts)
-        vectors = np.zeros((rows, *layers, self._module.dim), np.float32)
+        rows, width = len(words if pool == "word" else texts), self._module.dim // 2
+        sums: Any = np.zeros((2, power_of_two(rows + 1, _FEWEST_ROWS), *layers, width), np.float32)
         if words:
             tokens = self._encode(forms_of(self._module, self._vocabulary, distinct))
-            self._add_up(vectors, owners, self._states(tokens, 2 + ids, lengths, index))
+            owners = np.append(owners, rows)  # _NO_WORD picks this spare row.
+            for places, states in self._states(tokens, 2 + ids, lengths, index):
+                sums = _add(sums, owners[places], states)
+        vectors = np.concatenate(np.asarray(sums)[:, :rows], axis=-1)
         if pool != "word":
             vectors = (vectors.T / np.maximum(lengths, 1).astype(np.float32)).T
         spelt = self._module.encoder == "characters"
@@ -72,14 +77,15 @@ class ELMoEmbedder:
                 *(unknown, len(known)),
             )
 
-    def _encode(self, forms: Int[np.ndarray, "N ..."]) -> Float[np.ndarray, "N D"]:
+    def _encode(self, forms: Int[np.ndarray, "N ..."]) -> Float[Array, "rows D"]:
         """Words of like length go together, so that the CNN reads little filler."""
         size = _CPU_WORDS if self._on_cpu else _ACCELERATOR_WORDS
         size = _FEW * _FEW if len(forms) <= _FEW * _FEW else size
         order = (forms != FILLER).reshape(len(forms), -1).sum(axis=1).argsort()
         blocks = [self._block(forms[order[n : n + size]], size) for n in range(0, len(forms), size)]
         found = [_encode(self._module, self._params, block) for block in blocks]
-        return np.concatenate(found)[order.argsort()]
+        rows = np.resize(order.argsort(), power_of_two(len(forms), _FEWEST_ROWS))
+        return jax.device_put(np.concatenate(found)[rows])
 
     def _block(self, forms: Int[np.ndarray, "N ..."], size: int) -> Int[np.ndarray, "size ..."]:
         forms = np.resize(forms, (size, *forms.shape[1:]))
@@ -90,7 +96,7 @@ class ELMoEmbedder:
         return np.pad(forms[:, :needed], ((0, 0), (0, columns - needed)), constant_values=FILLER)
 
     def _states(
-        self, tokens: np.ndarray, slots: np.ndarray, lengths: np.ndarray, layer: int | None
+        self, tokens: Array, slots: np.ndarray, lengths: np.ndarray, layer: int | None
     ) -> Iterator[tuple[np.ndarray, Array]]:
         """Yields which word each direction read at each step, and its states there."""
         places = _lanes(lengths, _CPU_LANES if self._on_cpu else _ACCELERATOR_LANES)
@@ -98,22 +104,9 @@ class ELMoEmbedder:
         memories = module.blank_memories(places.shape[1])
         openings = np.array([START, END])[:, None, None]
         for steps in np.split(places, places.shape[2] // _STEPS, axis=2):
-            inputs = tokens[np.where(resets := steps == _NO_WORD, openings, slots[steps])]
+            inputs = _take(tokens, np.where(resets := steps == _NO_WORD, openings, slots[steps]))
             states, memories = _read(module, layer is None, self._params, inputs, resets, memories)
             yield steps, states
-
-    @staticmethod
-    def _add_up(
-        vectors: np.ndarray, owners: np.ndarray, found: Iterator[tuple[np.ndarray, Array]]
-    ) -> None:
-        halves = np.split(vectors, 2, axis=-1)
-        for places, both in one_behind(found):
-            for half, read, states in zip(halves, places, np.asarray(both), strict=True):
-                rows, states = owners[read[read != _NO_WORD]], states[read != _NO_WORD]
-                runs = np.flatnonzero(np.diff(rows, prepend=-1))
-                half[rows[runs]] += (
-                    states if len(runs) == len(rows) else np.add.reduceat(states, runs)
-                )
 
 
 def _lanes(lengths: Int[np.ndarray, " texts"], most: int) -> Int[np.ndarray, "2 B T"]:
@@ -136,6 +129,17 @@ def _lanes(lengths: Int[np.ndarray, " texts"], most: int) -> Int[np.ndarray, "2 
     return places
 
 
+# These two are apart from `_read`, so that a new number of rows does not compile the LSTMs again.
+@jax.jit
+def _take(tokens: Array, slots: np.ndarray) -> Array:
+    return tokens[slots]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _add(sums: Array, rows: np.ndarray, states: Array) -> Array:
+    return sums.at[np.arange(2)[:, None, None], rows].add(states)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision()
 def _encode(module: ELMo, params: Params, forms: Array) -> Any:
@@ -149,5 +153,5 @@ def _read(
 ) -> tuple[Array, Memories]:
     found: Any = module.apply({"params": params}, inputs, resets, memories, method="read")
     outputs, after = found
-    states = jax.numpy.stack(outputs, axis=3) if every else outputs[-1]
+    states = jnp.stack(outputs, axis=3) if every else outputs[-1]
     return states, jax.tree.map(lambda steps: steps[:, :, -1], after)
