@@ -1,4 +1,4 @@
-"""The peer's side. It too reads each distinct word of a batch once, and sorts texts by length."""
+"""The peer's side. It too reads each distinct word once, and sorts words and texts by length."""
 
 import collections
 import time
@@ -16,7 +16,7 @@ from jaxemb.batching import batches_by_size
 from jaxemb.text.tokenizers import get_tokenizer
 
 _DEVICE = "cuda" if tasks.ON_GPU else "cpu"
-_TOKENS_AT_ONCE = 32_768 if tasks.ON_GPU else 2048
+_TOKENS_AT_ONCE, _WORDS_AT_ONCE = (32_768, 4096) if tasks.ON_GPU else (4096, 256)
 
 
 def _distinct(network: Network, rows: list[list[str]]) -> tuple[Any, Any]:
@@ -85,20 +85,33 @@ def embed(preset: str, corpus: Path, texts: int) -> Outcome:
 
     @torch.inference_mode()
     def work() -> Any:
+        tokens, places = _encoded(network, {word for text in chosen for word in text})
         order = sorted(range(len(chosen)), key=lambda n: len(chosen[n]))
-        batches = batches_by_size((chosen[n] for n in order), len, _TOKENS_AT_ONCE)
-        means = torch.cat([_means(network, batch) for batch in batches]).cpu()
+        rows = (list(map(places.__getitem__, chosen[n])) for n in order)
+        batches = batches_by_size(rows, len, _TOKENS_AT_ONCE)
+        means = torch.cat([_means(network, tokens, batch) for batch in batches]).cpu()
         return means[np.argsort(order), :: config.dim // 8].tolist()
 
     return duel.second_run(work)
 
 
-def _means(network: Network, texts: list[list[str]]) -> Any:
-    ahead, back = [["<S>", *text] for text in texts], [["</S>", *text[::-1]] for text in texts]
-    spellings, slots = _distinct(network, ahead + back)
+def _encoded(network: Network, distinct: set[str]) -> tuple[Any, dict[str, int]]:
+    """The vectors of a sentence's two ends and then of the words, and each word's row."""
+    words = ["<S>", "</S>", *sorted(distinct, key=len)]
+    blocks = (words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE))
+    vectors = torch.cat([network.encode(network.spell(block)) for block in blocks])
+    return vectors, {word: row for row, word in enumerate(words)}
+
+
+def _means(network: Network, tokens: Any, texts: list[list[int]]) -> Any:
+    slots = np.zeros((2, len(texts), 1 + max(map(len, texts))), np.int64)
+    slots[1, :, 0] = 1
+    for ahead, back, text in zip(*slots[:, :, 1:], texts, strict=True):
+        ahead[: len(text)] = text
+        back[: len(text)] = ahead[: len(text)][::-1]
     lengths = torch.tensor(list(map(len, texts)), device=_DEVICE)
-    shares = (torch.arange(len(slots) - 1, device=_DEVICE)[:, None] < lengths) / lengths
-    inputs = network.encode(spellings)[slots].chunk(2, dim=1)
+    shares = (torch.arange(slots.shape[2] - 1, device=_DEVICE)[:, None] < lengths) / lengths
+    inputs = tokens[torch.from_numpy(slots.transpose(0, 2, 1).copy()).to(_DEVICE)]
     states = torch.cat([network.read(way, inputs[way])[1:] for way in range(2)], dim=2)
     return torch.einsum("tb,tbd->bd", shares, states)
 
