@@ -71,10 +71,11 @@ class Settings:
 
 
 class OwnFormat(NamedTuple):
-    """A folder in which a model's first authors keep it, and the glob that tells such a folder."""
+    """A folder in which a model's first authors keep it, and the globs that tell such a folder."""
 
     name: str
     mark: str
+    weights: str  # These decide for a folder that also has a config.json.
 
 
 @dataclass(frozen=True, kw_only=True)

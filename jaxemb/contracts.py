@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxemb.config import Config
+from jaxemb.files.reading import Decoding
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.passages import Passage
 from jaxemb.text.vocabulary import Vocabulary
@@ -174,9 +175,9 @@ class Translation(NamedTuple):
 
 
 class FolderFormat(NamedTuple):
-    """`read(marks)` and `write(trained, folder, overwrite)`, for a config's `own_format`."""
+    """`read(marks, decoding)` and `write(trained, folder, overwrite)`, for an `own_format`."""
 
-    read: Callable[[list[Path]], Trained[Any]]
+    read: Callable[[list[Path], Decoding], Trained[Any]]
     write: Callable[[Trained[Any], Path, bool], None]
 
 

@@ -24,6 +24,7 @@ PathLike = str | os.PathLike[str]
 
 STDIN = Path("-")
 BLOCK_SIZE = 1 << 20
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -65,6 +66,17 @@ class Decoding:
 
 def display_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
+
+
+def visible_files(folder: Path, *patterns: str) -> list[Path]:
+    """Those that match, in order, without hidden ones such as macOS leaves beside each copy."""
+    found = {file for pattern in patterns for file in folder.glob(pattern)}
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+
+
+def plain_or_compressed(path: Path) -> Path | None:
+    named = (path.with_name(path.name + suffix) for suffix in ("", *COMPRESSED_SUFFIXES))
+    return next(filter(Path.exists, named), None)
 
 
 @contextlib.contextmanager

@@ -32,9 +32,13 @@ def find_uses(word: str, texts: Iterable[Text], name: str) -> dict[int, Use]:
     check_string(word, "The word")
     if not (word := word.strip()):
         raise JaxembError("The word is empty.")
-    uses = {n: use for n, text in enumerate(_as_strings(texts)) if (use := find_use(word, text))}
+    uses, count = {}, 0
+    for count, text in enumerate(_as_strings(texts), 1):
+        if use := find_use(word, text):
+            uses[count - 1] = use
     if not uses:
         raise JaxembError(f"No sentence of {name} holds {excerpt(word)} as a word by itself.")
+    log.info("%s is in %s of %s texts", excerpt(word), f"{len(uses):,}", f"{count:,}")
     return uses
 
 
@@ -52,6 +56,8 @@ def group_uses(
         raise JaxembError(f"--groups is {groups}, and must be from 1 to the {len(uses)} sentences.")
     vectors = _unit_vectors(embedder, list(uses.values()), layer)
     labels = grouping.group(vectors, groups)
+    if groups is None and len(uses) > 1 and not labels.any():
+        log.info("No groups stand clearly apart. --groups K parts the sentences all the same.")
     scores = np.vecdot(vectors, unit(grouping.means(vectors, labels))[labels]).clip(-1, 1)
     senses = [
         Sense(sentence=text, group=label, score=score, index=index, start=start, stop=stop)

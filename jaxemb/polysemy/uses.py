@@ -14,6 +14,8 @@ from jaxemb.embedding.pooling import Embedder, Layer, Segmented
 from jaxemb.text.tokenizers import get_tokenizer
 
 _PART_OF_COMPOUNDS = regex.compile(r"\p{Han}{2,}")
+# GPT's first state is unlike all others, and a word with no space before it is another token.
+_OPENING = "\n "
 
 
 class Use(NamedTuple):
@@ -54,7 +56,7 @@ def embed_uses(embedder: Embedder, uses: Iterable[Use], layer: Layer) -> Iterato
         text, start, stop = use
         before, inside, after = map(embedder.split, (text[:start], text[start:stop], text[stop:]))
         places.append(slice(len(before), len(before) + len(inside)))
-        return Segmented(text, before + inside + after)
+        return Segmented(_OPENING + text, before + inside + after)
 
     for found in embed_batches(embedder, map(segmented, uses), "word", layer):
         for first in found.lengths.cumsum() - found.lengths:

@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.evaluation.tables import Row, warn_of_titles
-from jaxemb.files.reading import Decoding, read_lines
+from jaxemb.files.reading import (
+    COMPRESSED_SUFFIXES,
+    Decoding,
+    plain_or_compressed,
+    read_lines,
+    visible_files,
+)
 from jaxemb.polysemy.uses import Use
 
-_COMPRESSED = (".gz", ".bz2", ".xz")
 _LABELS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _POSITIONS = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _JSON = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')
@@ -36,12 +41,7 @@ class _Entry(NamedTuple):
 
 def files_in(folder: Path) -> tuple[Path, Path | None]:
     """A data set's file to score, and its training file if it has one."""
-    files = sorted(
-        file
-        for pattern in ("*data*", "*.jsonl*")
-        for file in folder.rglob(pattern)
-        if file.is_file() and not file.name.startswith(".")
-    )
+    files = visible_files(folder, "**/*data*", "**/*.jsonl*")
     training = [file for file in files if "train" in file.name]
     scored = [file for file in files if re.search("dev|val", file.name)] or files
     if len(scored) != 1:
@@ -140,17 +140,16 @@ def _span(record: dict[str, Any], number: int, place: str) -> Use:
 
 
 def _gold_beside(path: Path) -> Path:
-    name = path.stem if path.suffix in _COMPRESSED else path.name
+    name = path.stem if path.suffix in COMPRESSED_SUFFIXES else path.name
     before, data, after = name.rpartition("data")
     if not data:
         raise JaxembError(
             f"{path} has no labels. Add T or F to each pair, or name the file like dev.data.txt "
             "and put dev.gold.txt beside it."
         )
-    candidates = [path.with_name(f"{before}gold{after}{suffix}") for suffix in ("", *_COMPRESSED)]
-    if not (found := [gold for gold in candidates if gold.exists()]):
-        raise JaxembError(f"{path} has no labels, and {candidates[0].name} is not beside it.")
-    return found[0]
+    if not (found := plain_or_compressed(gold := path.with_name(f"{before}gold{after}"))):
+        raise JaxembError(f"{path} has no labels, and {gold.name} is not beside it.")
+    return found
 
 
 def _read_gold(path: Path, entries: list[_Entry], decoding: Decoding) -> list[bool]:

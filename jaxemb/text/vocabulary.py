@@ -52,6 +52,11 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {word: id_ for id_, word in enumerate(self.words)}
 
+    @functools.cached_property
+    def bytes_seen(self) -> frozenset[int] | None:
+        """The UTF-8 bytes of the corpus's words, or None if these words are not from a corpus."""
+        return frozenset("".join(self.words + self.rare).encode()) if self.counts.any() else None
+
     def check_two_words(self, model: str) -> None:
         if len(self) < 2:
             raise JaxembError(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.reading import COMPRESSED_SUFFIXES
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
 HF, ELMO = WHOLE_MODELS = ("hf", "elmo")  # These are not tables.
@@ -19,7 +20,7 @@ _BY_SUFFIX = {
 
 def format_for(path: Path) -> str:
     """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
-    plain = path.with_suffix("") if path.suffix in (".gz", ".bz2", ".xz") else path
+    plain = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
     if plain.suffix not in _BY_SUFFIX:
         raise JaxembError(
             f"The name {path} suggests no format. Give --format: {', '.join(ALL_FORMATS)}."

@@ -81,6 +81,9 @@ class VectorTable:
             f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}"
         )
 
+    def vector(self, word: str) -> Float[np.ndarray, " D"]:
+        return self.vectors[self.row(word)]
+
     def _near_spellings(self, word: str) -> list[str]:
         recased = [form for form in (word.lower(), word.title(), word.upper()) if form in self.rows]
         common = self.words[:_SPELLING_CANDIDATES]
@@ -94,18 +97,19 @@ class VectorTable:
 
         return list(dict.fromkeys(recased + sorted(near, key=closest_then_commonest)))[:5]
 
-    def neighbors(self, word: str, top: int) -> list[Neighbor]:
-        row = self.row(word)
-        return self._nearest(self.vectors[row], top, exclude={row})
+    def neighbors(self, word: str, top: int, asked: "VectorTable | None" = None) -> list[Neighbor]:
+        """`asked` is another table to take the query's vector from."""
+        return self._nearest((asked or self).vector(word), top, exclude={self.find(word)})
 
-    def analogy(self, a: str, b: str, c: str, top: int) -> list[Neighbor]:
+    def analogy(
+        self, a: str, b: str, c: str, top: int, asked: "VectorTable | None" = None
+    ) -> list[Neighbor]:
         """The words nearest to b - a + c, each of length 1, leaving out those three."""
-        rows = [self.row(word) for word in (a, b, c)]
-        unit_a, unit_b, unit_c = unit(self.vectors[rows])
-        return self._nearest(unit_b - unit_a + unit_c, top, exclude=set(rows))
+        unit_a, unit_b, unit_c = unit(np.stack([(asked or self).vector(w) for w in (a, b, c)]))
+        return self._nearest(unit_b - unit_a + unit_c, top, exclude=set(map(self.find, (a, b, c))))
 
     def _nearest(
-        self, query: Float[np.ndarray, " D"], top: int, *, exclude: Collection[int]
+        self, query: Float[np.ndarray, " D"], top: int, *, exclude: Collection[int | None]
     ) -> list[Neighbor]:
         check_top(top)
         if not query.any():

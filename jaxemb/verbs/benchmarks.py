@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.analogy import Question, read_questions
-from jaxemb.evaluation.similarity import Pair, read_pairs
+from jaxemb.evaluation.analogy import Question, read_questions, score_analogies
+from jaxemb.evaluation.scores import Score
+from jaxemb.evaluation.similarity import Pair, read_pairs, score_similarity
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.polysemy.wic import Task, with_training
 from jaxemb.polysemy.wic_files import files_in, read_wic
+from jaxemb.verbs.lexicon import Lexicon
 
 Files = PathLike | Iterable[PathLike]
 
@@ -33,6 +35,16 @@ def read_benchmarks(
     if wic_train is not None and not found.wic:
         raise JaxembError("--wic-train chooses the threshold for --wic, so give that too.")
     return found
+
+
+def score_words(lexicon: Lexicon, files: Benchmarks, restrict: int) -> list[Score]:
+    rows = []
+    for name, pairs in files.similarity:
+        table = lexicon.to_score(word.lower() for pair in pairs for word in pair[:2])
+        rows.append(score_similarity(table, pairs, name))
+    for name, asked in files.analogy:
+        rows.append(score_analogies(lexicon.to_search(), asked, name, restrict=restrict or None))
+    return rows
 
 
 def _named(files: Files) -> list[tuple[str, Path]]:

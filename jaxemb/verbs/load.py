@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxemb import models
 from jaxemb.errors import JaxembError
-from jaxemb.files.reading import Decoding, PathLike
+from jaxemb.files.reading import Decoding, PathLike, visible_files
 from jaxemb.files.writing import local_path
 from jaxemb.hub import download
 from jaxemb.pretraining.config import inherited_fields
@@ -18,6 +18,7 @@ from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
+from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.published import is_published, read_published
 from jaxemb.verbs.weights import Weights, stored_weights
@@ -31,8 +32,8 @@ log = logging.getLogger(__name__)
 def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) -> Model:
     """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
 
-    `encoding` is that of a vector file's words. With `lenient`, invalid bytes in them are kept as
-    escapes instead of being an error.
+    `encoding` is that of the words in a vector file or ELMo's vocab.txt. With `lenient`, invalid
+    bytes in them are not an error.
     """
     if (name := os.fspath(source)).startswith(download.PREFIX):
         return _load_published(*read_published(name))
@@ -40,13 +41,13 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
     if not path.is_dir():
         _check_not_part_of_a_model(path)
         table, format = read_vectors(path, Decoding(encoding, lenient))
-        return Model(table, {"model": "vectors", "format": format})
+        return Model(Lexicon(table), {"model": "vectors", "format": format})
     if record := (run := Run(path)).record():
         return load_run(run, record)
+    if own := _own_format_of(path):
+        return _load_own_format(*own, Decoding(encoding, lenient))
     if is_published(path):
         return _load_published(*read_published(path))
-    if own := _own_format_of(path):
-        return _load_own_format(*own)
     raise JaxembError(
         f"{path} is a folder but not a run, nor a Hugging Face or ELMo model: it has no jaxemb "
         "run.json, no config.json and no options.json."
@@ -57,7 +58,9 @@ def _own_format_of(folder: Path) -> tuple[str, list[Path]] | None:
     """The model in whose own format a folder is, and the files that show it."""
     for model in models.names():
         own = models.config_type(model).own_format
-        if own and (marks := sorted(folder.glob(own.mark))):
+        if not own or (is_published(folder) and not visible_files(folder, own.weights)):
+            continue
+        if marks := visible_files(folder, own.mark):
             return model, marks
     return None
 
@@ -83,19 +86,20 @@ def _load_published(model: str, trained: "Trained[Any]") -> Model:
             "dim": pooling.dim,
             "max_tokens": pooling.max_tokens,
         }
-    return Model(table, about, weights=Weights(model, lambda: trained))
+    return Model(Lexicon(table), about, weights=Weights(model, lambda: trained))
 
 
-def _load_own_format(model: str, marks: list[Path]) -> Model:
+def _load_own_format(model: str, marks: list[Path], decoding: Decoding) -> Model:
     """Its table is worked out only if it is asked for, since that runs the model on every word."""
     folder_format = models.family(model).folder_format
     assert folder_format, "A model that has a format of its own can read it."
-    trained = folder_format.read(marks)
-    config = trained.config
-    about = {"model": model, "dim": config.dim, "vocab_size": len(trained.vocabulary)}
-    about |= {"parameters": count_parameters(trained.params), "format": config.own_format.name}
-    about["config"] = _shape(config)
-    return Model(lambda: word_table(model, trained), about, weights=Weights(model, lambda: trained))
+    trained = folder_format.read(marks, decoding)
+    config, words = trained.config, trained.vocabulary.words
+    weights = Weights(model, lambda: trained)
+    about = {"model": model, "dim": config.dim, "parameters": count_parameters(trained.params)}
+    about |= {"format": config.own_format.name, "config": _shape(config)}
+    listed = VectorTable(words, np.zeros((len(words), 0)), trained.vocabulary.tokenizer)
+    return Model(Lexicon(listed, weights), about, weights=weights)
 
 
 def _shape(config: Any) -> dict[str, Any]:
@@ -112,7 +116,8 @@ def load_run(run: Run, record: RunRecord) -> Model:
     if not result:
         log.warning("%s has not finished training. These are its vectors so far.", run.path)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
-    return Model(table, about | {"config": record.config}, result and result["summary"], weights)
+    about["config"] = record.config
+    return Model(Lexicon(table, weights), about, result and result["summary"], weights)
 
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:

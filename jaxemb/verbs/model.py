@@ -15,10 +15,8 @@ from jaxemb.embedding.batches import embed_file, embed_texts
 from jaxemb.embedding.pooling import Embedder, Layer, Text
 from jaxemb.embedding.static import StaticEmbedder
 from jaxemb.errors import JaxembError, check_string
-from jaxemb.evaluation.analogy import score_analogies
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
-from jaxemb.evaluation.similarity import score_similarity
 from jaxemb.files.reading import Decoding, PathLike, display_name
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
@@ -29,8 +27,9 @@ from jaxemb.text.passages import file_texts
 from jaxemb.text.sources import CorpusLike
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.vectors.names import ELMO, HF, format_for
-from jaxemb.vectors.table import Neighbor, VectorTable, check_top, unit
-from jaxemb.verbs.benchmarks import Files, read_benchmarks
+from jaxemb.vectors.table import Neighbor, check_top, unit
+from jaxemb.verbs.benchmarks import Files, read_benchmarks, score_words
+from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
 
@@ -54,64 +53,41 @@ class Model:
 
     def __init__(
         self,
-        table: VectorTable | Callable[[], VectorTable],
+        lexicon: Lexicon,
         about: Mapping[str, Any],
         summary: dict[str, Any] | None = None,
         weights: Weights | None = None,
     ) -> None:
-        self._make_table = table if callable(table) else lambda: table
-        self._about, self.summary, self._weights = about, summary, weights
-
-    @functools.cached_property
-    def _table(self) -> VectorTable:
-        table = self._make_table()
-        table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
-        return table
+        self._lexicon, self._about, self.summary, self._weights = lexicon, about, summary, weights
 
     @property
     def _is_contextual(self) -> bool:
         return bool(self._weights and self._weights.are_contextual)
 
-    def _table_with(self, words: Iterable[str]) -> VectorTable:
-        """With rows for these words too, if the model can make vectors from spellings."""
-        table, weights = self._table, self._weights
-        new = [word for word in dict.fromkeys(words) if isinstance(word, str) and word not in self]
-        if not (new and weights and weights.read_spellings):
-            return table
-        vectors = np.concatenate([table.vectors, self.embed([[word] for word in new])])
-        return VectorTable(table.words + new, vectors, table.tokenizer)
-
-    def _check_has_words(self) -> None:
-        if not len(self):
-            raise JaxembError(
-                "The model has no list of words. Put one in its folder as vocab.txt, a word a line."
-            )
-
     @functools.cached_property
     def words(self) -> list[str]:
         """Every word, in the order of `vectors`: for a trained model, the commonest first."""
-        return list(self._table.words)  # A copy, so that sorting it cannot mislabel the rows.
+        return list(self)  # A copy, so that sorting it cannot mislabel the rows.
 
     @property
     def vectors(self) -> Float[np.ndarray, "V D"]:
-        return self._table.vectors
+        return self._lexicon.table.vectors
 
     @property
     def dim(self) -> int:
-        return self._about.get("dim") or self._table.dim
+        return self._about.get("dim") or self._lexicon.table.dim
 
     def __len__(self) -> int:
-        return self._about.get("vocab_size") or len(self._table.words)
+        return len(self._lexicon.listed.words)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._table.words)
+        return iter(self._lexicon.listed.words)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._table.find(word) is not None
+        return isinstance(word, str) and self._lexicon.listed.find(word) is not None
 
     def __getitem__(self, word: str) -> Float[np.ndarray, " D"]:
-        table = self._table_with([word])
-        return table.vectors[table.row(word)].copy()
+        return self._lexicon.to_look_up([word]).vector(word).copy()
 
     def __repr__(self) -> str:
         return f"<jaxemb.Model {self._about['model']}: {len(self):,} words x {self.dim}>"
@@ -123,13 +99,11 @@ class Model:
 
     def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:
         """The other words with the largest cosine to `word`, as (word, score)."""
-        self._check_has_words()
-        return self._table_with([word]).neighbors(word, top)
+        return self._lexicon.to_search().neighbors(word, top, self._lexicon.to_look_up([word]))
 
     def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbor]:
         """The best answers to "a is to b as c is to what?", as (word, score)."""
-        self._check_has_words()
-        return self._table_with([a, b, c]).analogy(a, b, c, top)
+        return self._lexicon.to_search().analogy(a, b, c, top, self._lexicon.to_look_up([a, b, c]))
 
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
@@ -139,7 +113,7 @@ class Model:
 
     def _vector_of(self, text: str) -> Float[np.ndarray, " D"]:
         if text not in self:
-            found = (embedder := StaticEmbedder(self._table))([text], "mean", -1)
+            found = (embedder := StaticEmbedder(self._lexicon.table))([text], "mean", -1)
             # A misspelt "e-mial" is an unknown word, not the known pieces of one.
             if len(found.words) > 1 and (found.known.any() if " " in text else found.known.all()):
                 embedder.warn(found.known, found.cut)
@@ -147,10 +121,9 @@ class Model:
         return self[text]
 
     def _embedder(self, tokenizer: str | None) -> Embedder:
-        if not self._is_contextual:
-            return StaticEmbedder(self._table, tokenizer)
-        make, weights = ability(self._weights, "embedder", "embed")
-        return make(weights.on_device, tokenizer)
+        if self._weights and self._is_contextual:
+            return self._weights.embedder(tokenizer)
+        return StaticEmbedder(self._lexicon.table, tokenizer)
 
     def embed(
         self,
@@ -236,14 +209,9 @@ class Model:
             scorer, weights = ability(self._weights, "masked_scorer", "--masked")
             source = held_out_source(weights.model, masked, decoding, text_field)
             of_corpora += score_masked(scorer, weights, source)
-        rows = []
-        for name, pairs in files.similarity:
-            table = self._table_with(word.lower() for pair in pairs for word in pair[:2])
-            rows.append(score_similarity(table, pairs, name))
-        for name, questions in files.analogy:
-            self._check_has_words()
-            rows.append(score_analogies(self._table, questions, name, restrict=restrict or None))
-        return [*rows, *(score_wic(self._embedder(None), task) for task in files.wic), *of_corpora]
+        of_words = score_words(self._lexicon, files, restrict)
+        of_uses = [score_wic(self._embedder(None), task) for task in files.wic]
+        return [*of_words, *of_uses, *of_corpora]
 
     def senses(
         self,
@@ -331,8 +299,8 @@ class Model:
         """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
         probes = [probes] if isinstance(probes, str) else list(probes)
         shares, weights = ability(self._weights, "context_shares", "ratios")
-        first, second, *rows = (self._table.row(word) for word in (a, b, *probes))
-        words = [self._table.words[row] for row in rows]
+        first, second, *rows = map(self._lexicon.listed.row, (a, b, *probes))
+        words = [self._lexicon.listed.words[row] for row in rows]
         given_a, given_b = shares(weights.trained, [first, second])[..., rows]
         return ratio_rows(words, given_a, given_b)
 
@@ -352,8 +320,7 @@ class Model:
             own, weights = ability(self._weights, "folder_format", "--format elmo")
             own.write(weights.trained, path, overwrite)
             return path
-        self._check_has_words()
-        write_vectors(self._table, path, format, overwrite=overwrite)
+        write_vectors(self._lexicon.to_search(), path, format, overwrite=overwrite)
         if self._is_contextual:
             log.warning("%s has the tokens' vectors alone, without context or layers.", path)
         return path

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
+from jaxemb.embedding.pooling import Embedder
 from jaxemb.errors import JaxembError
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.storage.run import Run, RunRecord
@@ -38,6 +39,9 @@ class Weights:
 
         self.trained = self.trained._replace(params=jax.device_put(self.trained.params))
         return self.trained
+
+    def embedder(self, tokenizer: str | None) -> Embedder:
+        return ability(self, "embedder", "embed")[0](self.on_device, tokenizer)
 
 
 def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weights]:

@@ -8,12 +8,13 @@ from gensim.models import KeyedVectors
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.vectors.table import VectorTable
+from jaxemb.verbs.lexicon import Lexicon
 from tests import oracles
 
 
 def model_of(vectors):
     table = VectorTable(list(vectors), np.array(list(vectors.values()), np.float32))
-    return jaxemb.Model(table, {"model": "vectors"})
+    return jaxemb.Model(Lexicon(table), {"model": "vectors"})
 
 
 @pytest.fixture

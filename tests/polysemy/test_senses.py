@@ -36,6 +36,13 @@ def test_a_uses_vector_is_the_mean_of_its_own_tokens_in_the_whole_text(peers, be
         np.testing.assert_allclose(one.vector, states[tokens].mean(axis=0), atol=1e-4)
 
 
+def test_gpt_reads_a_first_word_as_it_would_any_other(peers, gpt_folder):
+    theirs, tokenizer = peers.load(gpt_folder)
+    [found] = embed_uses(jaxemb.load(gpt_folder)._embedder(None), [Use("the bank", 0, 3)], "all")
+    states = peers.states(theirs, tokenizer("\n the").input_ids)
+    np.testing.assert_allclose(found.vector, states[1:].mean(axis=0), atol=1e-4)
+
+
 def test_the_silhouette_is_rousseeuws():
     points, labels = (
         np.random.default_rng(0).normal(size=(8, 2)),
@@ -66,7 +73,7 @@ def test_a_static_model_has_one_group_and_says_why(finished_run, cli, tmp_path):
     (tmp_path / "a.txt").write_text("cat0 car1\nsky1\n\ntea1 Cat0\n")
     status, out, err = cli("senses", finished_run, "cat0", "a.txt")
     assert (status, out) == (0, "Group 0: 2 of 2\n 1.0000  cat0 car1\n 1.0000  tea1 Cat0\n")
-    assert "one vector whatever it means" in err
+    assert "one vector whatever it means" in err and "'cat0' is in 2 of 4 texts" in err
 
 
 def test_the_picture_has_a_dot_for_each_sentence_and_keeps_text_as_text(bert_folder, ask, tmp_path):

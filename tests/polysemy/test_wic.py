@@ -127,10 +127,14 @@ def test_the_training_pairs_choose_both_the_threshold_and_the_layer():
         wic.with_training(task, "dev", scored)
 
 
+def fitted_on_itself(task):
+    return wic.score_wic(Angles(), task._replace(training=task.pairs))["score"]
+
+
 def test_cross_validation_finds_a_signal_and_does_not_fit_noise():
     rng, same = np.random.default_rng(0), np.arange(40) % 2
     noise = [wic.Task("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
-    # The best threshold and layer for the scored pairs themselves would get 0.68.
+    assert np.mean([fitted_on_itself(task) for task in noise]) > 0.6
     assert np.mean([wic.score_wic(Angles(), task)["score"] for task in noise]) < 0.55
     angles = rng.uniform(0, 1, (40, 3)) + np.outer(1 - same, [0, 2, 0])
     row = wic.score_wic(Angles(), wic.Task("dev", pairs_at(angles, same)))

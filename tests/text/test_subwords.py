@@ -106,7 +106,7 @@ def test_a_word_level_model_takes_pieces_for_words(tmp_path, kind):
     lines = iter(topic_lines(50))
     jaxemb.train("word2vec", lines, out=tmp_path, tokenizer=kind, preset="tiny", steps=5, devices=1)
     model = jaxemb.load(tmp_path)
-    pieces = model._table.tokenizer("cat1 tea0")
+    pieces = model._lexicon.table.tokenizer("cat1 tea0")
     assert "".join(pieces).replace("#", "") == "cat1tea0"
     np.testing.assert_array_equal(
         model.embed(["cat1 tea0"], pool="word")[0], [model[p] for p in pieces]

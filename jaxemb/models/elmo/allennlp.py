@@ -1,6 +1,7 @@
 """A folder with options.json and HDF5 weights, as AllenNLP and bilm-tf read them."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.contracts import Params, Trained
 from jaxemb.errors import JaxembError
-from jaxemb.files.reading import Decoding, read_lines
+from jaxemb.files.reading import Decoding, plain_or_compressed, read_lines, visible_files
 from jaxemb.files.writing import atomic_folder, write_json
 from jaxemb.models.elmo import options
 from jaxemb.models.elmo.config import ELMoConfig
@@ -22,6 +23,8 @@ from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 _OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
 _HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 _THEIR_MARKERS = ("<S>", "</S>", "<UNK>")
+
+log = logging.getLogger(__name__)
 
 
 class Dataset(NamedTuple):
@@ -60,17 +63,17 @@ def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
         )
 
 
-def read_folder(marks: list[Path]) -> Trained[ELMoConfig]:
+def read_folder(marks: list[Path], decoding: Decoding) -> Trained[ELMoConfig]:
     """`marks` are the folder's files of options."""
     path = _only(marks, "files of options")
     config, tokenizer = options.read_options(path)
-    files = sorted(file for file in path.parent.iterdir() if file.suffix in _HDF5_SUFFIXES)
+    files = [file for file in visible_files(path.parent, "*") if file.suffix in _HDF5_SUFFIXES]
     # Stored embeddings are HDF5 files too.
     weights = files if len(files) == 1 else [file for file in files if _holds_weights(file)]
     if not weights:
         raise JaxembError(f"{path.parent} has {path.name}, but no .hdf5 file of ELMo's weights.")
     params = _read_params(_only(weights, "files of weights"), config, path.name)
-    words = _read_words(path.with_name(_WORDS))
+    words = _read_words(path.parent, decoding)
     return Trained(config, params, Vocabulary(tokenizer, words, np.zeros(len(words), np.int64)))
 
 
@@ -137,8 +140,9 @@ def _own_tensors(file: Any) -> dict[str, Any]:
     return found
 
 
-def _read_words(path: Path) -> list[str]:
-    lines = map(str.strip, read_lines(path, Decoding())) if path.exists() else ()
+def _read_words(folder: Path, decoding: Decoding) -> list[str]:
+    path = plain_or_compressed(folder / _WORDS)
+    lines = map(str.strip, read_lines(path, decoding)) if path else ()
     return list(dict.fromkeys(word for word in lines if word and word not in _THEIR_MARKERS))
 
 
@@ -159,3 +163,5 @@ def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> N
             for name, paths, leading, _ in _datasets(config):
                 values = np.concatenate([params[part] for part in paths])
                 file.create_dataset(name, data=values.reshape(*leading, *values.shape))
+    for limit in options.limits_elsewhere(config):
+        log.warning("jaxemb opens %s, but %s.", path, limit)

@@ -30,14 +30,14 @@ _shape = functools.partial(setting, inherited=True)
 class ELMoConfig(DenseConfig):
     predicts_text: ClassVar[bool] = True
     contextual: ClassVar[bool] = True
-    own_format: ClassVar[OwnFormat | None] = OwnFormat("elmo", "*options*.json")
+    own_format: ClassVar[OwnFormat | None] = OwnFormat("elmo", "*options*.json", "*.hdf5")
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": {"dim": 32, "cells": 64, "filters": "1:8,2:8,3:16,4:32", "char_dim": 8}
         | {"word_length": 16, "context": 16, "negative": 128, "min_count": 1}
         | {"steps": 300, "batch_size": 16, "learning_rate": 1e-2, "dropout": 0.0},
         "laptop": {},
         # Peters et al. 2018, section 3.4, for a corpus of a billion words.
-        "paper": {"dim": 1024, "cells": 4096, "highways": 2, "word_length": 50}
+        "paper": {"dim": 1024, "cells": 4096, "highways": 2}
         | {"filters": "1:32,2:32,3:64,4:128,5:256,6:512,7:1024"}
         | {"negative": 8192, "dropout": 0.1, "learning_rate": 1e-3},
     }
@@ -60,7 +60,7 @@ class ELMoConfig(DenseConfig):
         "read a word by its spelling, or look it up in a table",
         choices=("characters", "words"),
     )
-    word_length: int = _size(32, "room for a word's UTF-8 bytes and two marks", 3, 1024)
+    word_length: int = _size(50, "room for a word's UTF-8 bytes and two marks", 3, 1024)
     char_dim: int = _size(16, "length of a byte's vector")
     filters: str = _shape("1:32,2:32,3:64,4:128,5:128", "the CNN's filters, as WIDTH:NUMBER,...")
     activation: str = _shape("relu", "that of the CNN", choices=("relu", "tanh"))

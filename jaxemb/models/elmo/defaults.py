@@ -8,7 +8,7 @@ from jaxemb.contracts import Hardware
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.text.corpus import Corpus
 
-_CPU_TOKENS_TO_SEE, _ACCELERATOR_TOKENS_TO_SEE = 8_000_000, 200_000_000
+_CPU_TOKENS_TO_SEE, _ACCELERATOR_TOKENS_TO_SEE = 5_500_000, 200_000_000
 _MOST_EPOCHS = 10
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 1024, 8192  # For each device.
 _MIN_STEPS = 5000

@@ -65,17 +65,22 @@ class ELMoEmbedder:
         vectors = np.concatenate(np.asarray(sums)[:, :rows], axis=-1)
         if pool != "word":
             vectors = (vectors.T / np.maximum(lengths, 1).astype(np.float32)).T
-        spelt = self._module.encoder == "characters"
-        known = np.array([spelt or word in self._vocabulary.ids for word in distinct], bool)
+        known = np.fromiter(map(self._knows, distinct), bool)
         return Embedded(vectors, words, lengths, known[ids])
+
+    def _knows(self, word: str) -> bool:
+        if self._module.encoder == "words":
+            return word in self._vocabulary.ids
+        learnt = self._vocabulary.bytes_seen
+        return learnt is None or learnt.issuperset(word.encode())
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
         if (unknown := int((~known).sum())) > len(known) / 4:
-            log.warning(
-                "%d of %d words are outside the vocabulary, and were read as <unk>. "
-                "Check that the text's language and --tokenizer suit the model.",
-                *(unknown, len(known)),
-            )
+            fault = "have characters that the model was not trained on"
+            if self._module.encoder == "words":
+                fault = "are outside the vocabulary, and were read as <unk>"
+            advice = "Check that the text's language, case and --tokenizer suit the model."
+            log.warning("%d of %d words %s. %s", unknown, len(known), fault, advice)
 
     def _encode(self, forms: Int[np.ndarray, "N ..."]) -> Float[Array, "rows D"]:
         """Words of like length go together, so that the CNN reads little filler."""

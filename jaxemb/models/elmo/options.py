@@ -32,8 +32,9 @@ _OFF_IF_ABSENT = {"skip": False, "cell_clip": 0, "projection_clip": 0, "highways
 _OF_TRAINING = {
     *("all_clip_norm_val", "all_clip_norm", "batch_size", "dropout", "learning_rate", "n_epochs"),
     *("n_negative_samples_batch", "n_tokens_vocab", "n_train_tokens", "sample_softmax"),
-    "unroll_steps",
+    *("clip_grad_norm", "lr_decay_steps", "unroll_steps"),
 }
+_ALLENNLP_WORD_LENGTH = 50
 _ONLY = {"bidirectional": True, "share_embedding_softmax": False}
 
 
@@ -43,7 +44,8 @@ def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
     known = {*_SAME, _WIDTH, _FILTERS, _CHARACTERS, _TOKENIZER, *_OF_TRAINING, *_ONLY}
     if unknown := sorted(stored.values.keys() - known):
         raise JaxembError(
-            f"{path} has the option {excerpt(unknown[0])}, which jaxemb cannot honour."
+            f"{path} has the option {excerpt(unknown[0])}, which jaxemb cannot honour. "
+            "Delete it if it concerns only training."
         )
     stored.require(_ONLY)
     # The count is 261 for training and 262 afterwards, with the same table for both.
@@ -96,3 +98,13 @@ def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
         _TOKENIZER: tokenizer.name,
     }
     return unflatten_dict(values, sep=".")
+
+
+def limits_elsewhere(config: ELMoConfig) -> Iterator[str]:
+    """The shapes that the format can hold and its first readers cannot."""
+    if config.word_length != _ALLENNLP_WORD_LENGTH:
+        yield f"AllenNLP needs --word-length {_ALLENNLP_WORD_LENGTH}"
+    if not config.skip:
+        yield "AllenNLP needs skip connections"
+    if min(config.cells, sum(number for _, number in config.filter_shapes)) <= config.dim // 2:
+        yield "bilm-tf needs more cells, and more filters, than half of --dim"

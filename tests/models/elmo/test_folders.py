@@ -1,5 +1,6 @@
 """AllenNLP's own tiny model and the outputs that it stores, whole and damaged."""
 
+import gzip
 import json
 import shutil
 
@@ -138,6 +139,26 @@ def test_damaged_weights_are_named(folder):
     weights.unlink()
     with pytest.raises(jaxemb.JaxembError, match=r"no \.hdf5 file"):
         jaxemb.load(folder)
+
+
+def test_a_folder_opens_among_the_files_that_real_ones_gather(folder, model):
+    for name in ("._options.json", "._lm_weights.hdf5", "config.json"):
+        (folder / name).write_text("{}")
+    (folder / "vocab.txt.gz").write_bytes(gzip.compress("<S>\ncafé\ntea\n".encode("cp1252")))
+    with pytest.raises(jaxemb.JaxembError, match="not valid utf-8"):
+        jaxemb.load(folder)
+    [(word, score)] = jaxemb.load(folder, encoding="cp1252").neighbors("tea")
+    assert (word, score) == ("café", pytest.approx(model.similarity("tea", "café"), abs=1e-5))
+
+
+def test_only_a_search_embeds_the_whole_vocabulary(folder, model, tmp_path):
+    (folder / "vocab.txt").write_text("cat\ndog\ntea\n")
+    (pairs := tmp_path / "pairs.txt").write_text("cat dog 9\ncat sky 1\n")
+    listed = jaxemb.load(folder)
+    assert "cat" in listed and listed.words == ["cat", "dog", "tea"]
+    np.testing.assert_array_equal(listed["cat"], model["cat"])
+    assert listed.evaluate(similarity=pairs)[0]["covered"] == 2
+    assert "table" not in vars(listed._lexicon)
 
 
 def test_what_the_files_cannot_do_is_explained(data, cli, corpus_file):

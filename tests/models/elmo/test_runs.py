@@ -5,6 +5,7 @@ import jaxemb
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
+from jaxemb.text.vocabulary import Vocabulary, unigram_loss
 from tests.helpers import topic_lines
 from tests.models.elmo import oracle
 
@@ -35,7 +36,7 @@ def stored(run, model):
     return restore_params(Run(run)), ELMoConfig(**model.info()["config"])
 
 
-def test_each_directions_perplexity_is_exact_and_beats_word_frequencies(model, stored):
+def test_each_directions_perplexity_is_exact_and_beats_word_frequencies(run, model, stored):
     lines = [*with_bank(topic_lines(12, seed=1)), "", "tea0 " * 20 + "unheard"]
     [row] = model.evaluate(perplexity=lines)
     ids, split = {word: n for n, word in enumerate(model.words)}, [line.split() for line in lines]
@@ -43,7 +44,7 @@ def test_each_directions_perplexity_is_exact_and_beats_word_frequencies(model, s
     assert {s["section"]: s["score"] for s in row["sections"]} == pytest.approx(expected, rel=1e-4)
     assert row["score"] == pytest.approx(np.prod([*expected.values()]) ** 0.5, rel=1e-4)
     assert (row["covered"], row["total"]) == (12 * 13 + 22, 12 * 13 + 23)
-    assert row["score"] < 16  # Word frequencies alone give about 29.
+    assert row["score"] < 16 < np.exp(unigram_loss(Vocabulary.load(Run(run).tokenizer).counts))
 
 
 def test_a_text_has_the_same_vectors_alone_and_among_others(model, stored):
@@ -59,8 +60,9 @@ def test_a_text_has_the_same_vectors_alone_and_among_others(model, stored):
     assert not means[2].any()
 
 
-def test_an_export_embeds_as_the_run_does_with_no_edits(run, model, ask):
-    ask("export", run, "folder", "--format", "elmo")
+def test_an_export_embeds_as_the_run_does_with_no_edits(run, model, cli):
+    status, _, err = cli("export", run, "folder", "--format", "elmo")
+    assert status == 0 and "AllenNLP needs --word-length 50" in err
     texts, exported = ["Cat0, an extraordinarily long word", ["", "bank"]], jaxemb.load("folder")
     np.testing.assert_array_equal(exported.embed(texts), model.embed(texts))
     assert exported.neighbors("cat0", 1)[0].word == model.neighbors("cat0", 1)[0].word
@@ -70,8 +72,13 @@ def test_a_word_outside_the_vocabulary_has_a_vector(model, tmp_path):
     assert "cat00" not in model
     np.testing.assert_allclose(model["cat00"], model.embed(["cat00"])[0], atol=1e-5)
     assert model.neighbors("cat00", 1)[0].word in model
-    (pairs := tmp_path / "pairs.txt").write_text("cat00 cat0 9\ncat00 sky0 1\n")
+    (pairs := tmp_path / "pairs.txt").write_text("cat00 cat0 9\ncat00 sky0 1\ncat0 苹果 1\n")
     assert model.evaluate(similarity=pairs)[0]["covered"] == 2
+
+
+def test_text_in_a_script_that_was_never_learnt_is_reported(model, caplog):
+    model.embed(["cat00 苹果"])
+    assert "1 of 2 words have characters that the model was not trained on" in caplog.text
 
 
 def test_context_tells_the_two_banks_apart(model):

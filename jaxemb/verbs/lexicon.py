@@ -1,0 +1,59 @@
+"""A model's words and their vectors. One that reads spellings has vectors for other words too."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxemb.embedding.batches import embed_batches
+from jaxemb.errors import JaxembError
+from jaxemb.progress import Meter
+from jaxemb.vectors.table import VectorTable
+from jaxemb.verbs.weights import Weights
+
+
+class Lexicon:
+    def __init__(self, listed: VectorTable, weights: Weights | None = None) -> None:
+        """If the vectors of `listed` have no columns, they are worked out when first needed."""
+        self.listed, self._weights = listed, weights
+
+    @functools.cached_property
+    def table(self) -> VectorTable:
+        table = self.listed if self.listed.dim else self._spelt(self.listed.words)
+        table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
+        return table
+
+    def to_search(self) -> VectorTable:
+        if not self.listed.words:
+            raise JaxembError(
+                "The model has no list of words. Put one in its folder as vocab.txt, a word a line."
+            )
+        return self.table
+
+    def to_look_up(self, words: list[str]) -> VectorTable:
+        """A table that has these words, if the model can give them vectors."""
+        if not all(isinstance(word, str) for word in words):
+            return self.listed  # Which refuses them.
+        if self.listed.dim and None not in map(self.listed.find, words):
+            return self.table
+        return self._spelt(words)
+
+    def to_score(self, words: Iterable[str]) -> VectorTable:
+        """Likewise, but without the words whose characters it never learnt."""
+        return self._spelt(words, only_known=True)
+
+    def _spelt(self, words: Iterable[str], *, only_known: bool = False) -> VectorTable:
+        if not (self._weights and self._weights.read_spellings):
+            return self.table
+        distinct, found, done = list(dict.fromkeys(words)), [], 0
+        with Meter("embedding", total=len(distinct)) as meter:
+            for batch in embed_batches(self._weights.embedder(None), zip(distinct), None, -1):
+                found.append(batch)
+                if done := done + len(batch.words):
+                    meter.update(done, f"{done:,} words")
+        vectors = np.concatenate([batch.vectors for batch in found])
+        if only_known:
+            known = np.concatenate([batch.known for batch in found])
+            distinct, vectors = list(itertools.compress(distinct, known)), vectors[known]
+        return VectorTable(distinct, vectors, self.listed.tokenizer)
