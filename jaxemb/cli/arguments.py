@@ -171,7 +171,12 @@ def _add_senses(verbs: Any) -> None:
     verb.add_argument("word", metavar="WORD")
     _add_file_of_texts(verb)
     verb.add_argument("--groups", type=int, metavar="K", help="default: as many as stand apart")
-    verb.add_argument("--layer", type=int, default=-1, metavar="N", help="default: the last")
+    verb.add_argument(
+        "--layer",
+        type=int,
+        metavar="N",
+        help="default: the last, or in a deep model the one before",
+    )
     verb.add_argument("--plot", metavar="X.svg", help="draw the groups")
 
 

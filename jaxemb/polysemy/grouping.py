@@ -6,7 +6,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
 _MOST_GROUPS = 8
-_LEAST_SILHOUETTE = 0.15
+_LEAST_SILHOUETTE = 0.35  # With BERT, words of one meaning such as "oxygen" stay below it.
 _LARGEST_TREE = 2000  # It takes memory for every pair.
 _ROUNDING = 1e-4  # Vectors that are nearer than this are the same one.
 

@@ -13,6 +13,8 @@ from jaxemb.polysemy.uses import Use, embed_uses, find_use
 from jaxemb.progress import Meter
 from jaxemb.vectors.table import unit
 
+_SHALLOW = 3  # Layers.
+
 log = logging.getLogger(__name__)
 
 
@@ -47,14 +49,16 @@ def _as_strings(texts: Iterable[Text]) -> Iterator[str]:
 
 
 def group_uses(
-    embedder: Embedder, uses: dict[int, Use], *, groups: int | None, layer: int
+    embedder: Embedder, uses: dict[int, Use], *, groups: int | None, layer: int | None
 ) -> tuple[list[Sense], Float[np.ndarray, "N D"]]:
     """A record for each use, and its vector, of length 1."""
     from jaxemb.polysemy import grouping  # SciPy takes longer to import than most queries take.
 
     if groups is not None and not 1 <= groups <= len(uses):
         raise JaxembError(f"--groups is {groups}, and must be from 1 to the {len(uses)} sentences.")
-    vectors = _unit_vectors(embedder, list(uses.values()), layer)
+    vectors = _unit_vectors(
+        embedder, list(uses.values()), _usual(embedder) if layer is None else layer
+    )
     labels = grouping.group(vectors, groups)
     if groups is None and len(uses) > 1 and not labels.any():
         log.info("No groups stand clearly apart. --groups K parts the sentences all the same.")
@@ -66,6 +70,11 @@ def group_uses(
         )
     ]
     return senses, vectors
+
+
+def _usual(embedder: Embedder) -> int:
+    """A deep model's last layer serves its training task. GPT-2's hardly tells meanings apart."""
+    return -2 if embedder([], "word", "all").vectors.shape[1] > _SHALLOW + 1 else -1
 
 
 def _unit_vectors(embedder: Embedder, uses: list[Use], layer: int) -> Float[np.ndarray, "N D"]:

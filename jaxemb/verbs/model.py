@@ -219,7 +219,7 @@ class Model:
         sentences: PathLike | Iterable[Text],
         *,
         groups: int | None = None,
-        layer: int = -1,
+        layer: int | None = None,
         plot: PathLike | None = None,
         text_field: str = "text",
         encoding: str = "utf-8",

@@ -5,7 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxemb
+from jaxemb.embedding.pooling import Embedded
 from jaxemb.polysemy import grouping
+from jaxemb.polysemy.senses import group_uses
 from jaxemb.polysemy.uses import Use, embed_uses, find_use
 from jaxemb.vectors.table import unit
 
@@ -67,6 +69,22 @@ def test_the_groups_and_their_number_are_found(sizes):
 def test_vectors_that_differ_only_by_rounding_are_never_parted():
     vectors = unit(1 + 1e-6 * np.random.default_rng(0).normal(size=(9, 16)))
     assert not grouping.group(vectors, None).any() and not grouping.group(vectors, 3).any()
+
+
+@pytest.mark.parametrize(("layers", "usual"), [(2, 2), (4, 3)])
+def test_a_deep_model_is_read_below_its_last_layer(layers, usual):
+    class Numbered:
+        """A word's vector in layer n is the nth axis."""
+
+        split, warn = staticmethod(str.split), staticmethod(lambda known, cut: None)
+
+        def __call__(self, texts, pool, layer):
+            count, axes = len(texts), np.eye(layers + 1)
+            vectors = np.tile(axes, (count, 1, 1))[:, slice(None) if layer == "all" else layer]
+            return Embedded(vectors, ["a"] * count, np.ones(count, int), np.ones(count, bool))
+
+    _, [vector] = group_uses(Numbered(), {0: Use("a", 0, 1)}, groups=None, layer=None)
+    assert vector.argmax() == usual
 
 
 def test_a_static_model_has_one_group_and_says_why(finished_run, cli, tmp_path):
