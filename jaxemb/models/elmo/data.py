@@ -1,9 +1,8 @@
 """The corpus as windows of one stream, in which a line end parts each sentence from the next."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -19,6 +18,7 @@ from jaxemb.training.shuffling import NOTHING
 START, END = 0, 1  # The first two of the distinct words.
 
 _SAMPLES, _DEVIATIONS = 32, 6
+_SHORT_WORD = 9  # Bytes. Most words have no more, and the CNN need not read them at full width.
 _NARROWEST_SCORED, _WIDEST_SCORED = 64, 1024
 
 
@@ -26,10 +26,11 @@ class Windows(NamedTuple):
     """Of each `scored` pair of neighbours, each direction predicts one from the other.
 
     The rows that a device takes at once keep their distinct words in `distinct`, end to end, for
-    the encoder to read once. `slots` point into those, and a line end's is START.
+    the encoder to read once: the short words, and then any long ones. `slots` count through both,
+    and a line end's is START.
     """
 
-    distinct: Int[Array | np.ndarray, "..."]  # [*B, K], and for spellings a further axis.
+    distinct: list[Any]  # Each is [*B, K], and for spellings has a further axis.
     slots: Int[Array | np.ndarray, "*B T+1"]
     targets: Int[Array | np.ndarray, "*B T+1"]
     scored: Bool[Array | np.ndarray, "*B T"]
@@ -44,13 +45,24 @@ def forms_of(module: ELMo, vocabulary: Vocabulary, words: Sequence[str]) -> np.n
     return spellings[:, : characters.columns_needed(spellings, max(module.filters)[0])]
 
 
+def _short_and_long(module: ELMo, forms: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The forms in groups of one width, and each one's number when the groups lie end to end."""
+    columns = _SHORT_WORD + 2 + max(module.filters)[0]
+    if forms.ndim == 1 or forms.shape[1] <= columns:
+        return [forms], np.arange(len(forms))
+    long = forms[:, _SHORT_WORD + 2] != characters.FILLER
+    return [forms[~long, :columns], forms[long]], long.argsort(kind="stable").argsort()
+
+
 class WindowMaker:
     """Makes batches of `parts` x `rows` windows."""
 
     def __init__(self, module: ELMo, corpus: Corpus, *, parts: int, rows: int, width: int) -> None:
         self._corpus, self._parts, self._rows, self._width = corpus, parts, rows, width
         vocabulary = corpus.vocabulary
-        self._forms = forms_of(module, vocabulary, vocabulary.words + vocabulary.rare)
+        forms = forms_of(module, vocabulary, vocabulary.words + vocabulary.rare)
+        self._groups, self._numbers = _short_and_long(module, forms)
+        self._edges = np.cumsum([0, *map(len, self._groups)])
 
     def on_ring(self, indices: Int[np.ndarray, "*S B"], shift: int) -> Windows:
         """The corpus is a ring, so that windows can start `shift` tokens on and still be full."""
@@ -72,35 +84,42 @@ class WindowMaker:
 
     def _windows(self, ids: Int[np.ndarray, "*B T+1"], scored: Bool[np.ndarray, "*B T"]) -> Windows:
         found = [self._distinct(part) for part in ids.reshape(-1, self._rows * ids.shape[-1])]
-        room = self._usual_room
-        while room * self._rows < max(len(words) for words, _ in found):
-            room = math.ceil(1.5 * room)  # A new shape, which is compiled anew.
-        distinct = np.stack(
-            [np.pad(words, (0, room * self._rows - len(words))) for words, _ in found]
-        )
+        cuts = np.array([words.searchsorted(self._edges) for words, _ in found])
+        rooms = self._usual_rooms
+        while (full := rooms * self._rows < np.diff(cuts).max(axis=0)).any():
+            rooms = rooms + full * (rooms // 2 + 1)  # A new shape, which is compiled anew.
+        starts = np.cumsum([0, *rooms]) * self._rows
+        numbers, slots = np.zeros((len(found), starts[-1]), int), []
+        for part, (words, places), cut in zip(numbers, found, cuts, strict=True):
+            group = np.arange(len(rooms)).repeat(np.diff(cut))
+            seats = np.arange(len(words)) - cut[group] + starts[group]
+            part[seats] = words - self._edges[group]
+            slots.append(seats[places])
+        chosen = zip(self._groups, np.split(numbers, starts[1:-1], axis=1), strict=True)
         return Windows(
-            self._forms.take(distinct.reshape(*ids.shape[:-1], room), axis=0),
-            np.array([slots for _, slots in found], np.int32).reshape(ids.shape),
+            [forms.take(rows.reshape(*ids.shape[:-1], -1), axis=0) for forms, rows in chosen],
+            np.array(slots, np.int32).reshape(ids.shape),
             self._corpus.as_words(ids),
             scored,
         )
 
     def _distinct(self, ids: Int[np.ndarray, " N"]) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the forms that `ids` have between them, and each id's place among those."""
+        """The numbers of the forms that `ids` have between them, and each id's place among those."""
         rare = len(self._corpus.vocabulary) + UNKNOWN - 1 - ids
         rows = 2 + np.where(ids < UNKNOWN, rare, self._corpus.as_words(ids))
         rows = np.concatenate([[START, END], np.where(ids == LINE_END, START, rows)])
-        words, slots = np.unique(rows, return_inverse=True)
+        words, slots = np.unique(self._numbers[rows], return_inverse=True)
         return words, slots[2:]
 
     @functools.cached_property
-    def _usual_room(self) -> int:
+    def _usual_rooms(self) -> Int[np.ndarray, " groups"]:
         """For each row: so many distinct words that hardly any part of a batch has more."""
         size, shape = self._corpus.summary.ids, (_SAMPLES, self._rows)
         parts = self._around(np.random.default_rng(0).integers(size, size=shape))
-        counts = [len(self._distinct(part.ravel())[0]) for part in parts]
-        usual = np.mean(counts) + _DEVIATIONS * (1 + np.std(counts))
-        return math.ceil(min(usual, len(self._forms), 2 + parts[0].size) / self._rows)
+        counts = np.diff([self._distinct(p.ravel())[0].searchsorted(self._edges) for p in parts])
+        usual = counts.mean(axis=0) + _DEVIATIONS * (1 + counts.std(axis=0))
+        most = np.diff(self._edges).clip(max=2 + parts[0].size)
+        return np.ceil(np.minimum(usual, most) / self._rows).astype(int)
 
 
 def scoring_windows(module: ELMo, corpus: Corpus, *, parts: int, tokens: int) -> Iterator[Windows]:

@@ -48,7 +48,8 @@ def predicting_features(
 ) -> Float[Array, "2 B T D"]:
     """For each pair of neighbours, the forward state at its left and the backward at its right."""
     apply: Any = functools.partial(module.apply, {"params": params})
-    vectors = apply(batch.distinct.reshape(-1, *batch.distinct.shape[2:]), method="encode")
+    groups = [forms.reshape(-1, *forms.shape[2:]) for forms in batch.distinct]
+    vectors = jnp.concatenate([apply(forms, method="encode") for forms in groups])
     slots = jnp.stack([batch.slots[:, :-1], batch.slots[:, :0:-1]])
     resets = slots == START
     slots = slots.at[1].set(jnp.where(resets[1], END, slots[1]))

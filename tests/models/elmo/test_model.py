@@ -9,6 +9,7 @@ import pytest
 
 import jaxemb
 from jaxemb.models.elmo import encoder, lstm
+from jaxemb.models.elmo.characters import FILLER, spell
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.data import WindowMaker
 from jaxemb.models.elmo.model import network
@@ -95,6 +96,19 @@ def test_neither_direction_sees_the_word_that_it_predicts_nor_another_line(kind,
         ahead, back = np.asarray(moved).any(axis=(1, 3))
         assert places[1:][ahead].tolist() == line[line > place].tolist()
         assert places[:-1][back].tolist() == line[line < place].tolist()
+
+
+def test_short_and_long_words_reach_their_places_even_in_a_batch_with_unusually_many(tmp_path):
+    lines = ["a b ninebytes tenletters"] * 500 + [" ".join(f"{'x' * n}é" for n in range(30))]
+    corpus = make_corpus(tmp_path, lines).with_markers()
+    module = network(dataclasses.replace(SMALL, word_length=24), len(corpus.vocabulary))
+    maker = WindowMaker(module, corpus, parts=2, rows=1, width=30)
+    batch = maker.of_spans([range(1, 4), range(2500, 2530)])
+    for part, words in enumerate([lines[0].split(), ["<S>", *lines[-1].split()]]):
+        short, long = (forms[part] for forms in batch.distinct)
+        assert (short.shape[1], long.shape[1]) == (14, 24) and (short[:, -3:] == FILLER).all()
+        forms = np.concatenate([np.pad(short, ((0, 0), (0, 10)), constant_values=FILLER), long])
+        np.testing.assert_array_equal(forms[batch.slots[part, : len(words)]], spell(words, 24))
 
 
 class TestScalarMix(chex.TestCase):
