@@ -104,7 +104,7 @@ class WindowMaker:
         )
 
     def _distinct(self, ids: Int[np.ndarray, " N"]) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the forms that `ids` have between them, and each id's place among those."""
+        """The numbers of the forms that `ids` have between them, and each one's place there."""
         rare = len(self._corpus.vocabulary) + UNKNOWN - 1 - ids
         rows = 2 + np.where(ids < UNKNOWN, rare, self._corpus.as_words(ids))
         rows = np.concatenate([[START, END], np.where(ids == LINE_END, START, rows)])
