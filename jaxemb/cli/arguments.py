@@ -90,7 +90,7 @@ def _verb_on_source(
         help="a run, a vector file, an ELMo or Hugging Face folder, or hf:NAME",
     )
     verb.add_argument(
-        "--source-encoding", default="utf-8", metavar="NAME", help="that of a vector file's words"
+        "--source-encoding", default="utf-8", metavar="NAME", help="that of SOURCE's words"
     )
     verb.add_argument("--lenient", action="store_true", help="keep invalid bytes as escapes")
     return verb
