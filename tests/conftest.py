@@ -16,6 +16,8 @@ import pytest
 
 chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# These tests spend longer compiling than running. Those that start a process still optimise.
+jax.config.update("jax_disable_most_optimizations", True)
 jaxtyping.install_import_hook(
     [
         *(f"jaxemb.models.{name}.objective" for name in ("elmo", "glove", "word2vec")),
