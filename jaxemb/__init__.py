@@ -1,4 +1,4 @@
-"""Train, evaluate and export word embeddings on JAX and Flax.
+"""Train, fine-tune, evaluate and export word embeddings on JAX and Flax.
 
 >>> model = jaxemb.train("word2vec", "corpus.txt", out="runs/w2v")
 >>> model.neighbors("king", top=5)
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.nn.sampled import sampled_softmax_loss
+    from jaxemb.verbs.finetune import finetune
     from jaxemb.verbs.load import load
     from jaxemb.verbs.model import Model
     from jaxemb.verbs.train import train
@@ -39,6 +40,7 @@ __all__ = [
     "Word2Vec",
     "Word2VecTerms",
     "__version__",
+    "finetune",
     "glove_loss",
     "load",
     "mask_tokens",
@@ -58,6 +60,7 @@ _HOMES = {
     "ScalarMix": "models.elmo.mix",
     "Word2Vec": "models.word2vec.model",
     "Word2VecTerms": "models.word2vec.objective",
+    "finetune": "verbs.finetune",
     "glove_loss": "models.glove.objective",
     "load": "verbs.load",
     "mask_tokens": "models.bert.masking",

@@ -79,14 +79,10 @@ class OwnFormat(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(Settings):
-    """The settings that every model has. A model's config adds its own."""
+class RunConfig(Settings):
+    """The settings that every run has, whether it trains or fine-tunes."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    # Such a model gives every token a probability, unknown words and line ends included.
-    predicts_text: ClassVar[bool] = False
-    contextual: ClassVar[bool] = False  # Whether a word's vector depends on its sentence.
-    own_format: ClassVar[OwnFormat | None] = None
 
     epochs: int | None = setting(None, "passes over the corpus", minimum=1)
     steps: int | None = setting(None, "train for this many steps instead", minimum=1)
@@ -101,6 +97,35 @@ class TrainConfig(Settings):
     checkpoint_every: int | None = setting(
         None, "steps between checkpoints (default: every two minutes)", minimum=1, may_change=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epochs and self.steps:
+            raise JaxembError("Give --epochs or --steps, not both.")
+
+    @classmethod
+    def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A preset's settings, given the `others` that go with it."""
+        return cls.presets[name]
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        total = self.steps or (self.epochs or 1) * steps_per_epoch
+        if total > _LARGEST_INTEGER:
+            raise JaxembError(
+                f"{total:,} steps are too many. Raise --batch-size or lower --epochs."
+            )
+        return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(RunConfig):
+    """The settings that every model has for training on a corpus. Its config adds its own."""
+
+    # Such a model gives every token a probability, unknown words and line ends included.
+    predicts_text: ClassVar[bool] = False
+    contextual: ClassVar[bool] = False  # Whether a word's vector depends on its sentence.
+    own_format: ClassVar[OwnFormat | None] = None
+
     valid: str | None = setting(
         None,
         "held-out text, on which a language model's best checkpoint is chosen",
@@ -113,31 +138,14 @@ class TrainConfig(Settings):
     encoding: str = setting("utf-8", "the corpus's text encoding")
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip records without text")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.epochs and self.steps:
-            raise JaxembError("Give --epochs or --steps, not both.")
-
-    @classmethod
-    def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A preset's settings, given the `others` that go with it."""
-        return cls.presets[name]
-
     @property
     def reads_spellings(self) -> bool:
         """Such a model makes use of a word outside its vocabulary too."""
         return False
 
-    def total_steps(self, steps_per_epoch: int) -> int:
-        total = self.steps or (self.epochs or 1) * steps_per_epoch
-        if total > _LARGEST_INTEGER:
-            raise JaxembError(
-                f"{total:,} steps are too many. Raise --batch-size or lower --epochs."
-            )
-        return total
 
-
-Config = TypeVar("Config", bound=TrainConfig)
+Config = TypeVar("Config", bound=RunConfig)
+Stored = TypeVar("Stored")
 
 
 def with_default_epochs(config: Config, wanted: float, *, least: int, most: int) -> Config:
@@ -187,6 +195,12 @@ def build_config(
             values |= {"epochs": None, "steps": None}
         values |= layer
     return kind(**values)
+
+
+def stored_settings(kind: type[Stored], values: Mapping[str, Any]) -> Stored:
+    """A dataclass from a run's record, without any keys that a later version has added."""
+    known = {field.name for field in dataclasses.fields(typing.cast(Any, kind))}
+    return kind(**{name: value for name, value in values.items() if name in known})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
@@ -69,6 +70,7 @@ class Job(NamedTuple):
     steps_per_call: int
     steps_per_round: int = 1
     untrained_loss: float = math.inf  # A run that ends well above it has diverged.
+    steps_alike: Callable[[int], int] | None = None  # How many from this one on have its shape.
 
 
 class Hardware(NamedTuple):
@@ -109,6 +111,32 @@ class SentencePooling(NamedTuple):
     files: Mapping[str, bytes]
 
 
+@dataclass(frozen=True)
+class Task:
+    """What a task model must remember of its training file and settings."""
+
+    name: str
+    max_length: int = 0
+    labels: tuple[str, ...] = ()  # In the order of the head's outputs.
+    texts: int = 0  # In an example, or 0 if either one or two will do.
+    mean: float = 0.0  # The head gives (score - mean) / spread.
+    spread: float = 1.0
+    entities: bool = False  # Whether tags mark spans.
+    words: str = "words"  # The tokenizer that cuts raw text to be tagged.
+    overlap: int = 128  # Of a context's windows, in tokens.
+    longest_answer: int = 30
+    may_abstain: bool = False
+    text_columns: str = ""
+    label_column: str = ""
+
+
+class Head(NamedTuple):
+    """What a task adds to a model."""
+
+    task: Task
+    params: Params
+
+
 class Trained(NamedTuple, Generic[Config]):
     """What a run or a published model holds. `counts` is a run's file of co-occurrences."""
 
@@ -117,6 +145,7 @@ class Trained(NamedTuple, Generic[Config]):
     vocabulary: Vocabulary
     counts: Path | None = None
     pooling: SentencePooling | None = None
+    head: Head | None = None
 
 
 class Decoder(Protocol):
@@ -172,6 +201,8 @@ class Translation(NamedTuple):
     tensors: Callable[[Any], Iterable[Tensor]]
     prefix: str
     optional: tuple[str, ...] = ()
+    head: Callable[[Task], Iterable[Tensor]] | None = None  # If task heads have a form there.
+    class_name: str = ""  # How the names of its classes begin.
 
 
 class FolderFormat(NamedTuple):
@@ -202,6 +233,8 @@ class Family(NamedTuple, Generic[Config]):
     # A contextual model's Embedder, given the name of a tokenizer that says what a word is.
     embedder: Callable[[Trained[Config], str | None], Any] | None = None
     network: Callable[[Config, int], Any] | None = None  # Its Flax module, given the words' number.
+    # A contextual model's Backbone for a task, given the settings of fine-tuning.
+    backbone: Callable[[Trained[Config], Task, Any], Any] | None = None
     folder_format: FolderFormat | None = None
     # A transformer's: how its corpus is stored, and its form in transformers.
     encode: Callable[[Config, Iterable[Passage], "Subwords"], Iterable[np.ndarray]] | None = None

@@ -10,6 +10,7 @@ from jaxemb import models
 from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
 from jaxemb.vectors.names import ALL_FORMATS
 from jaxemb.version import VERSION
 
@@ -27,11 +28,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="jaxemb", description="Train, evaluate and export word embeddings.")
+    parser = _Parser(
+        prog="jaxemb", description="Train, fine-tune, evaluate and export word embeddings."
+    )
     parser.add_argument("--version", action="version", version=f"jaxemb {VERSION}")
     verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
     _add_demo(verbs)
     _add_train(verbs, next((word for word in argv if word in models.names()), None))
+    _add_finetune(verbs)
+    _add_predict(verbs)
     _add_queries(verbs)
     _add_senses(verbs)
     _add_embed(verbs)
@@ -84,6 +89,12 @@ def _verb_on_source(
     verbs: Any, name: str, summary: str, *, writes: bool = False
 ) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
+    _add_source(verb)
+    verb.add_argument("--lenient", action="store_true", help="keep invalid bytes as escapes")
+    return verb
+
+
+def _add_source(verb: argparse.ArgumentParser) -> None:
     verb.add_argument(
         "source",
         metavar="SOURCE",
@@ -92,8 +103,6 @@ def _verb_on_source(
     verb.add_argument(
         "--source-encoding", default="utf-8", metavar="NAME", help="that of SOURCE's words"
     )
-    verb.add_argument("--lenient", action="store_true", help="keep invalid bytes as escapes")
-    return verb
 
 
 def _add_demo(verbs: Any) -> None:
@@ -115,13 +124,36 @@ def _add_train(verbs: Any, model: str | None) -> None:
         metavar="CORPUS",
         help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, or - for stdin",
     )
-    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory")
     verb.add_argument(
         "--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}"
     )
+    _add_run(verb, kind)
+
+
+def _add_run(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:
+    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory")
     verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     verb.add_argument("--quiet", action="store_true", help="show no progress")
     _add_settings(verb, kind)
+
+
+def _add_finetune(verbs: Any) -> None:
+    verb = _verb(verbs, "finetune", "put any model to a labelled task", writes=True)
+    verb.usage = "jaxemb finetune SOURCE --task TASK --train FILE --dev FILE --out RUN [options]"
+    _add_source(verb)
+    formats = "TSV, CSV, JSON Lines, CoNLL, CoNLL-U, SQuAD's JSON or COPA's XML"
+    verb.add_argument("--train", required=True, metavar="FILE", help=formats)
+    verb.add_argument(
+        "--dev", required=True, metavar="FILE", help="examples to choose the best checkpoint on"
+    )
+    _add_run(verb, FinetuneConfig)
+
+
+def _add_predict(verbs: Any) -> None:
+    verb = _verb_on_source(verbs, "predict", "label new examples with a fine-tuned model")
+    verb.add_argument("file", metavar="FILE", help="in one of the task's formats, or - for stdin")
+    verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
+    _add_settings(verb, ColumnOptions)
 
 
 def _add_settings(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:
@@ -224,6 +256,8 @@ def _add_evaluate(verbs: Any) -> None:
     ):
         help = f"text for {task}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="CORPUS", help=help)
+    help = "labelled examples for a fine-tuned model; may be repeated"
+    verb.add_argument("--task-data", action="append", default=[], metavar="FILE", help=help)
     verb.add_argument(
         "--stride",
         type=int,
@@ -241,6 +275,7 @@ def _add_evaluate(verbs: Any) -> None:
         help="ask and answer analogies among the N commonest words; 0 for all (default: 30000)",
     )
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of the files")
+    _add_settings(verb, ColumnOptions)
 
 
 def _add_export(verbs: Any) -> None:

@@ -14,6 +14,7 @@ from jaxemb.cli import display
 from jaxemb.config import Settings
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
 from jaxemb.vectors.names import WHOLE_MODELS
 
 Outcome = tuple[Any, list[str]]
@@ -72,6 +73,25 @@ def train(args: Namespace) -> Outcome:
     return model.summary, [heading, *display.fields(model.summary or {})]
 
 
+def finetune(args: Namespace) -> Outcome:
+    model = jaxemb.finetune(
+        args.source,
+        train=local_path(args.train),
+        dev=local_path(args.dev),
+        progress=not args.quiet,
+        **_named(args, "out", "config", "overwrite", "source_encoding"),
+        **_settings(args, FinetuneConfig),
+    )
+    rows, mix = (model.summary or {})["dev"], model.info().get("mix")
+    return rows, [*display.scores(rows), *(display.fields({"mix": mix}) if mix else ())]
+
+
+def predict(args: Namespace) -> Outcome:
+    options = _named(args, "encoding", "lenient") | _settings(args, ColumnOptions)
+    records = _load(args).predict(local_path(args.file), **options)
+    return records, list(map(display.prediction, records))
+
+
 def info(args: Namespace) -> Outcome:
     about = _load(args).info()
     return about, display.fields(about)
@@ -110,8 +130,10 @@ def evaluate(args: Namespace) -> Outcome:
     options = _named(args, "restrict", *_READING)
     rows = []
     files = _named(args, "similarity", "analogy", "wic", "wic_train")
-    if any(files.values()) or not (args.perplexity or args.masked):
+    if any(files.values()) or not (args.perplexity or args.masked or args.task_data):
         rows = model.evaluate(**files, **options)
+    for file in map(local_path, args.task_data):
+        rows += model.evaluate(task_data=file, **options, **_settings(args, ColumnOptions))
     for corpus in args.perplexity:
         rows += model.evaluate(perplexity=corpus, stride=args.stride, **options)
     for corpus in args.masked:
@@ -150,7 +172,7 @@ def export(args: Namespace) -> Outcome:
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     command.__name__.replace("_", "-"): command
     for command in (
-        *(demo, train, info, neighbors, analogy, similarity, senses),
+        *(demo, train, finetune, predict, info, neighbors, analogy, similarity, senses),
         *(embed, evaluate, export, generate, fill_mask, ratios),
     )
 }

@@ -40,6 +40,8 @@ def fields(record: Mapping[str, Any], indent: str = "") -> list[str]:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_value, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float) and abs(value) < 1000:
@@ -65,6 +67,13 @@ def _method(row: Mapping[str, Any]) -> str:
     if "threshold" in row:
         return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
     return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
+
+
+def prediction(record: Mapping[str, Any]) -> str:
+    if "tags" in record:
+        return " ".join(map("/".join, zip(record["words"], record["tags"], strict=True)))
+    said = (record[key] for key in ("label", "choice", "answer") if key in record)
+    return "  ".join([score(record["score"]), *said])
 
 
 def senses(found: list[Any]) -> list[str]:

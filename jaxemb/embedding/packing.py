@@ -1,6 +1,7 @@
 """Packs sequences of any lengths side by side into batches of a few shapes, with little padding."""
 
 import bisect
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,9 +35,10 @@ def pack(sequences: Sequence[np.ndarray], tokens: int) -> Iterator[tuple[Batch, 
     left = sum(length for length, _ in waiting)
     while waiting:
         options = []
-        for rank, width in enumerate(_widths(max(waiting[-1][0], min(left, _USUAL)))):
+        for rank, width in enumerate(widths_from(max(waiting[-1][0], min(left, _USUAL)))):
             rows = max(1, tokens // width) if left >= 0.75 * tokens else 1
-            seats, filled, rest = _seat(waiting, rows, width)
+            seats = fill_rows(rest := waiting.copy(), rows, width)
+            filled = sum(len(sequences[seat.sequence]) for seat in seats)
             worth = filled / (rows * width) - rank * _COST_OF_A_WIDER_ROW
             options.append((worth, -rank, (rows, width), seats, filled, rest))
         *_, shape, seats, filled, waiting = max(options)
@@ -44,7 +46,7 @@ def pack(sequences: Sequence[np.ndarray], tokens: int) -> Iterator[tuple[Batch, 
         yield _batch(sequences, seats, shape), seats
 
 
-def _widths(least: int) -> list[int]:
+def widths_from(least: int) -> list[int]:
     """The next few of 16, 32, 64, 96, 128, 192, 256, 384 and so on."""
     power = power_of_two(least, _NARROWEST)
     widths = [power * quarters // 4 for quarters in (3, 4, 6, 8, 12)]
@@ -52,19 +54,18 @@ def _widths(least: int) -> list[int]:
     return usable[:_WIDTHS_TRIED]
 
 
-def _seat(
-    waiting: list[tuple[int, int]], rows: int, width: int
-) -> tuple[list[Seat], int, list[tuple[int, int]]]:
-    """Fills each row with the longest sequences that still fit."""
-    seats, filled, rest = [], 0, waiting.copy()
+def fill_rows(
+    waiting: list[tuple[int, int]], rows: int, width: int, most: float = math.inf
+) -> list[Seat]:
+    """Fills each row with the longest that still fit, taken out of the sorted (length, number)s."""
+    seats: list[Seat] = []
     for row in range(rows):
         column = 0
-        while fitting := bisect.bisect_left(rest, (width - column + 1, 0)):
-            length, index = rest.pop(fitting - 1)
+        while len(seats) < most and (fitting := bisect.bisect(waiting, (width - column + 1, -1))):
+            length, index = waiting.pop(fitting - 1)
             seats.append(Seat(index, row, slice(column, column + length)))
             column += length
-        filled += column
-    return seats, filled, rest
+    return seats
 
 
 def _batch(sequences: Sequence[np.ndarray], seats: list[Seat], shape: tuple[int, int]) -> Batch:

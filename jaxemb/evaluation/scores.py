@@ -28,6 +28,7 @@ class Score(TypedDict):
     layer: NotRequired[int]
     threshold: NotRequired[float]
     chosen_on: NotRequired[str]
+    cut: NotRequired[int]
 
 
 def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxemb.errors import JaxembError
+from jaxemb.evaluation.labels import spearman
 from jaxemb.evaluation.scores import Score, rows_ignoring_case
 from jaxemb.evaluation.tables import Row, read_rows, warn_of_titles
 from jaxemb.files.reading import Decoding
@@ -70,14 +71,11 @@ def _pair(row: Row, columns: list[int] | None) -> Pair | None:
 
 
 def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
-    from scipy.stats import spearmanr  # It takes longer to import than most queries take.
-
     rows = rows_ignoring_case(table.words)
     covered = [pair for pair in pairs if {pair.first.lower(), pair.second.lower()} <= rows.keys()]
     first = unit(table.vectors[[rows[pair.first.lower()] for pair in covered]])
     second = unit(table.vectors[[rows[pair.second.lower()] for pair in covered]])
     cosines, ratings = np.vecdot(first, second), [pair.rating for pair in covered]
     cosines[(first == second).all(axis=1) & first.any(axis=1)] = 1  # Ties, whatever the rounding.
-    defined = len(set(ratings)) > 1 and len(set(cosines.tolist())) > 1
-    score = float(spearmanr(cosines, ratings).statistic) if defined else None
+    score = spearman(cosines.tolist(), ratings)
     return Score(file=file, metric="spearman", score=score, covered=len(covered), total=len(pairs))

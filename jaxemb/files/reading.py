@@ -42,11 +42,12 @@ class Decoding:
     """How bytes become text. A UTF-16 byte-order mark overrides `encoding`.
 
     With `lenient`, a byte that is not valid is kept as an escape such as `\\x97`, so that
-    different words stay different.
+    different words stay different. Only `exact` text keeps its byte-order marks.
     """
 
     encoding: str = "utf-8"
     lenient: bool = False
+    exact: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -110,7 +111,7 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
     if foreign := identify(head):
         raise JaxembError(f"{name} is {foreign}.")
     if head.startswith(UTF16_MARKS):
-        decoding = Decoding("utf-16", decoding.lenient)
+        decoding = Decoding("utf-16", decoding.lenient, decoding.exact)
     text = io.TextIOWrapper(stream, decoding.encoding, errors="surrogateescape")
     line, warned = 1, False
     try:
@@ -129,7 +130,7 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
                 block, warned = _UNDECODED.sub(_escape, block), True
             line += block.count("\n")
             # Files joined with `cat` have byte-order marks in the middle too.
-            yield block.replace("\ufeff", "")
+            yield block if decoding.exact else block.replace("\ufeff", "")
     except UnicodeError as error:
         raise JaxembError(
             f"{name} is not valid {decoding.encoding} at or after line {line} ({error})."

@@ -1,16 +1,17 @@
 """A whole model from a folder, and into one."""
 
 import dataclasses
+import logging
 import shutil
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxemb.contracts import Family, Trained
+from jaxemb.contracts import Family, Head, Params, Task, Trained, Translation
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_folder, write_json
-from jaxemb.hub import sentences, tensors
+from jaxemb.hub import heads, sentences, tensors
 from jaxemb.hub.settings import Stored
 from jaxemb.text.subword_files import OLDER_SETTINGS, read_subwords, write_subwords
 from jaxemb.text.subwords import Subwords
@@ -18,6 +19,8 @@ from jaxemb.text.vocabulary import Vocabulary
 
 CONFIG = "config.json"
 _LEFTOVERS = {sentences.MODULES, "generation_config.json", *OLDER_SETTINGS}
+
+log = logging.getLogger(__name__)
 
 
 def read_config(folder: Path) -> Stored:
@@ -41,11 +44,33 @@ def read_model(folder: Path, stored: Stored, family: Family[Any]) -> Trained[Any
             f"{config.rows:,} rows. In transformers, resize_token_embeddings() adds the rest."
         )
     shapes = jax.eval_shape(family.network(config, config.rows).initial_params, jax.random.key(0))
-    params = tensors.read_params(inner, family.translation, config, shapes)
+    task = None
+    if family.translation.head:
+        task = heads.read_task(stored, config.positions, subwords.tokens)
+    shapes |= heads.head_shapes(task, config.dim) if task else {}
+    params = tensors.read_params(inner, _with_head(family.translation, task), config, shapes)
+    head = _head(task, params) if task else None
     pooling = None
     if sentences.modules(folder):
         pooling = sentences.read_pooling(folder, dim=config.dim, positions=config.positions)
-    return Trained(config, params, Vocabulary.of_subwords(subwords), pooling=pooling)
+    return Trained(config, params, Vocabulary.of_subwords(subwords), pooling=pooling, head=head)
+
+
+def _with_head(translation: Translation, task: Task | None) -> Translation:
+    if not (task and (head := translation.head)):
+        return translation
+    return translation._replace(
+        tensors=lambda config: [*translation.tensors(config), *head(task)],
+        optional=(*translation.optional, "head"),
+    )
+
+
+def _head(task: Task, params: Params) -> Head | None:
+    """Takes it out of `params`. A config may name a class whose head was never saved."""
+    linear = params.pop("head", None)
+    if not linear or (task.name not in ("tag", "qa") and "pooler" not in params):
+        return None
+    return Head(task, {"head": linear})
 
 
 def _subwords(folder: Path, stored: Stored, *, causal: bool) -> Subwords:
@@ -62,7 +87,13 @@ def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overw
     config, pooling = trained.config, trained.pooling
     settings = family.translation.write_config(trained)
     inputs = ["input_ids", *([] if config.causal else ["token_type_ids"]), "attention_mask"]
-    longest = pooling.max_tokens if pooling else config.positions
+    longest, head = pooling.max_tokens if pooling else config.positions, trained.head
+    if head and family.translation.head:
+        settings |= heads.head_settings(head.task, family.translation.class_name)
+        trained = trained._replace(params=trained.params | heads.in_users_units(head))
+        longest = head.task.max_length
+    elif head:
+        log.warning("%s has the tuned model without its head, which only the run can use.", path)
     for name in sorted(_LEFTOVERS - (pooling.files.keys() if pooling else set())):
         if (path / name).exists():
             raise JaxembError(
@@ -71,7 +102,9 @@ def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overw
             )
     with atomic_folder(path, overwrite=overwrite) as folder:
         write_json(folder / CONFIG, settings)
-        tensors.write_params(trained, family.translation, folder)
+        tensors.write_params(
+            trained, _with_head(family.translation, head.task if head else None), folder
+        )
         shutil.copymode(folder / CONFIG, folder / tensors.WEIGHTS)  # It is made owner-only.
         write_subwords(
             trained.vocabulary.subwords, folder, model_max_length=longest, model_input_names=inputs

@@ -28,6 +28,11 @@ class RunRecord:
     config: dict[str, Any]
     corpus: dict[str, Any]
     versions: dict[str, str]
+    tuning: dict[str, Any] | None = None  # A fine-tuned run's task and source.
+
+    @property
+    def kind(self) -> str:
+        return "fine-tuning" if self.tuning else self.model
 
 
 class Run:
@@ -37,13 +42,15 @@ class Run:
         self.checkpoints = path / "checkpoints"
         self.metrics = path / "metrics.jsonl"
         self.vectors = path / "vectors.safetensors"
+        self.frozen = path / "frozen.safetensors"
         self.tokens = path / "tokens.bin"
         self.staged_tokens = path / f".{self.tokens.name}{PARTIAL_SUFFIX}"
         self.staged_valid = path / f".{self.tokens.name}.valid{PARTIAL_SUFFIX}"
         self._record = path / "run.json"
         self._result = path / "result.json"
         # In the order of removal: without its result, a run is merely unfinished.
-        self._outputs = (self._result, self.vectors, self.checkpoints, self.metrics, self.tokens)
+        self._outputs = [self._result, self.vectors, self.checkpoints]
+        self._outputs += [self.frozen, self.metrics, self.tokens]
 
     def record(self) -> RunRecord | None:
         """What the run is, or None if the folder is no run."""
@@ -56,6 +63,7 @@ class Run:
                 f"format {FORMAT}. Upgrade jaxemb to open it."
             )
         try:
+            stored = {"tuning": None} | stored
             return RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
         except KeyError as error:
             raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None

@@ -152,6 +152,11 @@ class Subwords:
             backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B")
         return made
 
+    def with_special_tokens(self, tokens: list[str]) -> "Subwords":
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        backend.add_special_tokens(tokens)
+        return Subwords(backend, self.specials)
+
     def add_bert_frame(self) -> None:
         sep, cls = ((self.specials[r], self.id(r) or 0) for r in ("sep_token", "cls_token"))
         self.backend.post_processor = processors.BertProcessing(sep, cls)

@@ -1,12 +1,12 @@
-"""The settings of every model that trains by the dense learner. Importing them needs no JAX."""
+"""The settings of all that trains by the dense learner. Importing them needs no JAX."""
 
 from dataclasses import dataclass
 
-from jaxemb.config import TrainConfig, setting
+from jaxemb.config import RunConfig, TrainConfig, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenseConfig(TrainConfig):
+class DescentConfig(RunConfig):
     learning_rate: float = setting(3e-3, "AdamW's highest rate", above=0)
     schedule: str = setting(
         "linear", "how the rate falls to 0, if at all", choices=("linear", "cosine", "constant")
@@ -25,6 +25,10 @@ class DenseConfig(TrainConfig):
         "the type of the matrix products; weights and losses stay float32",
         choices=("float32", "bfloat16"),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseConfig(DescentConfig, TrainConfig):
     valid_every: int | None = setting(
         None, "steps between scorings of --valid (default: an epoch)", minimum=1
     )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Key, PRNGKeyArray
 
 from jaxemb.contracts import Hardware, Learner, Params, State, Steps, Sums, loss_terms
 from jaxemb.parallel import AXIS
-from jaxemb.training.config import DenseConfig
+from jaxemb.training.config import DescentConfig
 
 _CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
 _TOKENS_PER_CALL = 1 << 20  # For each device.
@@ -35,7 +35,7 @@ def tokens_per_call(products: int, hardware: Hardware) -> int:
     return int(hardware.devices * min(flops / (6 * products), _TOKENS_PER_CALL))
 
 
-def schedule(config: DenseConfig, steps: int) -> optax.Schedule:
+def schedule(config: DescentConfig, steps: int) -> optax.Schedule:
     """The rate by step. It rises in a line, and is above 0 on the first step and the last."""
     peak, rising = config.learning_rate, int(config.warmup * steps)
     after = {
@@ -47,7 +47,7 @@ def schedule(config: DenseConfig, steps: int) -> optax.Schedule:
     return optax.join_schedules([rise, after[config.schedule]], [rising])
 
 
-def adamw(config: DenseConfig, steps: int) -> optax.GradientTransformation:
+def adamw(config: DescentConfig, steps: int) -> optax.GradientTransformation:
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.adamw(
@@ -65,13 +65,14 @@ def dense(
     optimizer: optax.GradientTransformation,
     *,
     seed: int,
-    accumulate: int = 1,
+    accumulate: int | None = 1,
     constants: Any = (),
 ) -> Learner:
     """A learner that takes one step for each batch, however it is split.
 
-    A device works through its share in `accumulate` equal parts. Each term of a part's loss is
-    divided by its count over all parts on all devices, so uneven parts weigh what they should.
+    A device works through its share in `accumulate` equal parts, or if that is None, an entry of
+    the first axis at a time. Each term of a part's loss is divided by its count over all parts on
+    all devices, so uneven parts weigh what they should.
     """
 
     def start(key: PRNGKeyArray) -> State:
@@ -93,7 +94,7 @@ def dense(
                 return sum(sums[term][0] / jnp.maximum(n, 1) for term, n in counts.items()), sums
 
             of_part = functools.partial(jax.grad(share, has_aux=True), params)
-            found = _sum_of_parts(of_part, (batch, keys.examples), accumulate)
+            found = _sum_of_parts(of_part, (batch, keys.examples), accumulate or len(keys.examples))
             # On one device the sum would still copy every gradient.
             return jax.lax.psum(found, AXIS) if jax.lax.axis_size(AXIS) > 1 else found
 

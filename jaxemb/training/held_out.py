@@ -10,15 +10,16 @@ from jaxemb.contracts import Params, Scorer, Sums, loss_terms
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.metrics import Totals, add_sums, means_of
+from jaxemb.training.metrics import Means, Totals, add_sums, means_of
 
 
 class Validation(NamedTuple):
     """When to measure during training, and how many measurements to wait for a better one."""
 
-    measure: Callable[[Params], Totals]
+    measure: Callable[[Params], Means]
     every: int
     patience: int
+    goal: str | None = None  # The measure to raise, or else the loss is to be lowered.
 
 
 def held_out_totals(

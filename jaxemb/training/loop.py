@@ -21,7 +21,7 @@ from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
 from jaxemb.training.held_out import Validation
 from jaxemb.training.interrupts import deferred_interrupts
-from jaxemb.training.metrics import Progress, Recorder, crosses, means_of
+from jaxemb.training.metrics import Progress, Recorder, crosses
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 _MIN_CALLS = 25  # Each call gives a point on the loss curve.
@@ -64,9 +64,9 @@ def fit(
             recorder.record(steps, sums)
             done = steps.stop == job.steps
             if validation and (done or crosses(steps, validation.every)):
-                means = means_of(validation.measure(state.params))
+                means = validation.measure(state.params)
                 _check_finite("held-out loss", means, run, steps.stop)
-                recorder.record_held_out(means)
+                recorder.record_held_out(means, validation.goal)
             gave_up = not done and _out_of_patience(progress, validation)
 
             if checkpoint_every:
@@ -79,7 +79,7 @@ def fit(
                 checkpoints.save(run, steps.stop, state, dataclasses.asdict(progress), best)
                 saved_at = time.monotonic()
             if gave_up:
-                meter.say(f"Stopped early: the held-out loss was lowest at step {best:,}.")
+                meter.say(f"Stopped early: the held-out result was best at step {best:,}.")
                 break
             if stop:
                 meter.say(f"Stopped and saved at step {steps.stop:,}. The same command carries on.")
@@ -92,10 +92,10 @@ def _out_of_patience(progress: Progress, validation: Validation | None) -> bool:
 
 
 def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
-    """The steps of each compiled call. One ends with each epoch, and with each interval."""
+    """The steps of each compiled call. One ends with each epoch, interval and change of shape."""
     while start < job.steps:
         next_epoch = start - start % job.steps_per_epoch + job.steps_per_epoch
-        length = _longest_call(job)
+        length = min(_longest_call(job), job.steps_alike(start) if job.steps_alike else job.steps)
         for interval in filter(None, intervals):
             rounds = math.ceil((interval - start % interval) / job.steps_per_round)
             length = min(length, rounds * job.steps_per_round)

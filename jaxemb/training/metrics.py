@@ -42,7 +42,7 @@ class Progress:
     epoch_totals: Totals = field(default_factory=dict)
     recent_totals: Totals = field(default_factory=dict)
     log_bytes: int = 0
-    best_step: int | None = None  # Where the held-out loss was lowest, if there is one.
+    best_step: int | None = None  # Where the held-out result was best, if there is one.
     best_loss: float | None = None
     best_means: Means = field(default_factory=dict)  # Any other measures at that step.
     scorings_since_best: int = 0
@@ -90,30 +90,31 @@ class Recorder:
                     f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}{_others(whole)}"
                 )
 
-    def record_held_out(self, means: Means) -> None:
-        progress, loss = self._progress, means["loss"]
+    def record_held_out(self, means: Means, goal: str | None) -> None:
+        progress, loss = self._progress, means.get("loss")
         others = {name: mean for name, mean in means.items() if name != "loss"}
         progress.scorings_since_best += 1
-        if improved := progress.best_loss is None or loss < progress.best_loss:
-            progress.best_step, progress.best_loss, progress.best_means = (
-                progress.step,
-                loss,
-                others,
-            )
-            progress.scorings_since_best = 0
+        if progress.best_step is None:
+            improved = True
+        elif goal:  # A task's score may stand still while the model learns, so the later one wins.
+            improved = _or_lowest(means[goal]) >= _or_lowest(progress.best_means[goal])
+        else:
+            improved = means["loss"] < progress.best_loss
+        if improved:
+            progress.best_step, progress.scorings_since_best = progress.step, 0
+            progress.best_loss, progress.best_means = loss, others
         progress.seconds = time.monotonic() - self._origin
         epoch = math.ceil(progress.step / self._job.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}
         self._write(place, means, {"seconds": round(progress.seconds, 3)})
-        self._meter.say(
-            f"step {progress.step:,}: held-out loss {loss:.4f}"
-            + ("" if loss_terms(others) else f", perplexity {perplexity(loss):.1f}")
-            + _others(means)
-            + (" (best)" if improved else "")
-        )
+        result = "dev"
+        if loss is not None:
+            result = f"held-out loss {loss:.4f}"
+            result += "" if loss_terms(others) else f", perplexity {perplexity(loss):.1f}"
+        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * improved}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
-        if means["loss"] is None:  # The steps were all padding.
+        if means.get("loss", 0) is None:  # The steps were all padding.
             return
         line = (json.dumps(place | means | speed) + "\n").encode()
         with reporting_write_errors(self._path), self._path.open("ab") as file:
@@ -124,6 +125,10 @@ class Recorder:
 def perplexity(loss: float) -> float:
     """exp(loss), held below the largest float so that it is always a JSON number."""
     return math.exp(min(loss, 700))
+
+
+def _or_lowest(score: float | None) -> float:
+    return -math.inf if score is None else score
 
 
 def _others(means: Means) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from jaxemb import models
-from jaxemb.config import TrainConfig
+from jaxemb.config import RunConfig, TrainConfig
 from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace, loss_terms
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import choose_devices
@@ -20,7 +20,7 @@ from jaxemb.text.corpus import Corpus
 from jaxemb.training.config import DenseConfig
 from jaxemb.training.held_out import Validation, held_out_totals
 from jaxemb.training.loop import check_fits, fit
-from jaxemb.training.metrics import Progress, perplexity
+from jaxemb.training.metrics import Progress, means_of, perplexity
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.verbs.load import count_parameters, word_table
 from jaxemb.verbs.resuming import Request, resumed_config
@@ -42,7 +42,7 @@ def train_run(
     config = inherit(config, parent.config) if parent else config
     place = Workplace(request.source.files, run.path, request.show_progress)
     corpus = family.prepare(config, corpus, place)
-    devices = _devices(record, config, family.useful_cores(config, corpus))
+    devices = run_devices(record, config, family.useful_cores(config, corpus))
     hardware = Hardware.of(devices)
     config = dataclasses.replace(family.resolve(config, corpus, hardware), devices=len(devices))
     # The job reads no tokens until it runs, by when they have moved from staging into the run.
@@ -75,7 +75,7 @@ def train_run(
     table = word_table(request.model, Trained(config, params, corpus.vocabulary))
     write_vectors(table, run.vectors, "safetensors", overwrite=True)
     run.finish(
-        {"parameters": count_parameters(params), "summary": _summary(job, reached, len(devices))}
+        {"parameters": count_parameters(params), "summary": run_summary(job, reached, len(devices))}
     )
     return record
 
@@ -88,10 +88,11 @@ def _validation(
     shapes = jax.eval_shape(job.learner.init, jax.random.key(0)).params
     scorer = make_scorer(Trained(config, shapes, valid.vocabulary), Hardware.of(devices))
     every = config.valid_every or job.steps_per_epoch
-    return Validation(held_out_totals(scorer, valid, devices), every, config.patience)
+    totals = held_out_totals(scorer, valid, devices)
+    return Validation(lambda params: means_of(totals(params)), every, config.patience)
 
 
-def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
+def run_summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
     summary = {
         "steps": reached.step,
         "loss": reached.loss,
@@ -108,7 +109,7 @@ def _summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
     return summary | best | {"best_step": reached.best_step}
 
 
-def _devices(record: RunRecord | None, requested: TrainConfig, useful_cores: int) -> list[Any]:
+def run_devices(record: RunRecord | None, requested: RunConfig, useful_cores: int) -> list[Any]:
     before = record.config["devices"] if record else None
     devices = choose_devices(requested.devices, useful_cores=useful_cores, before=before)
     if before and before != len(devices):
@@ -123,7 +124,6 @@ def _devices(record: RunRecord | None, requested: TrainConfig, useful_cores: int
 def _describe(
     request: Request, config: TrainConfig, corpus: Corpus, valid: Corpus | None
 ) -> RunRecord:
-    versions = {name: importlib.metadata.version(name) for name in _RECORDED_LIBRARIES}
     return RunRecord(
         model=request.model,
         requested=dataclasses.asdict(request.config),
@@ -135,8 +135,13 @@ def _describe(
             "valid_digest": valid and valid.summary.digest,
             "counts": corpus.counts and corpus.counts.name,
         },
-        versions={"jaxemb": VERSION} | versions,
+        versions=library_versions(),
     )
+
+
+def library_versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _RECORDED_LIBRARIES}
+    return {"jaxemb": VERSION} | versions
 
 
 def _check_learnt(job: Job, reached: Progress, *, from_scratch: bool) -> None:

@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxemb import models
+from jaxemb.config import stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike, visible_files
 from jaxemb.files.writing import local_path
 from jaxemb.hub import download
 from jaxemb.pretraining.config import inherited_fields
 from jaxemb.storage.run import Run, RunRecord
+from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.model import Model
+from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.published import is_published, read_published
+from jaxemb.verbs.tuned import read_tuned
 from jaxemb.verbs.weights import Weights, stored_weights
 
 if TYPE_CHECKING:
@@ -86,20 +90,26 @@ def _load_published(model: str, trained: "Trained[Any]") -> Model:
             "dim": pooling.dim,
             "max_tokens": pooling.max_tokens,
         }
-    return Model(Lexicon(table), about, weights=Weights(model, lambda: trained))
+    predictor = Predictor(model, trained, FinetuneConfig()) if trained.head else None
+    return Model(Lexicon(table), about, None, Weights(model, lambda: trained), predictor)
 
 
 def _load_own_format(model: str, marks: list[Path], decoding: Decoding) -> Model:
-    """Its table is worked out only if it is asked for, since that runs the model on every word."""
     folder_format = models.family(model).folder_format
     assert folder_format, "A model that has a format of its own can read it."
     trained = folder_format.read(marks, decoding)
-    config, words = trained.config, trained.vocabulary.words
-    weights = Weights(model, lambda: trained)
+    config, weights = trained.config, Weights(model, lambda: trained)
     about = {"model": model, "dim": config.dim, "parameters": count_parameters(trained.params)}
     about |= {"format": config.own_format.name, "config": _shape(config)}
-    listed = VectorTable(words, np.zeros((len(words), 0)), trained.vocabulary.tokenizer)
-    return Model(Lexicon(listed, weights), about, weights=weights)
+    return Model(_lexicon(weights), about, weights=weights)
+
+
+def _lexicon(weights: Weights) -> Lexicon:
+    """A table that takes running the model on every word is worked out only if it is asked for."""
+    if not weights.read_spellings:
+        return Lexicon(word_table(weights.model, weights.trained))
+    words, tokenizer = weights.trained.vocabulary.words, weights.trained.vocabulary.tokenizer
+    return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights)
 
 
 def _shape(config: Any) -> dict[str, Any]:
@@ -107,7 +117,26 @@ def _shape(config: Any) -> dict[str, Any]:
     return {name: getattr(config, name) for name in names if name != "tokenizer"}
 
 
+def tuned_model(record: RunRecord, trained: "Trained[Any]", result: dict[str, Any] | None) -> Model:
+    from jaxemb.tasks.static import as_table
+
+    weights = Weights(record.model, lambda: trained) if trained.config else None
+    predictor = Predictor(record.model, trained, stored_settings(FinetuneConfig, record.config))
+    parameters = count_parameters(
+        {"model": trained.params, "head": trained.head and trained.head.params}
+    )
+    about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
+    about |= {"source": record.corpus["SOURCE"]["name"], "config": record.config}
+    about |= {"dim": trained.config.dim} if trained.config else {}
+    lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
+    return Model(lexicon, about, result and result["summary"], weights, predictor)
+
+
 def load_run(run: Run, record: RunRecord) -> Model:
+    if record.tuning:
+        if not (result := run.result()):
+            log.warning("%s has not finished fine-tuning. This is its best so far.", run.path)
+        return tuned_model(record, read_tuned(run, record), result)
     result, weights = run.result(), stored_weights(run, record)
     table, parameters = _from_vector_file(run, result) or (
         word_table(record.model, weights.trained),

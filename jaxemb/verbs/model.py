@@ -1,4 +1,4 @@
-"""The object that `train` and `load` return."""
+"""The object that `train`, `finetune` and `load` return."""
 
 import functools
 import logging
@@ -20,9 +20,11 @@ from jaxemb.evaluation.scores import Score
 from jaxemb.files.reading import Decoding, PathLike, display_name
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.labelled.reading import ExamplesLike
 from jaxemb.polysemy.drawing import check_drawable, draw
 from jaxemb.polysemy.senses import Sense, find_uses, group_uses
 from jaxemb.polysemy.wic import score_wic
+from jaxemb.tasks.config import ColumnOptions
 from jaxemb.text.passages import file_texts
 from jaxemb.text.sources import CorpusLike
 from jaxemb.vectors.formats import write_vectors
@@ -30,6 +32,7 @@ from jaxemb.vectors.names import ELMO, HF, format_for
 from jaxemb.vectors.table import Neighbor, check_top, unit
 from jaxemb.verbs.benchmarks import Files, read_benchmarks, score_words
 from jaxemb.verbs.lexicon import Lexicon
+from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
 
@@ -48,7 +51,7 @@ class Model:
 
     `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
     with held-out text valid_loss, best_step and more). It is None for a vector file or
-    an unfinished run.
+    an unfinished run. After `finetune`, its `dev` has the scores on the dev file.
     """
 
     def __init__(
@@ -57,8 +60,10 @@ class Model:
         about: Mapping[str, Any],
         summary: dict[str, Any] | None = None,
         weights: Weights | None = None,
+        predictor: Predictor | None = None,
     ) -> None:
         self._lexicon, self._about, self.summary, self._weights = lexicon, about, summary, weights
+        self._predictor = predictor
 
     @property
     def _is_contextual(self) -> bool:
@@ -95,7 +100,8 @@ class Model:
     def info(self) -> dict[str, Any]:
         """model, dim, vocab_size and parameters, then whatever else the source records."""
         sizes = {"dim": self.dim, "vocab_size": len(self), "parameters": self.dim * len(self)}
-        return {"model": self._about["model"], **sizes, **self._about}
+        task = self._predictor.about() if self._predictor else {}
+        return {"model": self._about["model"], **sizes, **task, **self._about}
 
     def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:
         """The other words with the largest cosine to `word`, as (word, score)."""
@@ -167,6 +173,31 @@ class Model:
             overwrite=overwrite,
         )
 
+    def predict(
+        self,
+        examples: ExamplesLike,
+        *,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        **columns: Any,
+    ) -> list[dict[str, Any]]:
+        """A fine-tuned model's record for each example, with its label, score, tags or answer.
+
+        `examples` is a file, or a list of texts, pairs, word lists or dicts. Labels are ignored.
+        `columns` are text_columns, label_column and header, for a file that needs them.
+        """
+        predictor = self._task_head("predict")
+        options = {"labelled": False, "encoding": encoding, "lenient": lenient} | columns
+        return predictor.predict(predictor.read(examples, **options))
+
+    def _task_head(self, asked: str) -> Predictor:
+        if not self._predictor:
+            raise JaxembError(
+                f"{asked} needs a run of `finetune`, or a BERT that was published with a head for "
+                f"one task. This {self._about['model']} model has no such head."
+            )
+        return self._predictor
+
     def evaluate(
         self,
         *,
@@ -176,27 +207,36 @@ class Model:
         wic_train: PathLike | None = None,
         perplexity: CorpusLike | None = None,
         masked: CorpusLike | None = None,
+        task_data: ExamplesLike | None = None,
         restrict: int = 30_000,
         stride: int | None = None,
         text_field: str = "text",
         encoding: str = "utf-8",
         lenient: bool = False,
+        **columns: Any,
     ) -> list[Score]:
         """Scores the vectors on each file, ignoring case, and a language model on a corpus.
 
         Analogies are asked and answered among the first `restrict` words, or all if it is 0.
         The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
         `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
+        `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
         """
         if restrict < 0:
             raise JaxembError(f"--restrict must be at least 0, not {restrict}.")
         decoding = Decoding(encoding, lenient)
         files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
-        if not any(files) and perplexity is None and masked is None:
+        ColumnOptions.check_names(columns)
+        if not any(files) and perplexity is None and masked is None and task_data is None:
             raise JaxembError(
-                "Nothing to evaluate. Give --similarity, --analogy, --wic or --perplexity a file."
+                "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
+                "--task-data a file."
             )
         of_corpora = []
+        if task_data is not None:
+            predictor = self._task_head("--task-data")
+            options = {"labelled": True, "encoding": encoding, "lenient": lenient} | columns
+            of_corpora += predictor.score(predictor.read(task_data, **options))
         if perplexity is not None:
             from jaxemb.verbs.scoring import score_perplexity
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxemb.config import Config, TrainConfig, flag
+from jaxemb.config import Config, RunConfig, TrainConfig, flag
 from jaxemb.errors import JaxembError
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
@@ -12,8 +12,6 @@ from jaxemb.text.sources import Source
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
-
-_REMEDY = "Choose another --out, or pass --overwrite to start it again."
 
 
 class Request(NamedTuple):
@@ -30,7 +28,9 @@ class Request(NamedTuple):
     )
 
 
-def record_to_continue(run: Run, request: Request) -> RunRecord | None:
+def record_to_continue(
+    run: Run, kind: str, config: RunConfig, *, overwrite: bool
+) -> RunRecord | None:
     """The folder's record if these settings carry it on, or None if the run is to start afresh.
 
     Even with `overwrite`, a stopped run is carried on, since that ends as starting again would.
@@ -38,21 +38,24 @@ def record_to_continue(run: Run, request: Request) -> RunRecord | None:
     record = run.record()
     if not record or not (run.saved_steps() or run.result()):  # There is nothing to lose.
         return None
-    difference = _difference(record, request.model, request.config)
-    if request.overwrite:
-        other_devices = request.config.devices not in (
-            record.requested["devices"],
-            record.config["devices"],
-        )
-        return None if difference or other_devices or run.result() else record
+    difference = _difference(record, kind, config)
+    if overwrite:
+        same_devices = config.devices in (record.requested["devices"], record.config["devices"])
+        return None if difference or not same_devices or run.result() else record
     if difference:
-        raise JaxembError(f"{run.path} {difference}. {_REMEDY}")
+        raise refusal(run, difference)
     return record
 
 
-def _difference(record: RunRecord, model: str, requested: TrainConfig) -> str | None:
-    if record.model != model:
-        return f"is a run of {record.model}, not {model}"
+def refusal(run: Run, difference: str) -> JaxembError:
+    return JaxembError(
+        f"{run.path} {difference}. Choose another --out, or pass --overwrite to start it again."
+    )
+
+
+def _difference(record: RunRecord, kind: str, requested: RunConfig) -> str | None:
+    if record.kind != kind:
+        return f"is a run of {record.kind}, not {kind}"
     differences = []
     for field in dataclasses.fields(requested):
         now = getattr(requested, field.name)
@@ -82,7 +85,7 @@ def has_same_text(
         return True
     if request.overwrite:
         return False
-    raise JaxembError(f"{run.path} {difference}. {_REMEDY}")
+    raise refusal(run, difference)
 
 
 def resumed_config(record: RunRecord, requested: Config) -> Config:

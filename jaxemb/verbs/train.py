@@ -1,12 +1,8 @@
 """From a corpus to a finished run."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
-import shutil
-import tempfile
-import weakref
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
@@ -21,6 +17,7 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs import reading, resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
+from jaxemb.verbs.runs import in_run
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
@@ -62,28 +59,17 @@ def train(
         able = [name for name in models.names() if models.config_type(name).predicts_text]
         raise JaxembError(f"{model} has no held-out loss. --valid is for: {', '.join(able)}.")
 
-    with contextlib.ExitStack() as on_failure:
-        if temporary := out is None:
-            out = tempfile.mkdtemp(prefix="jaxemb-")
-            on_failure.callback(shutil.rmtree, out, ignore_errors=True)
-        run = Run(local_path(out))
+    def work(run: Run) -> Model:
         init = getattr(requested, "init", None)
-        parent = (
-            functools.cache(lambda: _read_parent(model, init, run, requested.devices))
-            if init
-            else None
+        parent = init and functools.cache(lambda: _read_parent(model, init, run, requested.devices))
+        held_out = None if valid is None else _open(valid, requested, run)
+        source = _open(corpus, requested, run, held_out)
+        named = dataclasses.replace(requested, valid=held_out.name if held_out else None)
+        return _train(
+            run, resuming.Request(model, named, source, held_out, overwrite, progress, parent)
         )
-        with run.claim():
-            held_out = None if valid is None else _open(valid, requested, run)
-            source = _open(corpus, requested, run, held_out)
-            requested = dataclasses.replace(requested, valid=held_out.name if held_out else None)
-            request = resuming.Request(
-                model, requested, source, held_out, overwrite, progress, parent
-            )
-            trained = _train(run, request)
-        if temporary:
-            weakref.finalize(trained, on_failure.pop_all().close)
-    return trained
+
+    return in_run(out, work)
 
 
 def _read_parent(model: str, source: str, run: Run, devices: int | None) -> "Trained[Any]":
@@ -113,7 +99,9 @@ def _open(
 
 
 def _train(run: Run, request: resuming.Request) -> Model:
-    record = resuming.record_to_continue(run, request)
+    record = resuming.record_to_continue(
+        run, request.model, request.config, overwrite=request.overwrite
+    )
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
     if not (corpus := record and _stored_corpus(run, record, request.source)):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
+from jaxemb.config import stored_settings
 from jaxemb.embedding.pooling import Embedder
 from jaxemb.errors import JaxembError
 from jaxemb.pretraining.config import TransformerConfig
@@ -68,9 +69,7 @@ def _read(run: Run, record: RunRecord) -> "Trained[Any]":
     if (params := restore_params(run)) is None:
         remedy = "with --overwrite" if run.result() else "to carry on"
         raise JaxembError(f"{run.path} has no checkpoint. Run its train command {remedy}.")
-    kind = models.config_type(record.model)
-    known = {field.name for field in dataclasses.fields(kind)}
-    config = kind(**{name: value for name, value in record.config.items() if name in known})
+    config = stored_settings(models.config_type(record.model), record.config)
     if isinstance(config, TransformerConfig):  # So that its export gives the same outputs.
         config = dataclasses.replace(config, dtype="float32")
     vocabulary = Vocabulary.load(run.tokenizer)

@@ -135,7 +135,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplo
 def nearness_to(step, *, every=3, patience):
     """A held-out loss that is lowest at `step`, for a job whose examples are all 1."""
     return Validation(
-        lambda params: {"loss": [abs(float(params["total"]) / 4 - step), 1]}, every, patience
+        lambda params: {"loss": abs(float(params["total"]) / 4 - step)}, every, patience
     )
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Int, PRNGKeyArray
 from jaxemb.contracts import Family, Hardware, Job, Params, Scorer, Sums, Trained, Workplace
 from jaxemb.embedding.contextual import TransformerEmbedder
 from jaxemb.errors import JaxembError
-from jaxemb.models.bert import edges
+from jaxemb.models.bert import edges, tasks
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.data import DRAWS, Cells, Documents, Pairs, check_pairs
 from jaxemb.models.bert.filling import check_has_head, fill_masks
@@ -115,6 +115,7 @@ FAMILY = Family(
     embedder=lambda trained, words: TransformerEmbedder(network(trained.config), trained, words),
     network=lambda config, words: network(config),
     translation=TRANSLATION,
+    backbone=tasks.backbone,
     masked_scorer=masked_scorer,
     fill_masks=fill_masks,
 )

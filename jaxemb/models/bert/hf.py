@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.contracts import Tensor, Trained, Translation
+from jaxemb.contracts import Task, Tensor, Trained, Translation
 from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
 from jaxemb.models.bert.config import BERTConfig
 
@@ -77,8 +77,14 @@ def tensors(config: BERTConfig) -> Iterator[Tensor]:
     yield Tensor("masked_head/bias", [f"{head}.bias"], alias=f"{head}.decoder.bias")
 
 
+def head(task: Task) -> Iterator[Tensor]:
+    return Tensor.linear("head", "qa_outputs" if task.name == "qa" else "classifier")
+
+
 TRANSLATION = Translation(
     *(read_config, write_config, tensors),
     prefix="bert.",
     optional=("pooler", "next_sentence", "masked_head"),
+    head=head,
+    class_name="Bert",
 )

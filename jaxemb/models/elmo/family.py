@@ -12,7 +12,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jaxemb.contracts import Family, FolderFormat, Hardware, Job, Params, Scorer, Sums, Trained
 from jaxemb.embedding.batches import embed_texts
-from jaxemb.models.elmo import allennlp, data, defaults
+from jaxemb.models.elmo import allennlp, data, defaults, tasks
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.embedder import ELMoEmbedder
 from jaxemb.models.elmo.model import network
@@ -99,5 +99,6 @@ FAMILY = Family(
     scorer=scorer,
     embedder=embedder,
     network=network,
+    backbone=tasks.backbone,
     folder_format=FolderFormat(allennlp.read_folder, allennlp.write_folder),
 )

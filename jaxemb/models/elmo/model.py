@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 from jaxemb.models.elmo import characters
 from jaxemb.models.elmo.config import ELMoConfig, Filters
 from jaxemb.models.elmo.encoder import CharacterEncoder
-from jaxemb.models.elmo.lstm import LSTMWeights, Memory, Rule, recur
 from jaxemb.nn.dropout import drop_each, fork
 from jaxemb.nn.linear import project
+from jaxemb.nn.lstm import LSTMWeights, Memory, Rule, both_ways
 
 DIRECTIONS = ("forward", "backward")
 
@@ -132,7 +132,7 @@ class ELMo(nn.Module):
         for layer, start in enumerate(memories or self.blank_memories(inputs.shape[1])):
             below = self._drop(keys, layer, outputs[-1])
             weights = [lstm() for lstm in self.lstms[layer]]
-            after = _both_ways(rule, weights, below, resets, start)
+            after = both_ways(rule, weights, below, resets, start)
             outputs.append(after.output + below if self.skip and layer else after.output)
             kept.append(after)
         return [*outputs[:-1], self._drop(keys, self.layers, outputs[-1])], kept
@@ -182,28 +182,6 @@ class ELMo(nn.Module):
 
 def _take(rows: Float[Array, "B T D"], places: Int[Array, "B S"]) -> Float[Array, "B S D"]:
     return jnp.take_along_axis(rows, places[..., None], axis=1, mode="clip")
-
-
-def _both_ways(
-    rule: Rule, weights: list[Any], inputs: Array, resets: Array, start: Memory
-) -> Memory:
-    """A CPU runs two loops side by side. An accelerator is faster with one of twice the work."""
-
-    def one(weights: Any, inputs: Array, resets: Array, start: Memory) -> Memory:
-        after = recur(rule, weights, inputs.swapaxes(0, 1), resets.T, start)
-        return jax.tree.map(lambda part: part.swapaxes(0, 1), after)
-
-    def stacked(trees: list[Any]) -> Any:
-        return jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
-
-    if jax.default_backend() != "cpu":
-        return jax.vmap(one)(stacked(weights), inputs, resets, start)
-    return stacked(
-        [
-            one(weights[way], inputs[way], resets[way], Memory(*(p[way] for p in start)))
-            for way in range(2)
-        ]
-    )
 
 
 def network(config: ELMoConfig, vocab_size: int) -> ELMo:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxemb.contracts import Family, Hardware, Job, Params, Scorer, Sums, Trained
 from jaxemb.embedding.contextual import TransformerEmbedder
 from jaxemb.errors import JaxembError
-from jaxemb.models.gpt import data
+from jaxemb.models.gpt import data, tasks
 from jaxemb.models.gpt.config import GPTConfig
 from jaxemb.models.gpt.hf import TRANSLATION
 from jaxemb.models.gpt.model import GPT
@@ -110,6 +110,7 @@ FAMILY = Family(
     embedder=lambda trained, words: TransformerEmbedder(network(trained.config), trained, words),
     network=lambda config, words: network(config),
     translation=TRANSLATION,
+    backbone=tasks.backbone,
     scorer=scorer,
     decoder=lambda config, rows: CachedDecoder(network(config)),
 )

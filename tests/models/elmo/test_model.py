@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb.models.elmo import encoder, lstm
+from jaxemb.models.elmo import encoder
 from jaxemb.models.elmo.characters import FILLER, spell
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.data import WindowMaker
 from jaxemb.models.elmo.model import network
 from jaxemb.models.elmo.objective import predicting_features
+from jaxemb.nn import lstm
 from tests.helpers import make_corpus
 from tests.models.elmo import oracle
 

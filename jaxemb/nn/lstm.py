@@ -76,6 +76,28 @@ def recur(
     return after._replace(cell=jax.lax.stop_gradient(after.cell))
 
 
+def both_ways(
+    rule: Rule, weights: list[Any], inputs: Array, resets: Array, start: Memory
+) -> Memory:
+    """A CPU runs two loops side by side. An accelerator is faster with one of twice the work."""
+
+    def one(weights: Any, inputs: Array, resets: Array, start: Memory) -> Memory:
+        after = recur(rule, weights, inputs.swapaxes(0, 1), resets.T, start)
+        return jax.tree.map(lambda part: part.swapaxes(0, 1), after)
+
+    def stacked(trees: list[Any]) -> Any:
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
+
+    if jax.default_backend() != "cpu":
+        return jax.vmap(one)(stacked(weights), inputs, resets, start)
+    return stacked(
+        [
+            one(weights[way], inputs[way], resets[way], Memory(*(p[way] for p in start)))
+            for way in range(2)
+        ]
+    )
+
+
 def _gate(rule: Rule, gates: Array, cell: Array) -> tuple[Array, Array]:
     """The next cell, and what it shows to the projection."""
     admit, candidate, forget, show = jnp.split(gates.astype(jnp.float32), 4, axis=-1)

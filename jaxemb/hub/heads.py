@@ -1,0 +1,87 @@
+"""A task's head in transformers' config.json, with what jaxemb knows besides."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxemb.contracts import Head, Params, Task
+from jaxemb.errors import JaxembError
+from jaxemb.hub.settings import Stored
+from jaxemb.text.entities import marks_spans
+
+_CLASSES = {
+    "classify": "ForSequenceClassification",
+    "entail": "ForSequenceClassification",
+    "similarity": "ForSequenceClassification",
+    "choice": "ForMultipleChoice",
+    "tag": "ForTokenClassification",
+    "qa": "ForQuestionAnswering",
+}
+_OURS = ("max_length", "texts", "entities", "words", "overlap", "longest_answer", "may_abstain")
+_QA_MAX_LENGTH = 384
+
+
+def read_task(stored: Stored, positions: int, tokens: Sequence[str | None]) -> Task | None:
+    """None for a model without a head, or with one that gives several labels at once."""
+    classes: list[Any] = stored.get("architectures", [])
+    found = [name for name, end in _CLASSES.items() if any(str(c).endswith(end) for c in classes)]
+    if not found or stored.get("problem_type", "") == "multi_label_classification":
+        return None
+    labels = _labels(stored)
+    name = stored.choice("jaxemb_task", found[0], {name: name for name in found})
+    if "similarity" in found and len(labels) == 1:
+        name = "similarity"
+    elif "classify" in found and stored.get("problem_type", "") == "regression":
+        return None
+    if name in ("qa", "similarity", "choice"):
+        labels = tuple(stored.get("jaxemb_first_option", "")[:1])
+    usual = Task(name, _QA_MAX_LENGTH if name == "qa" else positions, labels)
+    if name == "tag":  # Chinese taggers are trained on characters.
+        words = "chars" if _is_chinese(tokens) else "words"
+        usual = dataclasses.replace(usual, entities=marks_spans(labels), words=words)
+    values: dict[str, Any] = {
+        key: stored.get(f"jaxemb_{key}", getattr(usual, key)) for key in _OURS
+    }
+    values["max_length"] = min(values["max_length"], positions)
+    return dataclasses.replace(usual, **values)
+
+
+def _is_chinese(tokens: Sequence[str | None]) -> bool:
+    return sum("\u4e00" <= (token or " ")[-1] <= "\u9fff" for token in tokens) > len(tokens) / 2
+
+
+def _labels(stored: Stored) -> tuple[str, ...]:
+    names: Mapping[str, Any] = stored.get("id2label", {})
+    names = names or {str(n): f"LABEL_{n}" for n in range(stored.get("num_labels", 2))}
+    if names.keys() != set(map(str, range(len(names)))):
+        raise JaxembError(f"{stored.path}: id2label must number its labels from 0 without a gap.")
+    return tuple(str(names[str(number)]) for number in range(len(names)))
+
+
+def head_settings(task: Task, family: str) -> dict[str, Any]:
+    """`family` begins the name of the class, as in BertForQuestionAnswering."""
+    settings = {f"jaxemb_{key}": getattr(task, key) for key in _OURS}
+    settings |= {"architectures": [family + _CLASSES[task.name]], "jaxemb_task": task.name}
+    if task.name == "choice":
+        return settings | {"jaxemb_first_option": "".join(task.labels[:1])}
+    if task.name == "qa":
+        return settings
+    labels = ("score",) if task.name == "similarity" else task.labels
+    settings |= {"problem_type": "regression"} if task.name == "similarity" else {}
+    return settings | {
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: number for number, label in enumerate(labels)},
+    }
+
+
+def head_shapes(task: Task, dim: int) -> Params:
+    outputs = {"qa": 2, "similarity": 1, "choice": 1}.get(task.name, len(task.labels))
+    return {"head": {"weights": np.empty((outputs, dim)), "bias": np.empty(outputs)}}
+
+
+def in_users_units(head: Head) -> Params:
+    """transformers' head gives a score itself, and ours its distance from the mean."""
+    linear, (mean, spread) = head.params["head"], (head.task.mean, head.task.spread)
+    return {"head": {"weights": linear["weights"] * spread, "bias": linear["bias"] * spread + mean}}

@@ -1,0 +1,1 @@
+"""Labelled examples, from the files that people have or from Python."""

@@ -1,0 +1,205 @@
+"""Which columns hold the texts and the label: by the user's flags, by name, or by content."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.labelled import names
+from jaxemb.labelled.examples import Wanted, number_in
+from jaxemb.labelled.tables import Table
+
+_SAMPLE = 2000
+_PROSE_BYTES = 12  # A column of texts has more in a cell, on average.
+_LABELS = {
+    "similarity": names.SCORE,
+    "choice": (*names.LABEL[:3], *names.CHOSEN),
+    "tag": names.TAGS,
+    "qa": names.ANSWERS,
+}
+_TEXTS = {
+    "classify": "a text or a pair of texts",
+    "choice": "a context and its options",
+    "tag": "words",
+    "qa": "a question and its context",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Columns(NamedTuple):
+    """Indices of cells. A choice's `question` follows its context."""
+
+    texts: list[int]
+    label: int | None
+    question: int | None = None
+    remembered: tuple[str, str] = ("", "")  # As flags, if the names do not tell.
+
+
+def find(table: Table, candidates: Sequence[str]) -> int | None:
+    """The column with the earliest of these names."""
+    plain = list(map(names.plain, table.names or ()))
+    return next((plain.index(name) for name in candidates if name in plain), None)
+
+
+def choose_columns(table: Table, wanted: Wanted) -> Columns:
+    texts = _flagged(table, "--text-columns", wanted.text_columns, wanted.usual_text_columns)
+    labels = _flagged(table, "--label-column", wanted.label_column, wanted.usual_label_column)
+    label = labels[0] if labels else find(table, _LABELS.get(wanted.task, names.LABEL))
+    question = None
+    if by_name := not texts:
+        texts, question = _named_texts(table, wanted, label)
+    if not texts or (wanted.labelled and label is None):
+        by_name = by_name and not table.names
+        texts, label = _by_content(table, wanted, texts, label)
+    if len(texts) not in _counts(wanted) or label in texts:
+        raise _refusal(table, wanted)
+    remembered = (
+        "" if by_name else _spelt(table, texts),
+        _spelt(table, [label]) if label is not None and (labels or table.names) else "",
+    )
+    return Columns(texts, label if wanted.labelled else None, question, remembered)
+
+
+def _counts(wanted: Wanted) -> Sequence[int]:
+    """How many columns of text an example may have."""
+    if wanted.task == "choice":
+        return range(2, 1000)
+    if wanted.task in ("classify", "similarity") and wanted.texts:
+        return [wanted.texts]
+    return {"classify": (1, 2), "tag": (1,)}.get(wanted.task, (2,))
+
+
+def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int]:
+    """The columns that a flag names or counts from 1, or else those of training, if they fit."""
+    numbers = [str(number) for number in range(1, table.width + 1)]
+    found = []
+    for name in map(str.strip, (given or usual).split(",") if given or usual else ()):
+        if name in (table.names or ()):
+            found.append((table.names or []).index(name))
+        elif name in numbers:
+            found.append(int(name) - 1)
+        elif (index := find(table, [names.plain(name)])) is not None:
+            found.append(index)
+        elif not given:
+            return []
+        else:
+            advice = suggest(name, [n for n in table.names or () if n] or numbers)
+            raise JaxembError(f"{table.name} has no column {excerpt(name)} for {flag}. {advice}")
+    return found
+
+
+def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], int | None]:
+    def first(candidates: Sequence[str]) -> list[int]:
+        taken = "" if label is None else names.plain((table.names or [""] * (label + 1))[label])
+        index = find(table, [name for name in candidates if name != taken])
+        return [] if index is None else [index]
+
+    if wanted.task == "tag":
+        return first(names.WORDS), None
+    context, question = first(names.CONTEXT), first(names.QUESTION)
+    if wanted.task == "qa":
+        return question + context if question and context else [], None
+    if wanted.task == "choice":
+        plain = map(names.plain, table.names or ())
+        options = [index for index, name in enumerate(plain) if names.OPTION.fullmatch(name)]
+        options, stems = first(names.OPTIONS) or options, context + question
+        return (stems[:1] + options, (*stems, None)[1]) if stems and options else ([], None)
+    pairs = (first([a]) + first([b]) for a, b in names.PAIRS)
+    found = [*(pair for pair in pairs if len(pair) == 2), first(names.TEXT)]
+    return next((texts for texts in found if len(texts) in _counts(wanted)), []), None
+
+
+def _by_content(
+    table: Table, wanted: Wanted, texts: list[int], label: int | None
+) -> tuple[list[int], int | None]:
+    width, counts = table.width, _counts(wanted)
+    if table.in_order and not texts and label is None:
+        has_label = wanted.labelled or (wanted.task != "choice" and width - 1 == max(counts))
+        return list(range(width - has_label)), width - 1 if has_label else None
+    rows = [row.cells for row in table.rows if len(row.cells) >= width]
+    rows = rows[:: 1 + len(rows) // _SAMPLE]
+    cells = {index: [str(row[index]).strip() for row in rows] for index in range(width)}
+    if not rows or (wanted.task in ("tag", "qa") and table.names):
+        raise _refusal(table, wanted)
+    if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
+        return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
+    free = [index for index in cells if index not in (*texts, label) and any(cells[index])]
+    if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
+        free = [index for index in free if not _is_id(table, index, cells[index])]
+    if label is None and (wanted.labelled or len(free) > min(counts)):
+        label = _label_among({index: cells[index] for index in free}, wanted, has_texts=bool(texts))
+    if not texts:
+        texts = [index for index in free if index != label]
+        if len(texts) > min(counts) and wanted.task != "choice":
+            texts = [index for index in texts if _is_prose(cells[index])]
+    if wanted.labelled and label is None:
+        raise _refusal(table, wanted)
+    if width > 2 and len(texts) in counts:
+        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
+        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+    return texts, label
+
+
+def _is_id(table: Table, index: int, cells: list[str]) -> bool:
+    if table.names and names.plain(table.names[index]) in names.IDS:
+        return True
+    return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
+
+
+def _size(cells: list[str]) -> float:
+    return len("".join(cells).encode(errors="replace")) / len(cells)
+
+
+def _is_prose(cells: list[str]) -> bool:
+    has_words = any(" " in cell or not cell.isascii() for cell in cells)
+    return has_words and _size(cells) > _PROSE_BYTES and len(set(cells)) > len(cells) / 20
+
+
+def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bool) -> int | None:
+    """The one column that can be the label. None if there are several, or none."""
+
+    def mostly(cells: list[str], test: Callable[[str], object]) -> bool:
+        return sum(bool(test(cell)) for cell in cells) >= len(cells) / 2
+
+    if wanted.task == "similarity":
+        found = [n for n in columns if mostly(columns[n], lambda c: number_in(c) is not None)]
+        fractional = [n for n in found if not all(map(str.isdecimal, columns[n]))]
+        found = fractional or found
+    elif wanted.task == "qa":
+        found = list(columns)[2:]
+    else:
+        found = [n for n in columns if mostly(columns[n], wanted.labels.__contains__)]
+    if not found and wanted.labelled and wanted.task != "similarity":
+        found = [n for n in columns if not _is_prose(columns[n])]
+        if wanted.task == "choice" or len(columns) <= (
+            1 if has_texts else min(_counts(wanted)) + 1
+        ):
+            by_variety = sorted(columns, key=lambda n: _size(columns[n]) * len(set(columns[n])))
+            found = by_variety[:1]
+    return found[0] if len(found) == 1 else None
+
+
+def _spelt(table: Table, indices: Sequence[int]) -> str:
+    """As a flag would give them."""
+    usable = [name if name and "," not in name else "" for name in table.names or ()]
+    return ",".join((usable and usable[index]) or str(index + 1) for index in indices)
+
+
+def _refusal(table: Table, wanted: Wanted) -> JaxembError:
+    counts = _counts(wanted)
+    texts = _TEXTS.get(wanted.task, "a pair of texts")
+    if wanted.task == "classify" and len(counts) == 1:
+        texts = "a text" if counts[0] == 1 else "a pair of texts"
+    label = {"similarity": "a score", "tag": "tags", "qa": "answers"}.get(wanted.task, "a label")
+    needed = f"{texts}, and {label}" if wanted.labelled else texts
+    if table.names:
+        has = f"the columns {excerpt(', '.join(table.names), 200)}"
+    else:
+        first = ", ".join(excerpt(str(cell), 20) for cell in table.rows[0].cells[:8])
+        has = f"{table.width} column{'s' * (table.width != 1)} ({table.rows[0].place}: {first})"
+    flags = "--text-columns" + " and --label-column" * wanted.labelled
+    return JaxembError(
+        f"{table.name} has {has}, and --task {wanted.task} needs {needed}. Check the task, or "
+        f"choose the columns by name or number with {flags}."
+    )

@@ -1,0 +1,44 @@
+"""What data sets call their columns, the likeliest first. Case and punctuation are left out."""
+
+import re
+
+TEXT = (
+    *("text", "sentence", "texta", "review", "reviewtext", "content", "tweet", "comment"),
+    *("commenttext", "document", "body", "message", "utterance", "phrase", "question", "query"),
+    *("input", "文本", "内容", "评论", "句子"),
+)
+PAIRS = (
+    *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "sent", "s", "句子")),
+    *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
+    *(("premise", "hypothesis"), ("1string", "2string"), ("text", "textpair")),
+    *(("question", "sentence"), ("question", "passage"), ("query", "passage")),
+)
+LABEL = (
+    *("goldlabel", "label", "labels", "entailmentjudgment", "class", "category", "target"),
+    *("sentiment", "polarity", "intent", "topic", "emotion", "isduplicate", "quality", "y"),
+    *("标签", "类别", "rating", "stars", "score", "tag"),
+)
+SCORE = ("score", "similarity", "similarityscore", "relatednessscore", "relatedness", *LABEL)
+
+CONTEXT = ("context", "premise", "passage", "paragraph", "article", "story", "ctx", "startphrase")
+CONTEXT += ("goal", "prompt", "text", "sentence")
+QUESTION = ("question", "query", "asksfor", "问题")
+OPTIONS = ("choices", "options", "endings", "alternatives", "candidates")
+OPTION = re.compile(r"(choice|option|ending|alternative|answer|sol|op|a)(\d+|[a-e])|[a-e]")
+CHOSEN = ("answerkey", "answer", "mostplausiblealternative", "correct")
+
+ANSWERS = ("answers", "answer", "answertext", "答案")
+ANSWER_START = ("answerstart", "start")
+QUESTION_ID = ("id", "qid")
+
+WORDS = ("tokens", "words", "token", "word", "form", *TEXT)
+TAGS = ("nertags", "tags", "labels", "ner", "label", "tag", "upos", "postags", "pos")
+
+IDS = ("", "id", "idx", "index", "qid", "uid", "guid", "pairid", "unnamed0")
+ALL = {*TEXT, *SCORE, *CONTEXT, *QUESTION, *OPTIONS, *CHOSEN, *ANSWERS, *WORDS, *TAGS, *IDS[1:]}
+ALL |= {name for pair in PAIRS for name in pair}
+
+
+def plain(name: object) -> str:
+    """`Sentence 1` and `sentence_1` are both `sentence1`."""
+    return re.sub(r"[\W_]", "", str(name)).lower()

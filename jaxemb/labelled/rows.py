@@ -1,0 +1,177 @@
+"""A table's rows as the examples of each task."""
+
+import functools
+import logging
+import string
+from collections.abc import Mapping
+from typing import Any
+
+from jaxemb.errors import excerpt
+from jaxemb.labelled import names
+from jaxemb.labelled.columns import Columns, choose_columns, find
+from jaxemb.labelled.examples import (
+    Answer,
+    BadRow,
+    Example,
+    Examples,
+    Wanted,
+    collect,
+    number_in,
+    text_of,
+)
+from jaxemb.labelled.tables import Row, Table, is_list
+
+_COPA_QUESTIONS = {"cause": "What was the cause?", "effect": "What happened as a result?"}
+
+log = logging.getLogger(__name__)
+
+
+def examples_of_table(table: Table, wanted: Wanted) -> Examples:
+    if table.in_order and wanted.task == "tag":  # A list of strings is a sentence, not a row.
+        rows = [
+            r if any(map(is_list, r.cells)) else r._replace(cells=[_one(r)]) for r in table.rows
+        ]
+        table = table._replace(rows=rows)
+    columns, width = choose_columns(table, wanted), table.width
+    table = _without_undecided(table, columns, wanted)
+    option_names = _option_names(table, columns, wanted) if wanted.task == "choice" else ()
+    convert = {
+        "choice": functools.partial(_choice, columns, option_names),
+        "tag": functools.partial(_sentence, columns, wanted),
+        "qa": functools.partial(
+            _question, columns, find(table, names.ANSWER_START), find(table, names.QUESTION_ID)
+        ),
+    }.get(wanted.task, functools.partial(_texts, columns, wanted))
+
+    def checked(row: Row) -> Example:
+        if row.fault:
+            raise BadRow(row.fault)
+        needed = width if wanted.labelled else max(columns.texts) + 1
+        if len(row.cells) < needed or any(str(cell).strip() for cell in row.cells[width:]):
+            found = f"{len(row.cells)} column{'s' * (len(row.cells) != 1)}"
+            raise BadRow(f"has {found} where the others have {width}")
+        return convert([*row.cells, *[None] * (width - len(row.cells))])
+
+    items = collect(table.name, ((row.place, row) for row in table.rows), checked, wanted)
+    return Examples(table.name, items, option_names, *columns.remembered)
+
+
+def _one(row: Row) -> Any:
+    return row.cells[0] if row.is_bare else row.cells
+
+
+def _labels(table: Table, columns: Columns) -> list[str]:
+    label = columns.label
+    assert label is not None
+    return [str(row.cells[label]).strip() if row.cells[label:] else "" for row in table.rows]
+
+
+def _without_undecided(table: Table, columns: Columns, wanted: Wanted) -> Table:
+    """SNLI and MNLI mark with - or -1 the pairs on which their annotators did not agree."""
+    if wanted.task != "entail" or columns.label is None:
+        return table
+    labels = _labels(table, columns)
+    mark = "-1" if {"0", "1", "2"} <= set(labels) else "-"
+    if mark not in labels or len(set(labels)) < 3:
+        return table
+    log.warning(
+        "Skipped %s of the %s pairs in %s, whose label %s means that they have none.",
+        *(f"{labels.count(mark):,}", f"{len(labels):,}", table.name, mark),
+    )
+    return table._replace(rows=[r for r, x in zip(table.rows, labels, strict=True) if x != mark])
+
+
+def _texts(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
+    texts = tuple(_text(cells[index], "text", columns) for index in columns.texts)
+    if columns.label is None:
+        return Example(texts)
+    if wanted.task != "similarity":
+        return Example(texts, text_of(cells[columns.label], "label").strip())
+    if (score := number_in(written := text_of(cells[columns.label], "score"))) is None:
+        raise BadRow(f"has {excerpt(written)} for its score, which is not a number")
+    return Example(texts, score)
+
+
+def _text(cell: Any, what: str, columns: Columns) -> str:
+    """An empty text is a fault in labelled data. Otherwise it too gets its prediction."""
+    return text_of(cell, what, required=columns.label is not None).strip()
+
+
+def _options(columns: Columns, cells: list[Any]) -> list[Any]:
+    options: list[Any] = []
+    for cell in (cells[index] for index in columns.texts[1:] if index < len(cells)):
+        cell = cell.get("text", list(cell.values())) if isinstance(cell, Mapping) else cell
+        options += list(cell) if is_list(cell) else [cell]
+    while options and options[-1] in (None, ""):
+        options.pop()
+    return options
+
+
+def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, ...]:
+    """The way of counting that fits the most labels: from 0, from 1, or from A."""
+    if columns.label is None:
+        return ()
+    counts = [len(_options(columns, row.cells)) for row in table.rows]
+    numbers, labels = tuple(map(str, range(max(counts) + 1))), _labels(table, columns)
+    ways = [numbers[:-1], numbers[1:], tuple(string.ascii_uppercase), tuple(string.ascii_lowercase)]
+
+    def fit(way: tuple[str, ...]) -> tuple[int, bool]:
+        fitting = sum(label in way[:count] for label, count in zip(labels, counts, strict=True))
+        return fitting, way[:1] == wanted.labels[:1]
+
+    return max(ways, key=fit)[: max(counts)]
+
+
+def _choice(columns: Columns, option_names: tuple[str, ...], cells: list[Any]) -> Example:
+    context = _text(cells[columns.texts[0]], "context", columns)
+    if columns.question is not None:
+        asked = text_of(cells[columns.question], "question", required=False).strip()
+        context = f"{context} {_COPA_QUESTIONS.get(asked, asked)}".strip()
+    options = [_text(option, "option", columns) for option in _options(columns, cells)]
+    if len(options) < 2:
+        raise BadRow("has fewer than two options")
+    if columns.label is None:
+        return Example((context, *options))
+    label, valid = text_of(cells[columns.label], "label").strip(), option_names[: len(options)]
+    if label not in (*valid, *options):
+        raise BadRow(f"has the label {excerpt(label)}, and its options are {', '.join(valid)}")
+    return Example((context, *options), (valid if label in valid else options).index(label))
+
+
+def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
+    def listed(cell: Any, what: str) -> tuple[str, ...]:
+        items = cell if is_list(cell) else text_of(cell, what).split()
+        return tuple(text_of(item, what, required=what == "tags") for item in items)
+
+    words = cells[columns.texts[0]]
+    if columns.label is None and not is_list(words):
+        raw = text_of(words, "text", required=False)
+        return Example(tuple(wanted.split(raw)), raw=raw)
+    if columns.label is None:
+        return Example(listed(words, "words"))
+    words, tags = listed(words, "words"), listed(cells[columns.label], "tags")
+    if len(words) != len(tags) or not words:
+        raise BadRow(f"has {len(words)} words and {len(tags)} tags")
+    return Example(words, tags)
+
+
+def _question(columns: Columns, start: int | None, id_: int | None, cells: list[Any]) -> Example:
+    question = _text(cells[columns.texts[0]], "question", columns)
+    # The context stays as it is, since answers are counted in its characters.
+    context = text_of(cells[columns.texts[1]], "context", required=columns.label is not None)
+    name = None if id_ is None else text_of(cells[id_], "id", required=False)
+    if columns.label is None:
+        return Example((question, context), id=name)
+    answers = _answers(cells[columns.label], None if start is None else cells[start])
+    return Example((question, context), tuple(answers), id=name)
+
+
+def _answers(cell: Any, start: Any) -> list[Answer]:
+    """From a text, SQuAD's list of records, or a record of lists. An empty list is no answer."""
+    if isinstance(cell, Mapping):
+        return _answers(cell.get("text"), cell.get("answer_start", cell.get("start")))
+    if is_list(cell):
+        starts = start if is_list(start) and len(start) == len(cell) else [None] * len(cell)
+        return [answer for pair in zip(cell, starts, strict=True) for answer in _answers(*pair)]
+    place = number_in(start)
+    return [Answer(text_of(cell, "answer"), None if place is None else int(place))]

@@ -1,0 +1,94 @@
+"""What a training file says about its task, and how that guides the reading of later files."""
+
+import dataclasses
+import logging
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+
+from jaxemb.contracts import Task
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.labelled.examples import Examples, Wanted
+from jaxemb.text.entities import marks_spans
+from jaxemb.text.tokenizers import get_tokenizer
+
+log = logging.getLogger(__name__)
+
+
+def task_of(name: str, training: Examples) -> Task:
+    task = Task(name, text_columns=training.text_columns, label_column=training.label_column)
+    targets = [example.target for example in training.items]
+    if name == "qa":
+        return dataclasses.replace(task, may_abstain=not all(targets))
+    if name == "choice":
+        return dataclasses.replace(task, labels=training.option_names)
+    counts = _counts(name, training)
+    if len(counts) < 2:
+        raise JaxembError(
+            f"Every example in {training.name} has {excerpt(str(next(iter(counts))))}, so there "
+            "is nothing to learn. Check --label-column."
+        )
+    texts = len(training.items[0].texts)
+    if name == "similarity":
+        mean, spread = statistics.fmean(targets), statistics.pstdev(targets)
+        return dataclasses.replace(task, texts=texts, mean=mean, spread=spread)
+    labels = tuple(sorted(counts, key=_natural_order))
+    if name == "tag":
+        entities = marks_spans(labels) or counts["O"] > counts.total() / 2
+        words = "chars" if _are_characters(w for e in training.items for w in e.texts) else "words"
+        return dataclasses.replace(task, labels=labels, entities=entities, words=words)
+    if len(labels) > max(20, len(targets) / 2):
+        raise JaxembError(
+            f"{training.name} has {len(labels):,} labels for {len(targets):,} examples, such as "
+            f"{excerpt(labels[0])}. Check --label-column and --task."
+        )
+    return dataclasses.replace(task, labels=labels, texts=texts)
+
+
+def _counts(name: str, examples: Examples) -> Counter[str]:
+    targets = (example.target for example in examples.items)
+    return Counter((tag for tags in targets for tag in tags) if name == "tag" else targets)
+
+
+def _natural_order(label: str) -> tuple[bool, int, str]:
+    """O comes first, and 2 before 10."""
+    return label != "O", len(label) if label.isdecimal() else 0, label
+
+
+def _are_characters(words: Iterable[str]) -> bool:
+    lengths = Counter(len(word) == 1 for word in words)
+    return lengths[True] > 0.95 * lengths.total()
+
+
+def wanted_for(task: Task, flags: Wanted) -> Wanted:
+    return flags._replace(
+        labels=task.labels,
+        texts=task.texts,
+        usual_text_columns=task.text_columns,
+        usual_label_column=task.label_column,
+        split=get_tokenizer(task.words).split,
+    )
+
+
+def check_labels(task: Task, examples: Examples) -> None:
+    """A label that the model cannot give counts as wrong, unless that is true of all."""
+    if task.name not in ("classify", "entail", "tag"):
+        return
+    counts = _counts(task.name, examples)
+    if not (unseen := [label for label in counts if label not in task.labels]):
+        return
+    theirs, ours = (", ".join(map(excerpt, labels[:5])) for labels in (unseen, task.labels))
+    if len(unseen) == len(counts):
+        raise JaxembError(
+            f"{examples.name} has labels such as {theirs}, and the model's are such as {ours}. "
+            "Spell them alike, or check --label-column."
+        )
+    log.warning(
+        "%s of the %s labels in %s are not among the model's, and count as wrong: %s.",
+        *(
+            f"{sum(map(counts.__getitem__, unseen)):,}",
+            f"{counts.total():,}",
+            examples.name,
+            theirs,
+        ),
+    )

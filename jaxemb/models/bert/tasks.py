@@ -1,0 +1,68 @@
+"""BERT's input transformation: [CLS] text [SEP], or [CLS] text [SEP] text [SEP]."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxemb.contracts import Params, Task, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.models.bert.config import BERTConfig
+from jaxemb.models.bert.model import BERT
+from jaxemb.nn.linear import Linear
+from jaxemb.pretraining.job import build
+from jaxemb.tasks.backbone import Backbone, RowKeys
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.tasks.network import end_states
+from jaxemb.tasks.sequences import Rows
+from jaxemb.tasks.subwords import Marks, as_tuned, subword_backbone
+
+_RATE = 2e-5
+_OF_PRETRAINING = ("masked_head", "next_sentence")
+
+
+@dataclass(frozen=True)
+class BERTEncoder:
+    """A sequence is its [CLS], through the pooler (Devlin et al. 2019, section 4.1)."""
+
+    module: BERT
+    pools: bool
+
+    @property
+    def width(self) -> int:
+        return self.module.dim
+
+    @property
+    def _pooler(self) -> Linear:
+        return Linear(self.width, self.module.scale)
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        if not self.pools:
+            return {}
+        return {"pooler": self._pooler.init(key, jnp.zeros((1, self.width)))["params"]}
+
+    def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
+        segments = jnp.minimum(rows.segments, self.module.segments - 1)
+        options = {"segments": segments, "places": rows.places, "keys": keys, "method": "states"}
+        module: Any = self.module.clone(vocab_size=len(params["tokens"]))
+        return module.apply({"params": params}, rows.inputs, rows.groups, **options)[-1]
+
+    def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
+        return read
+
+    def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
+        pooler: Any = self._pooler.bind({"params": params["pooler"]})
+        return jnp.tanh(pooler(end_states(states, rows, last=False)))
+
+
+def backbone(trained: Trained[BERTConfig], task: Task, config: FinetuneConfig) -> Backbone:
+    start, end = map(trained.vocabulary.subwords.id, ("cls_token", "sep_token"))
+    if start is None or end is None:
+        raise JaxembError("The model's tokenizer has no [CLS] or no [SEP], which tasks need.")
+    pools = task.name not in ("tag", "qa")
+    unused = _OF_PRETRAINING if pools else (*_OF_PRETRAINING, "pooler")
+    params = {name: part for name, part in trained.params.items() if name not in unused}
+    encoder = BERTEncoder(build(BERT, as_tuned(trained.config, config)), pools)
+    marks = Marks(start, end, end)
+    return subword_backbone(trained._replace(params=params), config, encoder, marks, _RATE)

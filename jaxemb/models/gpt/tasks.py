@@ -1,0 +1,91 @@
+"""GPT's input transformation: start, text, delimiter, text, end (Radford et al. 2018, fig. 1)."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxemb.contracts import Params, Task, Trained
+from jaxemb.models.gpt.config import GPTConfig
+from jaxemb.models.gpt.model import GPT
+from jaxemb.nn.losses import cross_entropy
+from jaxemb.pretraining.job import build
+from jaxemb.tasks.backbone import Backbone, RowKeys
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.tasks.network import end_states
+from jaxemb.tasks.sequences import Rows
+from jaxemb.tasks.subwords import Marks, as_tuned, subword_backbone
+from jaxemb.text.vocabulary import Vocabulary
+
+MARKS = ("<|start|>", "<|delimiter|>", "<|extract|>")
+
+_RATE = 6.25e-5
+_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class GPTEncoder:
+    """A sequence is its last token, which alone has seen all of it."""
+
+    module: GPT
+
+    @property
+    def width(self) -> int:
+        return self.module.dim
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        return {}
+
+    def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
+        module: Any = self.module.clone(vocab_size=len(params["tokens"]))
+        options = {"places": rows.places, "keys": keys, "method": "states"}
+        return module.apply({"params": params}, rows.inputs, rows.groups, **options)[-1]
+
+    def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
+        return read
+
+    def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
+        return end_states(states, rows, last=True)
+
+    def language_loss(self, params: Params, states: Array, rows: Rows) -> tuple[Array, Array]:
+        """The sum over sequences of each one's mean loss, and their number."""
+        logits: Any = self.module.apply({"params": params}, states, method="token_logits")
+        losses = cross_entropy(logits, jnp.roll(rows.inputs, -1, axis=1))
+        predicted = jnp.append(0, rows.lengths)[rows.groups] - 1
+        shares = jnp.where(rows.places < predicted, losses / jnp.maximum(predicted, 1), 0)
+        return shares.sum(), jnp.sum(rows.lengths > 0, dtype=jnp.float32)
+
+
+def _with_marks(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
+    """The start is first like the end of a text, which it follows in pre-training.
+
+    The others are near the mean token. Random rows would take much of the language model's mass.
+    """
+    old = trained.vocabulary.subwords
+    if not (missing := [mark for mark in MARKS if old.backend.token_to_id(mark) is None]):
+        return trained
+    new, table = old.with_special_tokens(missing), np.asarray(trained.params["tokens"])
+    mean = table[: len(old)].mean(axis=0)
+    table = np.pad(table, ((0, max(0, len(new) - len(table))), (0, 0)))
+    rng = np.random.default_rng(0)
+    for mark in missing:
+        end = old.id("eos_token") if mark == MARKS[0] else None
+        like = mean if end is None else table[end]
+        table[new.backend.token_to_id(mark)] = like + rng.normal(0, _NOISE, len(like))
+    counts = np.pad(trained.vocabulary.counts, (0, len(new) - len(old)))
+    return trained._replace(
+        config=dataclasses.replace(trained.config, rows=len(table)),
+        params=trained.params | {"tokens": table},
+        vocabulary=Vocabulary.of_subwords(new, counts),
+    )
+
+
+def backbone(trained: Trained[GPTConfig], task: Task, config: FinetuneConfig) -> Backbone:
+    trained = _with_marks(trained)
+    marks = Marks(*map(trained.vocabulary.subwords.backend.token_to_id, MARKS))
+    encoder = GPTEncoder(build(GPT, as_tuned(trained.config, config)))
+    made = subword_backbone(trained, config, encoder, marks, _RATE)
+    return made._replace(language_loss=encoder.language_loss)

@@ -1,0 +1,1 @@
+"""Downstream tasks, written once for every model."""

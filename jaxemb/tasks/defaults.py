@@ -1,0 +1,52 @@
+"""The settings that depend on the model and the training file, for users who leave them open."""
+
+import dataclasses
+import math
+
+from jaxemb.config import with_default_epochs
+from jaxemb.errors import JaxembError
+from jaxemb.tasks.backbone import Backbone
+from jaxemb.tasks.config import FinetuneConfig
+
+_MAX_LENGTH, _QA_MAX_LENGTH = 512, 384
+_LM_WEIGHT = 0.5
+_MOST_SCORINGS = 10
+
+
+def for_model(config: FinetuneConfig, backbone: Backbone) -> FinetuneConfig:
+    freeze, recipe = config.freeze or backbone.always_frozen, backbone.recipe
+    has_lm_loss = backbone.language_loss and not freeze
+    if config.lm_weight and not has_lm_loss:
+        raise JaxembError("--lm-weight is for a GPT that is not frozen. Leave it out.")
+    if backbone.positions and (config.max_length or 0) > backbone.positions:
+        raise JaxembError(
+            f"--max-length is {config.max_length}, but the model has {backbone.positions} "
+            "positions. Lower it."
+        )
+    lm_weight = _LM_WEIGHT if has_lm_loss and config.task not in ("tag", "qa") else 0.0
+    return dataclasses.replace(
+        config,
+        max_length=config.max_length or max_length(config.task or "", backbone),
+        learning_rate=config.learning_rate or recipe.rate,
+        dropout=recipe.dropout if config.dropout is None else config.dropout,
+        lm_weight=lm_weight if config.lm_weight is None else config.lm_weight,
+    )
+
+
+def max_length(task: str, backbone: Backbone) -> int:
+    usual = _QA_MAX_LENGTH if task == "qa" else _MAX_LENGTH
+    return min(usual, backbone.positions or usual)
+
+
+def for_data(
+    config: FinetuneConfig, backbone: Backbone, instances: int, devices: int
+) -> FinetuneConfig:
+    """A small file takes smaller batches and more epochs, so that it still has enough steps."""
+    usual = 32 if instances >= 2000 else 16 if instances >= 200 else 8
+    size = config.batch_size or max(usual, devices)
+    epoch, (_, _, wanted, epochs) = math.ceil(instances / size), backbone.recipe
+    config = with_default_epochs(config, wanted / epoch, least=epochs[0], most=epochs[-1])
+    every = epoch * math.ceil(config.total_steps(epoch) / epoch / _MOST_SCORINGS)
+    return dataclasses.replace(
+        config, batch_size=size, valid_every=config.valid_every or every, devices=devices
+    )

@@ -1,0 +1,98 @@
+"""A task as a job for the shared loop."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray
+
+from jaxemb.contracts import Hardware, Job, Params, Sums
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.tasks.model import Prepared, TaskModel
+from jaxemb.tasks.network import at
+from jaxemb.tasks.schedule import Schedule
+from jaxemb.tasks.sequences import Instance, Rows, lay_out
+from jaxemb.training.dense import Keys, adamw, dense, tokens_per_call
+from jaxemb.training.shuffling import NOTHING
+
+_BYTES_IN_A_CALL = 1 << 25
+
+
+class Batch(NamedTuple):
+    """Its first axis is the parts, each of which a device takes at once."""
+
+    rows: Rows
+    targets: Any
+
+
+def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start: Params) -> Job:
+    """`start` has the pre-trained parameters that are to train."""
+    network, inputs = model.network(config.dropout or 0.0), training.inputs
+    hardware, size, each = (
+        Hardware.of(model.devices),
+        config.batch_size or 1,
+        inputs.lengths.shape[1],
+    )
+    steps = config.total_steps(math.ceil(len(inputs.lengths) / size))
+    options: Any = {"batch_size": size, "accumulate": config.accumulate, "seed": config.seed}
+    schedule = Schedule(inputs.lengths, hardware, steps=steps, **options)
+
+    def init(key: PRNGKeyArray) -> Params:
+        return network.init(key) | jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), start)
+
+    def loss(params: Params, constants: None, batch: Batch, keys: Keys) -> Sums:
+        # There are several parts only in the pass that counts the targets.
+        rows, targets = jax.tree.map(lambda parts: parts.reshape(-1, *parts.shape[2:]), batch)
+        first, second = jax.random.split(keys.examples[0])
+        states = network.states(params, rows, first)
+        logits, lengths = network.head(params, states, rows, second), rows.lengths.reshape(-1, each)
+        if network.per_token:
+            logits = at(logits, rows.starts[:, None] + jnp.arange(logits.shape[1])[None])
+        else:
+            logits = logits.reshape(*lengths.shape, -1)
+        of_task = model.kind.loss(logits, lengths, targets)
+        if not (config.lm_weight and model.backbone.language_loss):
+            return {"loss": of_task}
+        total, count = model.backbone.language_loss(params, states, rows)
+        return {"task_loss": of_task, "lm_loss": (config.lm_weight * total, count)}
+
+    def batches(steps: range) -> Batch:
+        tier, chosen = schedule.instances(steps)
+        sequences = chosen[..., None] * each + np.arange(each)
+        sequences = np.where(chosen[..., None] == NOTHING, NOTHING, sequences)
+        starts = np.broadcast_to(tier.starts, sequences.shape)
+        seats = (array.reshape(*chosen.shape[:2], -1) for array in (sequences, starts))
+        rows = lay_out(inputs, next(seats), next(seats), tier.shape).rows
+        return Batch(rows, _targets(training.instances, chosen, tier.shape[1]))
+
+    tokens = max(len(tier.strata) * math.prod(tier.shape) for tier in schedule.tiers)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(start)) + network.encoder.width**2
+    token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
+    most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)
+    return Job(
+        learner=dense(init, loss, adamw(config, steps), seed=config.seed, accumulate=None),
+        batches=batches,
+        steps=steps,
+        steps_per_epoch=schedule.steps_per_epoch,
+        tokens_per_step=training.tokens / schedule.steps_per_epoch,
+        steps_per_call=most // tokens,
+        steps_alike=schedule.steps_alike,
+    )
+
+
+def _targets(
+    instances: Sequence[Instance], chosen: Int[np.ndarray, "*B"], width: int
+) -> np.ndarray:
+    """An empty seat has a valid target, which does not count. Tags are padded with NOTHING."""
+    first = np.asarray(instances[0].target)
+    are_tags = instances[0].words is not None
+    shape = (chosen.size, *((width,) if are_tags else first.shape))
+    targets = np.full(shape, NOTHING * are_tags, jax.dtypes.canonicalize_dtype(first.dtype))
+    for seat, number in enumerate(chosen.ravel().tolist()):
+        if number != NOTHING:
+            target = instances[number].target
+            targets[(seat, slice(len(target))) if are_tags else seat] = target
+    return targets.reshape(*chosen.shape, *shape[1:])

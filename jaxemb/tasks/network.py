@@ -1,0 +1,70 @@
+"""An encoder under a linear head, which is all that any task adds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxemb.contracts import Params
+from jaxemb.nn.dropout import dropout
+from jaxemb.nn.linear import Linear
+from jaxemb.tasks.backbone import Encoder
+from jaxemb.tasks.sequences import Rows
+
+HEAD = "head"
+
+
+@dataclass(frozen=True)
+class Network:
+    encoder: Encoder
+    outputs: int
+    per_token: bool
+    causal: bool
+    dropout: float = 0.0
+
+    @property
+    def _head(self) -> Linear:
+        return Linear(self.outputs, 0.02 * (768 / self.encoder.width) ** 0.5)
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        """The parameters that a task adds."""
+        first, second = jax.random.split(key)
+        head = self._head.init(second, jnp.zeros((1, self.encoder.width)))["params"]
+        return self.encoder.init(first) | {HEAD: head}
+
+    def states(
+        self, params: Params, rows: Rows, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "R W D"]:
+        keys = None if key is None else jax.random.split(key, len(rows.groups))
+        is_read = rows.inputs.ndim > 2
+        read = rows.inputs if is_read else self.encoder.read(params, rows, keys)
+        return self.encoder.states(params, read, rows, keys)
+
+    def head(
+        self, params: Params, states: Array, rows: Rows, key: PRNGKeyArray | None = None
+    ) -> Any:
+        """[R, W, outputs] if they are for each token, or else [S, outputs]."""
+        states = states if self.per_token else self.encoder.pooled(params, states, rows)
+        if key is not None and self.dropout:
+            states = dropout(key, states, self.dropout)
+        return self._head.apply({"params": params[HEAD]}, states)
+
+    def logits(self, params: Params, rows: Rows) -> Array:
+        return self.head(params, self.states(params, rows), rows)
+
+    def frozen(self, params: Params, rows: Rows) -> Array:
+        """All that the head will need of a transformer, in the shape of `logits`."""
+        states = self.states(params, rows)
+        return states if self.per_token else end_states(states, rows, last=self.causal)
+
+
+def at(values: Float[Array, "R W D"], places: Int[Any, "*S"]) -> Float[Array, "*S D"]:
+    """`places` count through the rows end to end."""
+    return jnp.take(values.reshape(-1, values.shape[-1]), places, axis=0, mode="clip")
+
+
+def end_states(states: Float[Array, "R W D"], rows: Rows, *, last: bool) -> Float[Array, "S D"]:
+    """Of each sequence's first token, or its last."""
+    return at(states, rows.starts + rows.lengths - 1 if last else rows.starts)

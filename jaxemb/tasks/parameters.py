@@ -1,0 +1,55 @@
+"""Parts a task model's parameters into those that train and those that are stored just once."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jaxemb.contracts import Params
+from jaxemb.errors import JaxembError
+from jaxemb.files.writing import atomic_file
+from jaxemb.tasks.sequences import Inputs
+
+_TABLE, _TUNED_ROWS = "tokens", "tuned_rows"
+
+
+class Parted(NamedTuple):
+    frozen: Params
+    tuned: Params
+    inputs: Inputs  # Its tokens count the rows that are tuned.
+
+
+def with_used_rows(params: Params, inputs: Inputs) -> Parted:
+    """Of the table of tokens, only rows that the file uses get a gradient, so only those train.
+
+    AdamW would otherwise spend most of a small model's step on the rest.
+    """
+    rows, tokens = np.unique(inputs.tokens, return_inverse=True)
+    table = np.asarray(params[_TABLE])
+    frozen = {_TABLE: table, _TUNED_ROWS: rows}
+    return Parted(frozen, params | {_TABLE: table[rows]}, inputs._replace(tokens=tokens))
+
+
+def joined(frozen: Params, tuned: Params) -> Params:
+    params = frozen | tuned
+    if _TUNED_ROWS in frozen:
+        params[_TABLE] = frozen[_TABLE].copy()
+        params[_TABLE][params.pop(_TUNED_ROWS)] = tuned[_TABLE]
+    return params
+
+
+def write_frozen(frozen: Params, path: Path) -> None:
+    flat = flatten_dict(jax.tree.map(np.ascontiguousarray, frozen), sep="/")
+    with atomic_file(path, overwrite=True) as file:
+        file.write(safetensors.numpy.save(flat))
+
+
+def read_frozen(path: Path) -> Params:
+    try:
+        return unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise JaxembError(f"{path} is missing or damaged ({error}). Restore it.") from None

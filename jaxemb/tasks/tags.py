@@ -1,0 +1,92 @@
+"""A tag for each word, however many tokens the word has and however long its sentence is."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxemb.contracts import Task
+from jaxemb.embedding.alignment import spell, windows
+from jaxemb.embedding.pooling import Segmented
+from jaxemb.evaluation.labels import accuracy, entity_f1, macro_f1
+from jaxemb.evaluation.scores import Score
+from jaxemb.labelled.examples import Example, Examples
+from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.tasks.backbone import Backbone
+from jaxemb.tasks.kind import Encoded, Kind, Outputs, Record, score_row, softmax
+from jaxemb.tasks.sequences import Cut, Instance
+from jaxemb.text.entities import entities
+from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.training.shuffling import NOTHING
+
+
+def _encode(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    """A word is tagged at its first token, or by a causal model at its last, having read it."""
+    distinct = list(dict.fromkeys(word for example in examples.items for word in example.texts))
+    pieces_of = dict(zip(distinct, backbone.pieces(distinct), strict=True))
+    numbers = {tag: number for number, tag in enumerate(task.labels)}
+    room, tokenizer, instances = backbone.room(task.max_length, 1), get_tokenizer(task.words), []
+    for number, example in enumerate(examples.items):
+        spelt, pieces = spell(example.texts, tokenizer), [pieces_of[word] for word in example.texts]
+        cut = Cut.of_words(spelt.text, spelt.spans, pieces)
+        edges = np.cumsum([0, *map(len, pieces)])
+        marks = edges[1:] - 1 if backbone.causal else edges[:-1]
+        for read, used in windows(len(cut.ids), room, causal=backbone.causal):
+            first, stop = marks.searchsorted([used.start, used.stop])
+            if first == stop:
+                continue
+            framed = backbone.frame([cut.part(read.start, read.stop)])
+            places, target = marks[first:stop] - read.start + framed.body, None
+            if training:
+                target = np.full(len(framed.tokens), NOTHING, np.int32)
+                target[places] = [numbers[tag] for tag in example.target[first:stop]]
+            instances.append(Instance(number, [framed], target, places))
+    return Encoded(instances)
+
+
+def _loss(
+    logits: Float[Array, "E T C"], lengths: Int[Array, "E 1"], targets: Int[Array, "E T"]
+) -> tuple[Array, Array]:
+    return summed(cross_entropy(logits, jnp.maximum(targets, 0)), targets != NOTHING)
+
+
+def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
+    of_words = [logits[instance.words] for instance, logits in outputs]
+    shares = softmax(np.concatenate([np.zeros((0, len(task.labels))), *of_words]))
+    tags, scores = [task.labels[n] for n in shares.argmax(axis=1)], shares.max(axis=1).tolist()
+    words, tokenizer = list(example.texts), get_tokenizer(task.words)
+    spans = entities(tags) if task.entities else []
+    raw = spell(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
+
+    def text(start: int, end: int) -> str:
+        if raw:
+            return raw.text[raw.spans[start, 0] : raw.spans[end - 1, 1]]
+        return tokenizer.join(words[start:end])
+
+    found = [
+        {"type": kind, "start": start, "end": end, "text": text(start, end)}
+        | {"score": sum(scores[start:end]) / (end - start)}
+        for kind, start, end in spans
+    ]
+    return {"words": words, "tags": tags, "scores": scores, "entities": found}
+
+
+def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    sides = [example.target for example in examples.items], [record["tags"] for record in records]
+    truth, said = (list(itertools.chain(*side)) for side in sides)
+    return [
+        score_row(examples, "f1", *(entity_f1(*sides) if task.entities else macro_f1(truth, said))),
+        score_row(examples, "accuracy", accuracy(truth, said), total=len(truth)),
+    ]
+
+
+TAGS = Kind(
+    per_token=True,
+    outputs=lambda task: len(task.labels),
+    encode=_encode,
+    loss=_loss,
+    decode=_decode,
+    score=_score,
+    goal=lambda task: "f1" if task.entities else "accuracy",
+)

@@ -1,0 +1,148 @@
+"""The tasks that judge whole texts: classify, entail, similarity and choice."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxemb.contracts import Task
+from jaxemb.evaluation import labels
+from jaxemb.evaluation.scores import Score
+from jaxemb.labelled.examples import Example, Examples
+from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.tasks.backbone import Backbone
+from jaxemb.tasks.kind import HIDDEN, Encoded, Kind, Outputs, Record, score_row, softmax
+from jaxemb.tasks.sequences import Cut, Instance
+
+Logits, Lengths = Float[Array, "E K C"], Int[Array, "E K"]
+
+
+def _encode(
+    task: Task, backbone: Backbone, examples: Examples, target: Callable[[Any], Any] | None
+) -> Encoded:
+    """A pair's order is arbitrary for similarity, so a causal model reads both (Radford 2018)."""
+    distinct = list(dict.fromkeys(text for example in examples.items for text in example.texts))
+    cuts = dict(zip(distinct, backbone.cut(distinct), strict=True))
+    rooms = {count: backbone.room(task.max_length, count) for count in (1, 2)}
+    instances, shortened = [], 0
+    for number, example in enumerate(examples.items):
+        parts = [cuts[text] for text in example.texts]
+        groups = [[parts[0], option] for option in parts[1:]] if task.name == "choice" else [parts]
+        fitted = [_fitted(group, rooms[len(group)]) for group in groups]
+        shortened += any(kept is not group for kept, group in zip(fitted, groups, strict=True))
+        if task.name == "similarity" and backbone.causal:
+            fitted.append(fitted[0][::-1])
+        sequences = list(map(backbone.frame, fitted))
+        instances.append(Instance(number, sequences, target and target(example.target)))
+    return Encoded(instances, shortened)
+
+
+def _fitted(parts: Sequence[Cut], room: int) -> Sequence[Cut]:
+    """Takes tokens from the end of the longer text, until both fit."""
+    lengths = [len(part.ids) for part in parts]
+    if sum(lengths) <= room:
+        return parts
+    shorter = lengths.index(min(lengths))
+    kept = min(lengths[shorter], room // len(parts))
+    return [part.part(0, kept if n == shorter else room - kept) for n, part in enumerate(parts)]
+
+
+def _encode_labels(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    numbers = {label: number for number, label in enumerate(task.labels)}
+    return _encode(task, backbone, examples, numbers.__getitem__ if training else None)
+
+
+def _label_loss(logits: Logits, lengths: Lengths, targets: Array) -> tuple[Array, Array]:
+    return summed(cross_entropy(logits[:, 0], targets), lengths[:, 0] > 0)
+
+
+def _likeliest(names: Sequence[str], logits: np.ndarray) -> Record:
+    shares, best = softmax(logits).tolist(), int(logits.argmax())
+    probabilities = dict(zip(names, shares, strict=True))
+    return {"label": names[best], "score": shares[best], "probabilities": probabilities}
+
+
+def _label_scores(examples: Examples, truth: list[str], said: list[str]) -> list[Score]:
+    return [
+        score_row(examples, "accuracy", labels.accuracy(truth, said)),
+        score_row(examples, "f1", *labels.macro_f1(truth, said)),
+    ]
+
+
+LABELS = Kind(
+    per_token=False,
+    outputs=lambda task: len(task.labels),
+    encode=_encode_labels,
+    loss=_label_loss,
+    decode=lambda task, example, outputs: _likeliest(task.labels, outputs[0][1][0]),
+    score=lambda task, examples, records: _label_scores(
+        examples, [one.target for one in examples.items], [one["label"] for one in records]
+    ),
+    goal=lambda task: "accuracy",
+)
+
+
+def _encode_scores(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    def standard(score: float) -> np.float32:
+        return np.float32((score - task.mean) / task.spread)
+
+    return _encode(task, backbone, examples, standard if training else None)
+
+
+def _squared_error(logits: Logits, lengths: Lengths, targets: Array) -> tuple[Array, Array]:
+    """The head is linear, so adding two orders' outputs is adding their states."""
+    return summed((logits.sum(axis=(1, 2)) - targets) ** 2, lengths[:, 0] > 0)
+
+
+def _correlations(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    sides = [one.target for one in examples.items], [one["score"] for one in records]
+    return [
+        score_row(examples, "spearman", labels.spearman(*sides)),
+        score_row(examples, "pearson", labels.pearson(*sides)),
+    ]
+
+
+SCORES = Kind(
+    per_token=False,
+    outputs=lambda task: 1,
+    encode=_encode_scores,
+    loss=_squared_error,
+    decode=lambda task, _, outputs: {"score": task.mean + task.spread * float(outputs[0][1].sum())},
+    score=_correlations,
+    goal=lambda task: "spearman",
+)
+
+
+def _choice_loss(logits: Logits, lengths: Lengths, targets: Array) -> tuple[Array, Array]:
+    options = jnp.where(lengths > 0, logits[..., 0], HIDDEN)
+    return summed(cross_entropy(options, targets), lengths[:, 0] > 0)
+
+
+def _choose(task: Task, example: Example, outputs: Outputs) -> Record:
+    """The label counts as the training file does."""
+    options, first = example.texts[1:], task.labels[0] if task.labels else "0"
+    logits = outputs[0][1][: len(options), 0]
+    places = range(len(options))
+    names = [str(int(first) + n) if first.isdecimal() else chr(ord(first) + n) for n in places]
+    index = int(logits.argmax())
+    return _likeliest(names, logits) | {"index": index, "choice": options[index]}
+
+
+def _choice_scores(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    truth = [examples.option_names[one.target] for one in examples.items]
+    return _label_scores(examples, truth, [examples.option_names[one["index"]] for one in records])
+
+
+CHOICE = Kind(
+    per_token=False,
+    outputs=lambda task: 1,
+    encode=lambda task, model, examples, training: _encode(
+        task, model, examples, int if training else None
+    ),
+    loss=_choice_loss,
+    decode=_choose,
+    score=_choice_scores,
+    goal=lambda task: "accuracy",
+)

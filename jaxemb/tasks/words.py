@@ -1,0 +1,83 @@
+"""What the backbones of ELMo and of static vectors have in common."""
+
+import functools
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from jaxemb.contracts import Task, Trained
+from jaxemb.embedding.alignment import spell
+from jaxemb.tasks.backbone import Backbone, Recipe
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.tasks.encoder import SECOND, SHAPE, SHARED, WordEncoder, WordReader
+from jaxemb.tasks.sequences import Cut, Framed
+from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
+
+_RECIPE = Recipe(rate=2e-3, dropout=0.3, steps=2000, epochs=range(3, 31))
+_WORDS = get_tokenizer("words")
+_REMEMBERED_WORDS = 1 << 18
+
+
+def splitter(known: Container[str]) -> Tokenizer:
+    """Cuts raw text into words. What stands between spaces stays whole if the model knows it."""
+
+    @functools.lru_cache(_REMEMBERED_WORDS)
+    def split(chunk: str) -> list[str]:
+        return [chunk] if chunk in known else _WORDS.split(chunk)
+
+    return Tokenizer("task", lambda text: [word for chunk in text.split() for word in split(chunk)])
+
+
+def word_backbone(
+    trained: Trained[Any],
+    task: Task,
+    config: FinetuneConfig,
+    ids_of: Callable[[str], Sequence[int]],
+    vector_shape: tuple[int, ...],
+    mix: nn.Module | None = None,
+) -> Backbone:
+    """`ids_of` gives at least one id for any word, even an empty one."""
+    ids_of, words = functools.lru_cache(_REMEMBERED_WORDS)(ids_of), splitter(trained.vocabulary.ids)
+
+    def cut(text: str) -> Cut:
+        if not (spelt := spell(text, words)).words:
+            spelt = spelt._replace(words=[""], spans=np.zeros((1, 2), int))
+        return Cut.of_words(text, spelt.spans, list(map(ids_of, spelt.words)))
+
+    paired = task.name in ("choice", "qa") or task.texts == 2
+    reader = WordReader(
+        config.encoder_dim, paired, config.dropout or 0, jnp.dtype(config.dtype), mix
+    )
+    return Backbone(
+        trained,
+        WordEncoder(reader, vector_shape, pools=task.name not in ("tag", "qa")),
+        _RECIPE,
+        cut=lambda texts: list(map(cut, texts)),
+        pieces=lambda words: list(map(ids_of, words)),
+        frame=_frame,
+        warn=lambda tokens, name: None,
+    )
+
+
+def _frame(parts: Sequence[Cut]) -> Framed:
+    """A word's segment tells what its vector may not: its case, and whether both texts have it."""
+    texts = [[part.text[start:stop] for start, stop in part.spans.tolist()] for part in parts]
+    segments = [SHAPE * _shape(word) for words in texts for word in words]
+    if len(parts) == 2:
+        first, second = (list(map(str.lower, words)) for words in texts)
+        shared = set(first) & set(second)
+        segments = np.add(segments, [SHARED * (word in shared) for word in first + second]).tolist()
+    tokens = np.concatenate([part.ids for part in parts])
+    body, kinds = len(tokens) - len(parts[-1].ids), np.array(segments, np.int8)
+    kinds[body:] += SECOND * (len(parts) - 1)
+    return Framed(tokens, kinds, parts, body)
+
+
+@functools.lru_cache(_REMEMBERED_WORDS)
+def _shape(word: str) -> int:
+    if any(map(str.isdigit, word)):
+        return 3
+    return 2 if len(word) > 1 and word.isupper() else int(word[:1].isupper())

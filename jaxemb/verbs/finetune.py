@@ -1,0 +1,147 @@
+"""From any SOURCE and two labelled files to a finished run."""
+
+import hashlib
+import json
+import logging
+import os
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxemb.config import build_config
+from jaxemb.contracts import Task, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.files.reading import PathLike
+from jaxemb.files.writing import local_path
+from jaxemb.labelled.examples import Examples, Wanted
+from jaxemb.labelled.reading import ExamplesLike, read_examples
+from jaxemb.labelled.summary import check_labels, task_of, wanted_for
+from jaxemb.storage.run import Run, RunRecord
+from jaxemb.tasks.config import TASKS, FinetuneConfig
+from jaxemb.verbs import resuming
+from jaxemb.verbs.load import load, load_run
+from jaxemb.verbs.model import Model
+from jaxemb.verbs.runs import in_run
+
+log = logging.getLogger(__name__)
+
+
+class Lesson(NamedTuple):
+    """A finetune command, with its inputs read. `origins` has the name and digest of each."""
+
+    config: FinetuneConfig
+    task: Task
+    training: Examples
+    dev: Examples
+    model: str
+    trained: Trained[Any]
+    origins: dict[str, dict[str, Any]]
+
+
+def finetune(
+    source: PathLike | Model,
+    *,
+    task: str | None = None,
+    train: ExamplesLike,
+    dev: ExamplesLike,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    source_encoding: str = "utf-8",
+    **settings: Any,
+) -> Model:
+    """Puts a model to a task, or carries on the run in `out` if it was started the same way.
+
+    The result can `predict`, and its `summary["dev"]` has the scores of the best checkpoint.
+
+    Args:
+        source: A model, or whatever `load` takes. It is not changed.
+        task: "classify", "entail", "similarity", "choice", "tag" or "qa".
+        train: A labelled file, or examples: dicts, or tuples of the texts and then the label.
+        dev: Likewise, the examples by which the best checkpoint is chosen.
+        out: The run directory. Without one, a temporary one lasts as long as the model does.
+        config: A TOML file of settings.
+        overwrite: Whether to replace a finished run in `out`, or one that was started another way.
+        progress: Whether to show progress on stderr.
+        source_encoding: That of the words in a vector file.
+        **settings: The command's flags, with underscores. They override the file's.
+    """
+    file, given = local_path(config) if config else None, settings | {"task": task}
+    requested = build_config(FinetuneConfig, preset=None, file=file, overrides=given)
+    if not requested.task:
+        raise JaxembError(f"Give --task, one of: {', '.join(TASKS)}.")
+    flags = (requested.text_columns, requested.label_column, requested.header, requested.lenient)
+    wanted = Wanted(requested.task, True, *flags)
+    training = read_examples(train, wanted, requested.encoding)
+    learnt = task_of(requested.task, training)
+    held_out = read_examples(dev, wanted_for(learnt, wanted), requested.encoding)
+    check_labels(learnt, held_out)
+
+    def work(run: Run) -> Model:
+        record = resuming.record_to_continue(run, "fine-tuning", requested, overwrite=overwrite)
+        name, model, trained = _read_source(source, source_encoding, run, requested, record)
+        origins = {"--train": _origin(training), "--dev": _origin(held_out)}
+        origins["SOURCE"] = {"name": name, "digest": _digest(trained)}
+        if record and (difference := _difference(record, origins)):
+            if not overwrite:
+                raise resuming.refusal(run, difference)
+            record = None
+        if record and run.result():
+            log.info("%s has already finished. Pass --overwrite to train it again.", run.path)
+            return load_run(run, record)
+
+        from jaxemb.verbs.tuning import tune
+
+        lesson = Lesson(requested, learnt, training, held_out, model, trained, origins)
+        return tune(run, record, lesson, show_progress=progress)
+
+    return in_run(out, work)
+
+
+def _read_source(
+    source: PathLike | Model,
+    encoding: str,
+    run: Run,
+    config: FinetuneConfig,
+    record: RunRecord | None,
+) -> tuple[str, str, Trained[Any]]:
+    """What to call it, the name of its model, and its weights."""
+    from jaxemb.parallel import split_cpu
+    from jaxemb.tasks.static import as_model
+
+    split_cpu(config.devices or (record.config["devices"] if record else None))
+    if isinstance(source, Model):
+        name, model = repr(source), source
+    else:
+        if local_path(source).resolve() == run.path.resolve():
+            raise JaxembError(
+                "SOURCE and --out are the same run, which would be lost. Change --out."
+            )
+        name, model = os.fspath(source), load(source, encoding=encoding, lenient=config.lenient)
+    if model._weights and model._weights.are_contextual:
+        return name, model._weights.model, model._weights.trained
+    return name, model.info()["model"], as_model(model._lexicon.table)
+
+
+def _origin(examples: Examples) -> dict[str, Any]:
+    digest = hashlib.sha256(json.dumps(examples.items).encode()).hexdigest()
+    return {"name": examples.name, "examples": len(examples.items), "digest": digest}
+
+
+def _digest(trained: Trained[Any]) -> str:
+    """A checksum, since a large model takes seconds to hash."""
+    import jax
+
+    digest = zlib.crc32(json.dumps(trained.vocabulary.words).encode())
+    for leaf in jax.tree.leaves(trained.params):
+        digest = zlib.crc32(np.ascontiguousarray(leaf).data, digest)
+    return f"{digest:08x}"
+
+
+def _difference(record: RunRecord, origins: dict[str, dict[str, Any]]) -> str | None:
+    for what, now in origins.items():
+        if (before := record.corpus[what])["digest"] != now["digest"]:
+            return f"had {before['name']} for {what}, and {now['name']} now has other content"
+    return None

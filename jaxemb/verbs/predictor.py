@@ -1,0 +1,106 @@
+"""A model that has a head, answering for new examples."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+from jaxemb import models
+from jaxemb.batching import batches_by_size
+from jaxemb.contracts import Params, Task, Trained
+from jaxemb.evaluation.scores import Score
+from jaxemb.labelled.examples import Example, Examples, Wanted
+from jaxemb.labelled.reading import ExamplesLike, read_examples
+from jaxemb.labelled.summary import check_labels, wanted_for
+from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
+
+if TYPE_CHECKING:
+    from jaxemb.tasks.backbone import Backbone
+    from jaxemb.tasks.model import TaskModel
+
+_CHARACTERS_AT_ONCE = 1 << 22
+
+
+def backbone_of(
+    model: str, trained: Trained[Any], task: Task, config: FinetuneConfig
+) -> "Backbone":
+    from jaxemb.tasks import static
+
+    own = trained.config and models.family(model).backbone
+    return (own or static.backbone)(trained, task, config)
+
+
+class Predictor:
+    def __init__(self, model: str, trained: Trained[Any], config: FinetuneConfig) -> None:
+        assert trained.head
+        self._model, self._trained, self._head = model, trained, trained.head
+        self._config = dataclasses.replace(config, dtype="float32")
+
+    def about(self) -> dict[str, Any]:
+        """The task and its labels, and ELMo's learnt mix."""
+        task = self._head.task
+        about: dict[str, Any] = {"task": task.name, "max_length": task.max_length}
+        about |= {"labels": list(task.labels)} if task.labels else {}
+        if mix := self._head.params.get("reader", {}).get("mix"):
+            from jaxemb.tasks.kind import softmax
+
+            about["mix"] = {
+                "weights": softmax(mix["weights"]).tolist(),
+                "gamma": float(mix["gamma"]),
+            }
+        return about
+
+    def read(
+        self, given: ExamplesLike, *, labelled: bool, encoding: str, lenient: bool, **columns: Any
+    ) -> Examples:
+        ColumnOptions.check_names(columns)
+        task, flags = self._head.task, dataclasses.asdict(ColumnOptions(**columns))
+        wanted = wanted_for(task, Wanted(task.name, labelled, lenient=lenient, **flags))
+        examples = read_examples(given, wanted, encoding)
+        if labelled:
+            check_labels(task, examples)
+        return examples
+
+    def predict(self, examples: Examples) -> list[dict[str, Any]]:
+        return self._predict(self._task_model(), examples)[0]
+
+    def score(self, examples: Examples) -> list[Score]:
+        model = self._task_model()
+        return model.score(examples, *self._predict(model, examples))
+
+    def _predict(self, model: "TaskModel", examples: Examples) -> tuple[list[dict[str, Any]], int]:
+        records, cut = [], 0
+        for items in batches_by_size(examples.items, _size, _CHARACTERS_AT_ONCE):
+            name = examples.name
+            if len(items) < len(examples.items):
+                name = f"{name} from example {len(records) + 1:,} on"
+            prepared = model.encode(examples._replace(name=name, items=items))
+            if model.backbone.vectors and prepared.instances:
+                prepared = model.freeze(prepared)
+            records += model.predict(self._params, prepared)
+            cut += prepared.cut
+        return records, cut
+
+    def _task_model(self) -> "TaskModel":
+        """A new one each time, since a backbone remembers the words that it has met."""
+        from jaxemb.tasks.model import TaskModel
+
+        backbone = backbone_of(self._model, self._trained, self._head.task, self._config)
+        return TaskModel(self._head.task, backbone, self._devices, show_progress=True)
+
+    @functools.cached_property
+    def _devices(self) -> list[Any]:
+        from jaxemb.parallel import choose_devices
+
+        return choose_devices(None, useful_cores=1, before=None)
+
+    @functools.cached_property
+    def _params(self) -> Params:
+        """On the devices. A model of words has given its vectors before they are used."""
+        from jaxemb.parallel import replicate
+
+        own = self._head.params
+        return replicate(own if "reader" in own else self._trained.params | own, self._devices)
+
+
+def _size(example: Example) -> int:
+    return 16 + sum(map(len, example.texts))

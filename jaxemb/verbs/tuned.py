@@ -1,0 +1,36 @@
+"""Reads a fine-tuned run, which holds all of its model."""
+
+from typing import Any
+
+from jaxemb import models
+from jaxemb.config import stored_settings
+from jaxemb.contracts import Head, Task, Trained
+from jaxemb.errors import JaxembError
+from jaxemb.storage.run import Run, RunRecord
+from jaxemb.text.vocabulary import Vocabulary
+
+_OF_A_TASK = ("head", "reader", "word_pooler")
+
+
+def read_tuned(run: Run, record: RunRecord) -> Trained[Any]:
+    """Its best checkpoint."""
+    from jaxemb.storage.checkpoints import restore_params
+    from jaxemb.tasks.parameters import joined, read_frozen
+
+    assert record.tuning
+    if (tuned := restore_params(run)) is None:
+        remedy = "with --overwrite" if run.result() else "to carry on"
+        raise JaxembError(f"{run.path} has no checkpoint. Run its finetune command {remedy}.")
+    shape, task = record.tuning["model"], record.tuning["task"]
+    config = shape and stored_settings(models.config_type(record.model), shape)
+    trained = Trained(
+        config, joined(read_frozen(run.frozen), tuned), Vocabulary.load(run.tokenizer)
+    )
+    return with_head(trained, stored_settings(Task, task | {"labels": tuple(task["labels"])}))
+
+
+def with_head(trained: Trained[Any], task: Task) -> Trained[Any]:
+    """Sets the task's parameters apart, so that the rest is a model like any other."""
+    params = dict(trained.params)
+    own = {name: params.pop(name) for name in _OF_A_TASK if name in params}
+    return trained._replace(params=params, head=Head(task, own))

@@ -1,0 +1,143 @@
+"""The part of `finetune` that needs JAX: from examples to a finished run."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxemb.contracts import Head, Params, Task, Trained
+from jaxemb.evaluation.scores import Score
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import Run, RunRecord
+from jaxemb.tasks import defaults, static
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.tasks.job import task_job
+from jaxemb.tasks.model import KINDS, Prepared, TaskModel
+from jaxemb.tasks.network import HEAD
+from jaxemb.tasks.parameters import Parted, joined, with_used_rows, write_frozen
+from jaxemb.training.held_out import Validation
+from jaxemb.training.loop import check_fits, fit
+from jaxemb.training.metrics import Means
+from jaxemb.verbs import fitting
+from jaxemb.verbs.load import tuned_model
+from jaxemb.verbs.model import Model
+from jaxemb.verbs.predictor import backbone_of
+from jaxemb.verbs.resuming import resumed_config
+from jaxemb.verbs.tuned import with_head
+
+if TYPE_CHECKING:
+    from jaxemb.verbs.finetune import Lesson
+
+
+class _Examiner:
+    """Scores the dev file during training, and remembers the latest result."""
+
+    def __init__(self, model: TaskModel, dev: Prepared, frozen: Params) -> None:
+        self._model, self._dev, self._frozen = model, dev, frozen
+        self.rows: list[Score] = []
+
+    def __call__(self, tuned: Params) -> Means:
+        is_read = self._dev.inputs.vectors is not None
+        records = self._model.predict(tuned if is_read else joined(self._frozen, tuned), self._dev)
+        self.rows = self._model.score(self._dev.examples, records, self._dev.cut)
+        return {row["metric"]: row["score"] for row in self.rows}
+
+
+def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress: bool) -> Model:
+    """Carries on the run that `record` describes, or without one starts the run afresh."""
+    config = resumed_config(record, lesson.config) if record else lesson.config
+    devices = fitting.run_devices(record, config, useful_cores=1)
+    task, head = _task_and_head(lesson)
+    backbone = backbone_of(lesson.model, _with_new_words(lesson, config), task, config)
+    config = defaults.for_model(config, backbone)
+    task = dataclasses.replace(task, max_length=config.max_length or 0, overlap=config.overlap)
+    task = KINDS[task.name].adapt(task, backbone, lesson.training)
+
+    def task_model(config: FinetuneConfig) -> TaskModel:
+        made = backbone_of(lesson.model, backbone.trained, task, config)
+        return TaskModel(task, made, devices, show_progress)
+
+    scored = task_model(dataclasses.replace(config, dtype="float32"))  # As `predict` will be.
+    training, dev = scored.encode(lesson.training, training=True), scored.encode(lesson.dev)
+    config = defaults.for_data(config, backbone, len(training.instances), len(devices))
+    if config.freeze or backbone.always_frozen:
+        training, dev = (scored.freeze(prepared, run.path) for prepared in (training, dev))
+    frozen, start, inputs = _parted(scored, config, training)
+    job = task_job(task_model(config), config, training._replace(inputs=inputs), start | head)
+    check_fits(job, devices[0])
+
+    # Every refusal is behind us, so only now is anything in the folder changed.
+    if not record:
+        run.start(record := _describe(lesson, config, task, backbone.trained))
+        backbone.trained.vocabulary.save(run.tokenizer)
+        write_frozen(frozen, run.frozen)
+    examiner = _Examiner(scored, dev, frozen)
+    state, reached = fit(
+        job,
+        run,
+        devices,
+        seed=config.seed,
+        checkpoint_every=config.checkpoint_every,
+        validation=Validation(
+            examiner, config.valid_every or 1, config.patience, scored.kind.goal(task)
+        ),
+        start=start | head,
+        show_progress=show_progress,
+    )
+    best = state.params
+    if reached.best_step != reached.step or not examiner.rows:
+        examiner(best := restore_params(run, reached.best_step) or best)
+    summary = fitting.run_summary(job, reached, len(devices)) | {"best_step": reached.best_step}
+    counts = {"examples": len(lesson.training.items), "cut": training.cut}
+    run.finish({"summary": summary | counts | {"dev": examiner.rows}})
+    trained = with_head(backbone.trained._replace(params=joined(frozen, best)), task)
+    return tuned_model(record, trained, run.result())
+
+
+def _task_and_head(lesson: "Lesson") -> tuple[Task, Params]:
+    """A transformer that has a head for this task and all these labels goes on with that head."""
+    task, head = lesson.task, lesson.trained.head
+    if not _fits(head, task):
+        return task, {}
+    assert head
+    return dataclasses.replace(task, labels=head.task.labels or task.labels), head.params
+
+
+def _fits(head: Head | None, task: Task) -> bool:
+    if not head or head.params.keys() != {HEAD} or KINDS[head.task.name] != KINDS[task.name]:
+        return False
+    # Labels that are mere numbers say nothing of what they mean.
+    are_named = not all(label.lstrip("-").isdecimal() for label in task.labels)
+    return task.name == "qa" or (are_named and {*task.labels} <= {*head.task.labels})
+
+
+def _with_new_words(lesson: "Lesson", config: FinetuneConfig) -> Trained[Any]:
+    trained = lesson.trained._replace(head=None)
+    if trained.config or config.freeze:
+        return trained
+    texts = (text for example in lesson.training.items for text in example.texts)
+    return static.with_words_of(trained, texts, config.seed)
+
+
+def _parted(model: TaskModel, config: FinetuneConfig, training: Prepared) -> Parted:
+    params, inputs = model.backbone.trained.params, training.inputs
+    if inputs.vectors is not None:
+        own = params.keys() & jax.eval_shape(model.network().init, jax.random.key(0)).keys()
+        frozen = {name: part for name, part in params.items() if name not in own}
+        return Parted(frozen, {name: params[name] for name in own}, inputs)
+    # A language model's loss reaches every row of the table.
+    return Parted({}, params, inputs) if config.lm_weight else with_used_rows(params, inputs)
+
+
+def _describe(
+    lesson: "Lesson", config: FinetuneConfig, task: Task, trained: Trained[Any]
+) -> RunRecord:
+    shape = trained.config and dataclasses.asdict(trained.config)
+    return RunRecord(
+        model=lesson.model,
+        requested=dataclasses.asdict(lesson.config),
+        config=dataclasses.asdict(config),
+        corpus=lesson.origins,
+        versions=fitting.library_versions(),
+        tuning={"task": dataclasses.asdict(task), "model": shape},
+    )
