@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxemb.config import Config
 from jaxemb.files.reading import Decoding
+from jaxemb.task import Task
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.passages import Passage
 from jaxemb.text.vocabulary import Vocabulary
@@ -109,25 +109,6 @@ class SentencePooling(NamedTuple):
     dim: int
     pool: Callable[[Float[np.ndarray, "T D"]], Float[np.ndarray, " dim"]]
     files: Mapping[str, bytes]
-
-
-@dataclass(frozen=True)
-class Task:
-    """What a task model must remember of its training file and settings."""
-
-    name: str
-    max_length: int = 0
-    labels: tuple[str, ...] = ()  # In the order of the head's outputs.
-    texts: int = 0  # In an example, or 0 if either one or two will do.
-    mean: float = 0.0  # The head gives (score - mean) / spread.
-    spread: float = 1.0
-    entities: bool = False  # Whether tags mark spans.
-    words: str = "words"  # The tokenizer that cuts raw text to be tagged.
-    overlap: int = 128  # Of a context's windows, in tokens.
-    longest_answer: int = 30
-    may_abstain: bool = False
-    text_columns: str = ""
-    label_column: str = ""
 
 
 class Head(NamedTuple):

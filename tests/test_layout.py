@@ -6,7 +6,7 @@ from tests.helpers import ROOT
 
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"version", "errors", "batching", "progress"},
+    {"version", "errors", "batching", "progress", "task"},
     {"files", "parallel"},
     {"config", "text"},
     {"contracts", "vectors", "nn"},

@@ -4,6 +4,8 @@ import statistics
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
+import numpy as np
+
 from jaxemb.evaluation.scores import SectionScore
 from jaxemb.text.entities import entities
 
@@ -55,9 +57,14 @@ def pearson(first: Sequence[float], second: Sequence[float]) -> float | None:
 
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> float | None:
-    from scipy.stats import spearmanr  # It takes longer to import than most queries take.
+    """SciPy's takes longer to import than most queries take."""
+    return pearson(_ranks(first), _ranks(second))
 
-    return float(spearmanr(first, second).statistic) if _both_vary(first, second) else None
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Equal values share the mean of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places].tolist()
 
 
 def _both_vary(first: Sequence[float], second: Sequence[float]) -> bool:

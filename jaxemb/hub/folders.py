@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 
-from jaxemb.contracts import Family, Head, Params, Task, Trained, Translation
+from jaxemb.contracts import Family, Head, Params, Trained, Translation
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_folder, write_json
 from jaxemb.hub import heads, sentences, tensors
 from jaxemb.hub.settings import Stored
+from jaxemb.task import Task
 from jaxemb.text.subword_files import OLDER_SETTINGS, read_subwords, write_subwords
 from jaxemb.text.subwords import Subwords
 from jaxemb.text.vocabulary import Vocabulary
@@ -68,7 +69,7 @@ def _with_head(translation: Translation, task: Task | None) -> Translation:
 def _head(task: Task, params: Params) -> Head | None:
     """Takes it out of `params`. A config may name a class whose head was never saved."""
     linear = params.pop("head", None)
-    if not linear or (task.name not in ("tag", "qa") and "pooler" not in params):
+    if not linear or (not task.per_token and "pooler" not in params):
         return None
     return Head(task, {"head": linear})
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb.contracts import Head, Params, Task
+from jaxemb.contracts import Head, Params
 from jaxemb.errors import JaxembError
 from jaxemb.hub.settings import Stored
+from jaxemb.task import Task
 from jaxemb.text.entities import marks_spans
 
 _CLASSES = {

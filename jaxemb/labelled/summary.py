@@ -6,9 +6,9 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable
 
-from jaxemb.contracts import Task
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.labelled.examples import Examples, Wanted
+from jaxemb.task import Task
 from jaxemb.text.entities import marks_spans
 from jaxemb.text.tokenizers import get_tokenizer
 

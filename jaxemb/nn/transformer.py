@@ -17,6 +17,7 @@ from jaxemb.nn.linear import Linear, project
 
 States = Float[Array, "B T D"]
 DropoutKeys = Key[Array, " B"] | None
+Only = Int[Any, " S"] | None
 
 
 def _gelu(inputs: Array) -> Array:
@@ -48,6 +49,11 @@ class BlockShape:
     residual_scale: float  # and of those that write to the residual stream.
 
 
+def at(values: Float[Array, "B T D"], places: Int[Any, "*S"]) -> Float[Array, "*S D"]:
+    """`places` count through the rows end to end."""
+    return jnp.take(values.reshape(-1, values.shape[-1]), places, axis=0, mode="clip")
+
+
 def layer_norm(epsilon: float, name: str) -> nn.LayerNorm:
     return nn.LayerNorm(epsilon, dtype=jnp.float32, use_fast_variance=False, name=name)
 
@@ -56,6 +62,7 @@ class Block(nn.Module):
     """Self-attention and then an MLP, each as x + f(norm(x)), or without pre-norm norm(x + f(x)).
 
     It returns its keys and values too. With a `cache`, it takes one token a row, at `places`.
+    With `only`, which counts through the rows end to end, it gives one row of just those tokens.
     """
 
     shape: BlockShape
@@ -68,6 +75,7 @@ class Block(nn.Module):
         keys: DropoutKeys = None,
         cache: Cache | None = None,
         places: Int[Array, " B"] | None = None,
+        only: Only = None,
     ) -> tuple[States, Cache]:
         shape, (batch, length, dim) = self.shape, states.shape
         linear = functools.partial(Linear, dtype=shape.dtype, longest_sum=shape.longest_sum)
@@ -87,6 +95,9 @@ class Block(nn.Module):
         else:
             found, cache = self._attend(queries, Cache(*own), groups, keys), Cache(*own)
         found = found.swapaxes(1, 2).reshape(states.shape)
+        if only is not None:
+            states, found = (at(array, only)[None] for array in (states, found))
+            keys = None if keys is None else keys[:1]
         states = joined(states, linear(dim, shape.residual_scale, name="merge")(found), norm, 1)
 
         norm = layer_norm(shape.norm_epsilon, "mlp_norm")
@@ -170,12 +181,16 @@ class Transformer(nn.Module):
 
     @nn.nowrap
     def through_blocks(
-        self, inputs: States, groups: Groups, keys: DropoutKeys
+        self, inputs: States, groups: Groups, keys: DropoutKeys, only: Only = None
     ) -> tuple[list[States], list[Cache]]:
-        """The input and each block's output, and each block's keys and values."""
+        """The input and each block's output, and each block's keys and values.
+
+        The last block skips most of its work for the tokens that are not among `only`.
+        """
         states, caches = [drop_each(fork(keys, self.layers), inputs, self.dropout)], []
         for index, block in enumerate(self.blocks):
-            output, cache = block(states[-1], groups, fork(keys, index))
+            wanted = only if index == self.layers - 1 else None
+            output, cache = block(states[-1], groups, fork(keys, index), None, None, wanted)
             states.append(output)
             caches.append(cache)
         return states, caches

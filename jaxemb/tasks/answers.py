@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxemb.contracts import Task
 from jaxemb.embedding.alignment import tokens_of_words
 from jaxemb.evaluation.answers import answer_scores
 from jaxemb.evaluation.scores import Score
 from jaxemb.labelled.examples import Answer, Example, Examples
 from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.kind import HIDDEN, Encoded, Kind, Outputs, Record, score_row, softmax
 from jaxemb.tasks.sequences import Cut, Framed, Instance
@@ -162,7 +162,6 @@ def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]
 
 
 ANSWERS = Kind(
-    per_token=True,
     outputs=lambda task: 2,
     encode=_encode,
     loss=_loss,

@@ -22,7 +22,7 @@ from jaxemb.training.shuffling import NOTHING
 
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # For a device at once.
 _NARROWEST = 64
-_TOKENS_FOR_A_SEQUENCE = 4  # A batch has seats for sequences of this mean length.
+_TOKENS_FOR_A_SEQUENCE = 8  # A batch has seats for sequences of this mean length.
 _BATCHES_FOR_A_SHAPE = 50  # Fewer do not repay compiling a narrower one.
 _BYTES_IN_MEMORY = 1 << 28
 

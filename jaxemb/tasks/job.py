@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from jaxemb.contracts import Hardware, Job, Params, Sums
+from jaxemb.nn.transformer import at
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.model import Prepared, TaskModel
-from jaxemb.tasks.network import at
 from jaxemb.tasks.schedule import Schedule
 from jaxemb.tasks.sequences import Instance, Rows, lay_out
 from jaxemb.training.dense import Keys, adamw, dense, tokens_per_call

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from jaxemb.contracts import Task
 from jaxemb.evaluation.scores import Score, SectionScore
 from jaxemb.labelled.examples import Example, Examples
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.sequences import Instance
 
@@ -24,12 +24,11 @@ class Encoded(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """An instance's logits are [K, outputs], or [T, outputs] if they are `per_token`.
+    """An instance's logits are [K, outputs], or [T, outputs] if they are for each token.
 
     `loss(logits, lengths, targets)` takes a batch of them, padded, and gives (total, count).
     """
 
-    per_token: bool
     outputs: Callable[[Task], int]
     encode: Callable[[Task, Backbone, Examples, bool], Encoded]  # The last: whether for training.
     loss: Callable[[Array, Array, Array], tuple[Array, Array]]

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxemb.contracts import Params, Task
+from jaxemb.contracts import Params
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score
 from jaxemb.labelled.examples import Examples
+from jaxemb.task import Task
 from jaxemb.tasks import inference
 from jaxemb.tasks.answers import ANSWERS
 from jaxemb.tasks.backbone import Backbone
@@ -54,7 +55,7 @@ class TaskModel:
 
     def network(self, dropout: float = 0.0) -> Network:
         outputs, backbone = self.kind.outputs(self.task), self.backbone
-        return Network(backbone.encoder, outputs, self.kind.per_token, backbone.causal, dropout)
+        return Network(backbone.encoder, outputs, self.task.per_token, dropout)
 
     def encode(self, examples: Examples, *, training: bool = False) -> Prepared:
         instances, cut = self.kind.encode(self.task, self.backbone, examples, training)
@@ -79,7 +80,7 @@ class TaskModel:
                 inputs=self.backbone.vectors(prepared.instances, inputs, folder)
             )
         vectors = self._run("frozen", self.backbone.trained.params, inputs, folder)
-        if not self.kind.per_token:  # Each sequence has become its one state.
+        if not self.task.per_token:  # Each sequence has become its one state.
             lengths = np.minimum(inputs.lengths, 1)
             inputs = inputs._replace(lengths=lengths, offsets=np.arange(len(vectors)))
         rows = np.arange(len(vectors))
@@ -97,7 +98,7 @@ class TaskModel:
                 raise JaxembError(
                     "The model's outputs are not finite. Fine-tune it with a lower --learning-rate."
                 )
-            if self.kind.per_token:
+            if self.task.per_token:
                 parts: Any = np.split(logits, inputs.offsets[1:])
             else:
                 parts = logits.reshape(*inputs.lengths.shape, -1)

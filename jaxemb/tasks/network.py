@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxemb.contracts import Params
 from jaxemb.nn.dropout import dropout
@@ -21,7 +21,6 @@ class Network:
     encoder: Encoder
     outputs: int
     per_token: bool
-    causal: bool
     dropout: float = 0.0
 
     @property
@@ -38,8 +37,7 @@ class Network:
         self, params: Params, rows: Rows, key: PRNGKeyArray | None = None
     ) -> Float[Array, "R W D"]:
         keys = None if key is None else jax.random.split(key, len(rows.groups))
-        is_read = rows.inputs.ndim > 2
-        read = rows.inputs if is_read else self.encoder.read(params, rows, keys)
+        read = rows.inputs if rows.are_vectors else self.encoder.read(params, rows, keys)
         return self.encoder.states(params, read, rows, keys)
 
     def head(
@@ -57,14 +55,4 @@ class Network:
     def frozen(self, params: Params, rows: Rows) -> Array:
         """All that the head will need of a transformer, in the shape of `logits`."""
         states = self.states(params, rows)
-        return states if self.per_token else end_states(states, rows, last=self.causal)
-
-
-def at(values: Float[Array, "R W D"], places: Int[Any, "*S"]) -> Float[Array, "*S D"]:
-    """`places` count through the rows end to end."""
-    return jnp.take(values.reshape(-1, values.shape[-1]), places, axis=0, mode="clip")
-
-
-def end_states(states: Float[Array, "R W D"], rows: Rows, *, last: bool) -> Float[Array, "S D"]:
-    """Of each sequence's first token, or its last."""
-    return at(states, rows.starts + rows.lengths - 1 if last else rows.starts)
+        return states if self.per_token else states[0]

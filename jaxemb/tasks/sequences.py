@@ -85,6 +85,10 @@ class Rows(NamedTuple):
     starts: Int[Ints, "*P S"]
     lengths: Int[Ints, "*P S"]
 
+    @property
+    def are_vectors(self) -> bool:
+        return self.inputs.ndim > self.groups.ndim
+
 
 class Layout(NamedTuple):
     rows: Rows

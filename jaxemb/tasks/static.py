@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb.contracts import Task, Trained
+from jaxemb.contracts import Trained
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.words import splitter, word_backbone

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxemb.contracts import Trained
+from jaxemb.nn.transformer import at
 from jaxemb.tasks.backbone import Backbone, Encoder, Recipe
 from jaxemb.tasks.config import FinetuneConfig
-from jaxemb.tasks.sequences import Cut, Framed
+from jaxemb.tasks.sequences import Cut, Framed, Rows
 
 _HIGHEST_RATE = 2e-3
 _FROZEN = Recipe(rate=2e-3, dropout=0.1, steps=3000, epochs=range(5, 51))
@@ -29,6 +31,11 @@ def as_tuned(shape: Any, config: FinetuneConfig) -> Any:
     """A transformer's config, with the settings of fine-tuning that its module takes."""
     names = ("dropout", "attention_dropout", "remat", "dtype")
     return dataclasses.replace(shape, **{name: getattr(config, name) for name in names})
+
+
+def kept_states(read: Float[Array, "R W D"], rows: Rows) -> Float[Array, "1 S D"]:
+    """The one state of each sequence. A frozen model's come as sequences of one token."""
+    return at(read, rows.starts)[None] if rows.are_vectors else read
 
 
 def subword_backbone(

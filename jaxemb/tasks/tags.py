@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxemb.contracts import Task
 from jaxemb.embedding.alignment import spell, windows
 from jaxemb.embedding.pooling import Segmented
 from jaxemb.evaluation.labels import accuracy, entity_f1, macro_f1
 from jaxemb.evaluation.scores import Score
 from jaxemb.labelled.examples import Example, Examples
 from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.kind import Encoded, Kind, Outputs, Record, score_row, softmax
 from jaxemb.tasks.sequences import Cut, Instance
@@ -82,7 +82,6 @@ def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]
 
 
 TAGS = Kind(
-    per_token=True,
     outputs=lambda task: len(task.labels),
     encode=_encode,
     loss=_loss,

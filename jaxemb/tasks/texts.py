@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxemb.contracts import Task
 from jaxemb.evaluation import labels
 from jaxemb.evaluation.scores import Score
 from jaxemb.labelled.examples import Example, Examples
 from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.kind import HIDDEN, Encoded, Kind, Outputs, Record, score_row, softmax
 from jaxemb.tasks.sequences import Cut, Instance
@@ -72,7 +72,6 @@ def _label_scores(examples: Examples, truth: list[str], said: list[str]) -> list
 
 
 LABELS = Kind(
-    per_token=False,
     outputs=lambda task: len(task.labels),
     encode=_encode_labels,
     loss=_label_loss,
@@ -105,7 +104,6 @@ def _correlations(task: Task, examples: Examples, records: list[Record]) -> list
 
 
 SCORES = Kind(
-    per_token=False,
     outputs=lambda task: 1,
     encode=_encode_scores,
     loss=_squared_error,
@@ -136,7 +134,6 @@ def _choice_scores(task: Task, examples: Examples, records: list[Record]) -> lis
 
 
 CHOICE = Kind(
-    per_token=False,
     outputs=lambda task: 1,
     encode=lambda task, model, examples, training: _encode(
         task, model, examples, int if training else None

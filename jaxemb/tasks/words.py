@@ -8,8 +8,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from jaxemb.contracts import Task, Trained
+from jaxemb.contracts import Trained
 from jaxemb.embedding.alignment import spell
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone, Recipe
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.encoder import SECOND, SHAPE, SHARED, WordEncoder, WordReader
@@ -53,7 +54,7 @@ def word_backbone(
     )
     return Backbone(
         trained,
-        WordEncoder(reader, vector_shape, pools=task.name not in ("tag", "qa")),
+        WordEncoder(reader, vector_shape, pools=not task.per_token),
         _RECIPE,
         cut=lambda texts: list(map(cut, texts)),
         pieces=lambda words: list(map(ids_of, words)),

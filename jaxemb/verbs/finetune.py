@@ -5,12 +5,11 @@ import json
 import logging
 import os
 import zlib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxemb.config import build_config
-from jaxemb.contracts import Task, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import PathLike
 from jaxemb.files.writing import local_path
@@ -18,11 +17,15 @@ from jaxemb.labelled.examples import Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
 from jaxemb.labelled.summary import check_labels, task_of, wanted_for
 from jaxemb.storage.run import Run, RunRecord
+from jaxemb.task import Task
 from jaxemb.tasks.config import TASKS, FinetuneConfig
 from jaxemb.verbs import resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.runs import in_run
+
+if TYPE_CHECKING:
+    from jaxemb.contracts import Trained
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ class Lesson(NamedTuple):
     training: Examples
     dev: Examples
     model: str
-    trained: Trained[Any]
+    trained: "Trained[Any]"
     origins: dict[str, dict[str, Any]]
 
 
@@ -106,7 +109,7 @@ def _read_source(
     run: Run,
     config: FinetuneConfig,
     record: RunRecord | None,
-) -> tuple[str, str, Trained[Any]]:
+) -> "tuple[str, str, Trained[Any]]":
     """What to call it, the name of its model, and its weights."""
     from jaxemb.parallel import split_cpu
     from jaxemb.tasks.static import as_model
@@ -130,7 +133,7 @@ def _origin(examples: Examples) -> dict[str, Any]:
     return {"name": examples.name, "examples": len(examples.items), "digest": digest}
 
 
-def _digest(trained: Trained[Any]) -> str:
+def _digest(trained: "Trained[Any]") -> str:
     """A checksum, since a large model takes seconds to hash."""
     import jax
 

@@ -24,7 +24,6 @@ from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.published import is_published, read_published
-from jaxemb.verbs.tuned import read_tuned
 from jaxemb.verbs.weights import Weights, stored_weights
 
 if TYPE_CHECKING:
@@ -134,6 +133,8 @@ def tuned_model(record: RunRecord, trained: "Trained[Any]", result: dict[str, An
 
 def load_run(run: Run, record: RunRecord) -> Model:
     if record.tuning:
+        from jaxemb.verbs.tuned import read_tuned
+
         if not (result := run.result()):
             log.warning("%s has not finished fine-tuning. This is its best so far.", run.path)
         return tuned_model(record, read_tuned(run, record), result)

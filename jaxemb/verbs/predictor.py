@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.batching import batches_by_size
-from jaxemb.contracts import Params, Task, Trained
 from jaxemb.evaluation.scores import Score
 from jaxemb.labelled.examples import Example, Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
 from jaxemb.labelled.summary import check_labels, wanted_for
+from jaxemb.task import Task
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
 
 if TYPE_CHECKING:
+    from jaxemb.contracts import Params, Trained
     from jaxemb.tasks.backbone import Backbone
     from jaxemb.tasks.model import TaskModel
 
@@ -21,7 +22,7 @@ _CHARACTERS_AT_ONCE = 1 << 22
 
 
 def backbone_of(
-    model: str, trained: Trained[Any], task: Task, config: FinetuneConfig
+    model: str, trained: "Trained[Any]", task: Task, config: FinetuneConfig
 ) -> "Backbone":
     from jaxemb.tasks import static
 
@@ -29,11 +30,16 @@ def backbone_of(
     return (own or static.backbone)(trained, task, config)
 
 
+def for_answers(config: FinetuneConfig) -> FinetuneConfig:
+    """Without what only training needs. Dev scores use it too, so that `evaluate` agrees."""
+    return dataclasses.replace(config, dtype="float32", dropout=0, lm_weight=0, remat=False)
+
+
 class Predictor:
-    def __init__(self, model: str, trained: Trained[Any], config: FinetuneConfig) -> None:
+    def __init__(self, model: str, trained: "Trained[Any]", config: FinetuneConfig) -> None:
         assert trained.head
         self._model, self._trained, self._head = model, trained, trained.head
-        self._config = dataclasses.replace(config, dtype="float32")
+        self._config = for_answers(config)
 
     def about(self) -> dict[str, Any]:
         """The task and its labels, and ELMo's learnt mix."""
@@ -94,7 +100,7 @@ class Predictor:
         return choose_devices(None, useful_cores=1, before=None)
 
     @functools.cached_property
-    def _params(self) -> Params:
+    def _params(self) -> "Params":
         """On the devices. A model of words has given its vectors before they are used."""
         from jaxemb.parallel import replicate
 

@@ -4,9 +4,12 @@ from typing import Any
 
 from jaxemb import models
 from jaxemb.config import stored_settings
-from jaxemb.contracts import Head, Task, Trained
+from jaxemb.contracts import Head, Trained
 from jaxemb.errors import JaxembError
+from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
+from jaxemb.task import Task
+from jaxemb.tasks.parameters import joined, read_frozen
 from jaxemb.text.vocabulary import Vocabulary
 
 _OF_A_TASK = ("head", "reader", "word_pooler")
@@ -14,9 +17,6 @@ _OF_A_TASK = ("head", "reader", "word_pooler")
 
 def read_tuned(run: Run, record: RunRecord) -> Trained[Any]:
     """Its best checkpoint."""
-    from jaxemb.storage.checkpoints import restore_params
-    from jaxemb.tasks.parameters import joined, read_frozen
-
     assert record.tuning
     if (tuned := restore_params(run)) is None:
         remedy = "with --overwrite" if run.result() else "to carry on"

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxemb.contracts import Head, Params, Task, Trained
+from jaxemb.contracts import Head, Params, Trained
 from jaxemb.evaluation.scores import Score
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
+from jaxemb.task import Task
 from jaxemb.tasks import defaults, static
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.job import task_job
@@ -21,7 +22,7 @@ from jaxemb.training.metrics import Means
 from jaxemb.verbs import fitting
 from jaxemb.verbs.load import tuned_model
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.predictor import backbone_of
+from jaxemb.verbs.predictor import backbone_of, for_answers
 from jaxemb.verbs.resuming import resumed_config
 from jaxemb.verbs.tuned import with_head
 
@@ -57,7 +58,7 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
         made = backbone_of(lesson.model, backbone.trained, task, config)
         return TaskModel(task, made, devices, show_progress)
 
-    scored = task_model(dataclasses.replace(config, dtype="float32"))  # As `predict` will be.
+    scored = task_model(for_answers(config))
     training, dev = scored.encode(lesson.training, training=True), scored.encode(lesson.dev)
     config = defaults.for_data(config, backbone, len(training.instances), len(devices))
     if config.freeze or backbone.always_frozen:

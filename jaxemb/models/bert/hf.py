@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.contracts import Task, Tensor, Trained, Translation
+from jaxemb.contracts import Tensor, Trained, Translation
 from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
 from jaxemb.models.bert.config import BERTConfig
+from jaxemb.task import Task
 
 # Their name, our name, and their default.
 _NUMBERS = (

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxemb.nn.attention import Groups
 from jaxemb.nn.linear import Linear
-from jaxemb.nn.transformer import ACTIVATIONS, DropoutKeys, States, Transformer, layer_norm
+from jaxemb.nn.transformer import ACTIVATIONS, DropoutKeys, Only, States, Transformer, layer_norm
 
 
 class _MaskedHead(nn.Module):
@@ -76,11 +76,12 @@ class BERT(Transformer):
         segments: Int[Array, "B T"] | None = None,
         places: Int[Array, "B T"] | None = None,
         keys: DropoutKeys = None,
+        only: Only = None,
     ) -> list[States]:
         """The embeddings, then each block's output."""
         segments = jnp.zeros_like(tokens) if segments is None else segments
         inputs = self.look_up(tokens, places) + jnp.take(self.segment_table, segments, axis=0)
-        return self.through_blocks(self.input_norm(inputs), groups, keys)[0]
+        return self.through_blocks(self.input_norm(inputs), groups, keys, only)[0]
 
     def pooled(self, states: States) -> Float[Array, "B D"]:
         return jnp.tanh(self.pooler(states[:, 0]))

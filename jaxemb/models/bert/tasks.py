@@ -6,17 +6,17 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxemb.contracts import Params, Task, Trained
+from jaxemb.contracts import Params, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
 from jaxemb.nn.linear import Linear
 from jaxemb.pretraining.job import build
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone, RowKeys
 from jaxemb.tasks.config import FinetuneConfig
-from jaxemb.tasks.network import end_states
 from jaxemb.tasks.sequences import Rows
-from jaxemb.tasks.subwords import Marks, as_tuned, subword_backbone
+from jaxemb.tasks.subwords import Marks, as_tuned, kept_states, subword_backbone
 
 _RATE = 2e-5
 _OF_PRETRAINING = ("masked_head", "next_sentence")
@@ -45,22 +45,23 @@ class BERTEncoder:
     def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
         segments = jnp.minimum(rows.segments, self.module.segments - 1)
         options = {"segments": segments, "places": rows.places, "keys": keys, "method": "states"}
+        options["only"] = rows.starts if self.pools else None
         module: Any = self.module.clone(vocab_size=len(params["tokens"]))
         return module.apply({"params": params}, rows.inputs, rows.groups, **options)[-1]
 
     def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
-        return read
+        return kept_states(read, rows) if self.pools else read
 
     def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
         pooler: Any = self._pooler.bind({"params": params["pooler"]})
-        return jnp.tanh(pooler(end_states(states, rows, last=False)))
+        return jnp.tanh(pooler(states[0]))
 
 
 def backbone(trained: Trained[BERTConfig], task: Task, config: FinetuneConfig) -> Backbone:
     start, end = map(trained.vocabulary.subwords.id, ("cls_token", "sep_token"))
     if start is None or end is None:
         raise JaxembError("The model's tokenizer has no [CLS] or no [SEP], which tasks need.")
-    pools = task.name not in ("tag", "qa")
+    pools = not task.per_token
     unused = _OF_PRETRAINING if pools else (*_OF_PRETRAINING, "pooler")
     params = {name: part for name, part in trained.params.items() if name not in unused}
     encoder = BERTEncoder(build(BERT, as_tuned(trained.config, config)), pools)

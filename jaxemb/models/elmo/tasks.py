@@ -7,13 +7,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxemb.contracts import Task, Trained
+from jaxemb.contracts import Trained
 from jaxemb.embedding.batches import embed_batches
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.embedder import ELMoEmbedder
 from jaxemb.models.elmo.mix import ScalarMix
 from jaxemb.models.elmo.model import network
 from jaxemb.progress import Meter
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.inference import scratch

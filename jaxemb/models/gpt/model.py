@@ -5,7 +5,7 @@ from typing import ClassVar
 from jaxtyping import Array, Float, Int
 
 from jaxemb.nn.attention import Cache, Groups
-from jaxemb.nn.transformer import DropoutKeys, States, Transformer, layer_norm
+from jaxemb.nn.transformer import DropoutKeys, Only, States, Transformer, layer_norm
 
 
 class GPT(Transformer):
@@ -39,9 +39,10 @@ class GPT(Transformer):
         *,
         places: Int[Array, "B T"] | None = None,
         keys: DropoutKeys = None,
+        only: Only = None,
     ) -> list[States]:
         """h_0 to h_n. Texts that share a row differ in `groups`, and count their own `places`."""
-        *before, last = self.through_blocks(self.look_up(tokens, places), groups, keys)[0]
+        *before, last = self.through_blocks(self.look_up(tokens, places), groups, keys, only)[0]
         return [*before, self._finish(last)]
 
     def remember(self, tokens: Int[Array, "B T"]) -> list[Cache]:

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxemb.contracts import Params, Task, Trained
+from jaxemb.contracts import Params, Trained
 from jaxemb.models.gpt.config import GPTConfig
 from jaxemb.models.gpt.model import GPT
 from jaxemb.nn.losses import cross_entropy
+from jaxemb.nn.transformer import at
 from jaxemb.pretraining.job import build
+from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone, RowKeys
 from jaxemb.tasks.config import FinetuneConfig
-from jaxemb.tasks.network import end_states
 from jaxemb.tasks.sequences import Rows
-from jaxemb.tasks.subwords import Marks, as_tuned, subword_backbone
+from jaxemb.tasks.subwords import Marks, as_tuned, kept_states, subword_backbone
 from jaxemb.text.vocabulary import Vocabulary
 
 MARKS = ("<|start|>", "<|delimiter|>", "<|extract|>")
@@ -31,6 +32,7 @@ class GPTEncoder:
     """A sequence is its last token, which alone has seen all of it."""
 
     module: GPT
+    only_ends: bool  # Whether no other token's last state is needed.
 
     @property
     def width(self) -> int:
@@ -42,13 +44,14 @@ class GPTEncoder:
     def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
         module: Any = self.module.clone(vocab_size=len(params["tokens"]))
         options = {"places": rows.places, "keys": keys, "method": "states"}
+        options["only"] = _ends(rows) if self.only_ends else None
         return module.apply({"params": params}, rows.inputs, rows.groups, **options)[-1]
 
     def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
-        return read
+        return kept_states(read, rows) if self.only_ends else read
 
     def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
-        return end_states(states, rows, last=True)
+        return states[0] if self.only_ends else at(states, _ends(rows))
 
     def language_loss(self, params: Params, states: Array, rows: Rows) -> tuple[Array, Array]:
         """The sum over sequences of each one's mean loss, and their number."""
@@ -57,6 +60,10 @@ class GPTEncoder:
         predicted = jnp.append(0, rows.lengths)[rows.groups] - 1
         shares = jnp.where(rows.places < predicted, losses / jnp.maximum(predicted, 1), 0)
         return shares.sum(), jnp.sum(rows.lengths > 0, dtype=jnp.float32)
+
+
+def _ends(rows: Rows) -> Any:
+    return rows.starts + rows.lengths - 1
 
 
 def _with_marks(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
@@ -86,6 +93,7 @@ def _with_marks(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
 def backbone(trained: Trained[GPTConfig], task: Task, config: FinetuneConfig) -> Backbone:
     trained = _with_marks(trained)
     marks = Marks(*map(trained.vocabulary.subwords.backend.token_to_id, MARKS))
-    encoder = GPTEncoder(build(GPT, as_tuned(trained.config, config)))
+    only_ends = not task.per_token and not config.lm_weight
+    encoder = GPTEncoder(build(GPT, as_tuned(trained.config, config)), only_ends)
     made = subword_backbone(trained, config, encoder, marks, _RATE)
     return made._replace(language_loss=encoder.language_loss)

@@ -1,0 +1,1 @@
+"""Races fine-tuning against transformers on PyTorch."""

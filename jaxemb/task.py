@@ -1,0 +1,27 @@
+"""What a task model is for. Readers of files and of folders both need it, without JAX."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a task model must remember of its training file and settings."""
+
+    name: str
+    max_length: int = 0
+    labels: tuple[str, ...] = ()  # In the order of the head's outputs.
+    texts: int = 0  # In an example, or 0 if either one or two will do.
+    mean: float = 0.0  # The head gives (score - mean) / spread.
+    spread: float = 1.0
+    entities: bool = False  # Whether tags mark spans.
+    words: str = "words"  # The tokenizer that cuts raw text to be tagged.
+    overlap: int = 128  # Of a context's windows, in tokens.
+    longest_answer: int = 30
+    may_abstain: bool = False
+    text_columns: str = ""
+    label_column: str = ""
+
+    @property
+    def per_token(self) -> bool:
+        """Whether the head reads every token's state, or else one for a sequence."""
+        return self.name in ("tag", "qa")
