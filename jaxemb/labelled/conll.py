@@ -78,7 +78,8 @@ def has_a_word_a_line(columns: Columns, wanted: Wanted) -> bool:
     lines = [line.fields for sentence in columns.sentences[:1000] for line in sentence]
     if columns.names == _UNIVERSAL:
         return True
-    firsts = [fields[_word_column(columns)] for fields in lines if len(fields) == columns.width]
+    place = _word_column(columns)
+    firsts = [fields[place] for fields in lines if len(fields) == columns.width]
     if sum(len(wanted.split(word)) for word in firsts) > _LONGEST_WORD * len(firsts):
         return len(columns.sentences) > 1 and len(lines) > 2 * len(columns.sentences)
     if wanted.labelled or columns.width == 1:

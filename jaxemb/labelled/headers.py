@@ -28,7 +28,7 @@ def with_header(table: Table, wanted: Wanted) -> Table:
         return table
     head = _trimmed([cell.strip() for cell in rows[titles].cells])
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
-    if not (wanted.header or _has_known_name(head, below, wanted)):
+    if not (wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)):
         if not _stands_out(head, below):
             return table
         log.warning(
@@ -63,14 +63,17 @@ def _has_known_name(head: list[str], below: list[Row], wanted: Wanted) -> bool:
     given = (wanted.text_columns, wanted.label_column)
     given += (wanted.usual_text_columns, wanted.usual_label_column)
     listed = {names.plain(name) for flag in given if flag for name in flag.split(",")}
-    known = names.ALL | {name for name in listed if name and not name.isdecimal()}
+    known = names.known(wanted.task) | {name for name in listed if name and not name.isdecimal()}
     found = [
         index
         for index, cell in enumerate(head)
         if names.plain(cell) in known and cell not in wanted.labels and cell[-1] not in ".!?。"
     ]
-    is_short = all(len(cell) <= 60 and number_in(cell) is None for cell in head) or len(found) > 1
-    return is_short and any(head[index] not in _column(below, index) for index in found)
+    if len(found) > 1 or len(head) == 1:  # Files that were joined repeat their header.
+        below = [row for row in below if _trimmed([cell.strip() for cell in row.cells]) != head]
+    elif not all(len(cell) <= 60 and number_in(cell) is None for cell in head):
+        return False
+    return any(head[index] not in _column(below, index) for index in found)
 
 
 def _stands_out(head: list[str], below: list[Row]) -> bool:

@@ -35,8 +35,17 @@ WORDS = ("tokens", "words", "token", "word", "form", *TEXT)
 TAGS = ("nertags", "tags", "labels", "ner", "label", "tag", "upos", "postags", "pos")
 
 IDS = ("", "id", "idx", "index", "qid", "uid", "guid", "pairid", "unnamed0")
-ALL = {*TEXT, *SCORE, *CONTEXT, *QUESTION, *OPTIONS, *CHOSEN, *ANSWERS, *WORDS, *TAGS, *IDS[1:]}
-ALL |= {name for pair in PAIRS for name in pair}
+_OF_ANY_TASK = {*TEXT, *SCORE, *IDS[1:], *(name for pair in PAIRS for name in pair)}
+_OF_ONE_TASK = {
+    "choice": {*CONTEXT, *QUESTION, *OPTIONS, *CHOSEN},
+    "tag": {*WORDS, *TAGS},
+    "qa": {*CONTEXT, *QUESTION, *ANSWERS},
+}
+
+
+def known(task: str) -> set[str]:
+    """`pos` names a column of tags, but in a file of reviews it is a label."""
+    return _OF_ANY_TASK | _OF_ONE_TASK.get(task, set())
 
 
 def plain(name: object) -> str:

@@ -65,7 +65,7 @@ def _plain_table(name: str, text: str, path: Path, wanted: Wanted) -> Table:
     # A text on each line may have a comma on each line too.
     cells = [cell.strip() for row in table.rows for cell in row.cells]
     has_labels = sum(cell in wanted.labels for cell in cells) >= len(table.rows) / 2
-    has_header = any(names.plain(cell) in names.ALL for cell in cells[: table.width])
+    has_header = not names.known(wanted.task).isdisjoint(map(names.plain, cells[: table.width]))
     return table if is_csv or has_labels or has_header else lines
 
 
