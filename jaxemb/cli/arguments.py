@@ -90,7 +90,8 @@ def _verb_on_source(
 ) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
     _add_source(verb)
-    verb.add_argument("--lenient", action="store_true", help="keep invalid bytes as escapes")
+    also = ", and skip and count a task's bad rows" * (name in ("predict", "evaluate"))
+    verb.add_argument("--lenient", action="store_true", help=f"keep invalid bytes as escapes{also}")
     return verb
 
 

@@ -1,19 +1,20 @@
 """Which columns hold the texts and the label: by the user's flags, by name, or by content."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt, suggest
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import Wanted, number_in
-from jaxemb.labelled.tables import Table
+from jaxemb.labelled.tables import Table, is_list
 
 _SAMPLE = 2000
 _PROSE_BYTES = 12  # A column of texts has more in a cell, on average.
 _LABELS = {
     "similarity": names.SCORE,
-    "choice": (*names.LABEL[:3], *names.CHOSEN),
+    "choice": (*names.SURE_LABEL, *names.CHOSEN),
     "tag": names.TAGS,
     "qa": names.ANSWERS,
 }
@@ -28,11 +29,11 @@ log = logging.getLogger(__name__)
 
 
 class Columns(NamedTuple):
-    """Indices of cells. A choice's `question` follows its context."""
+    """Indices of cells. A choice's `sequels`, such as its question, follow its context."""
 
     texts: list[int]
     label: int | None
-    question: int | None = None
+    sequels: Sequence[int] = ()
     remembered: tuple[str, str] = ("", "")  # As flags, if the names do not tell.
 
 
@@ -43,22 +44,50 @@ def find(table: Table, candidates: Sequence[str]) -> int | None:
 
 
 def choose_columns(table: Table, wanted: Wanted) -> Columns:
-    texts = _flagged(table, "--text-columns", wanted.text_columns, wanted.usual_text_columns)
-    labels = _flagged(table, "--label-column", wanted.label_column, wanted.usual_label_column)
-    label = labels[0] if labels else find(table, _LABELS.get(wanted.task, names.LABEL))
-    question = None
+    # Numbers from the training file say nothing of a file that names its columns.
+    is_named = bool(_named_texts(table, wanted, None)[0])
+    usual = [
+        "" if is_named and flag.replace(",", "").isdecimal() else flag
+        for flag in (wanted.usual_text_columns, wanted.usual_label_column)
+    ]
+    texts = _flagged(table, "--text-columns", wanted.text_columns, usual[0])
+    labels = _flagged(table, "--label-column", wanted.label_column, usual[1])
+    label = labels[0] if labels else _named_label(table, wanted)
+    is_told, sequels = bool(texts and (labels or not wanted.labelled)), list[int]()
     if by_name := not texts:
-        texts, question = _named_texts(table, wanted, label)
+        texts, sequels = _named_texts(table, wanted, label)
     if not texts or (wanted.labelled and label is None):
         by_name = by_name and not table.names
         texts, label = _by_content(table, wanted, texts, label)
     if len(texts) not in _counts(wanted) or label in texts:
         raise _refusal(table, wanted)
+    if not is_told and not table.in_order:
+        _say_if_some_are_left(table, [texts[0], *sequels, *texts[1:]], label)
     remembered = (
         "" if by_name else _spelt(table, texts),
         _spelt(table, [label]) if label is not None and (labels or table.names) else "",
     )
-    return Columns(texts, label if wanted.labelled else None, question, remembered)
+    return Columns(texts, label if wanted.labelled else None, sequels, remembered)
+
+
+def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
+    left = set(range(table.width)) - {*texts, label}
+    if table.names:
+        left = {index for index in left if names.plain(table.names[index]) not in names.ASIDE}
+    if left:
+        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
+        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+
+
+def _named_label(table: Table, wanted: Wanted) -> int | None:
+    if wanted.labelled and wanted.task not in _LABELS and find(table, names.SURE_LABEL) is None:
+        rivals = [name for name in table.names or () if names.plain(name) in names.LABEL]
+        if rivals[1:]:
+            raise JaxembError(
+                f"{table.name} has several columns that could be its labels: "
+                f"{excerpt(', '.join(rivals))}. Choose one with --label-column."
+            )
+    return find(table, _LABELS.get(wanted.task, names.LABEL))
 
 
 def _counts(wanted: Wanted) -> Sequence[int]:
@@ -89,25 +118,47 @@ def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int
     return found
 
 
-def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], int | None]:
+def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], list[int]]:
+    """The texts, and a choice's sequels."""
+    plain = list(map(names.plain, table.names or ()))
+
     def first(candidates: Sequence[str]) -> list[int]:
-        taken = "" if label is None else names.plain((table.names or [""] * (label + 1))[label])
-        index = find(table, [name for name in candidates if name != taken])
-        return [] if index is None else [index]
+        found = (plain.index(name) for name in candidates if name in plain)
+        return [index for index in found if index != label][:1]
+
+    def matching(pattern: re.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(plain) if pattern.fullmatch(name)]
 
     if wanted.task == "tag":
-        return first(names.WORDS), None
+        return first(names.WORDS), []
     context, question = first(names.CONTEXT), first(names.QUESTION)
     if wanted.task == "qa":
-        return question + context if question and context else [], None
+        return question + context if question and context else [], []
     if wanted.task == "choice":
-        plain = map(names.plain, table.names or ())
-        options = [index for index, name in enumerate(plain) if names.OPTION.fullmatch(name)]
-        options, stems = first(names.OPTIONS) or options, context + question
-        return (stems[:1] + options, (*stems, None)[1]) if stems and options else ([], None)
+        options = first(names.OPTIONS) or matching(names.OPTION)
+        stems = (context or matching(names.STORY)) + question
+        return (stems[:1] + options, stems[1:]) if stems and options else ([], [])
     pairs = (first([a]) + first([b]) for a, b in names.PAIRS)
     found = [*(pair for pair in pairs if len(pair) == 2), first(names.TEXT)]
-    return next((texts for texts in found if len(texts) in _counts(wanted)), []), None
+    return next((texts for texts in found if len(texts) in _counts(wanted)), []), []
+
+
+def _ends_with_labels(table: Table, wanted: Wanted) -> bool:
+    """For Python's rows that are to be predicted, which may be those of training."""
+    if wanted.task in ("tag", "qa"):
+        return table.width - 1 == max(_counts(wanted))
+    lasts = [row.cells[-1] for row in table.rows if row.cells]
+    are_labels = sum(
+        not isinstance(cell, str) or cell in wanted.labels or number_in(cell) is not None
+        for cell in lasts
+        if not is_list(cell)
+    )
+    has_room = table.width - 1 in _counts(wanted)
+    if wanted.task == "choice":  # Its options may be numbers, and must be at least two.
+        firsts = [row.cells[1] for row in table.rows if row.cells[1:]]
+        has_texts = any(number_in(cell) is None for cell in firsts)
+        has_room = has_room and has_texts and (table.width > 3 or any(map(is_list, firsts)))
+    return has_room and are_labels >= len(lasts) / 2
 
 
 def _by_content(
@@ -115,7 +166,7 @@ def _by_content(
 ) -> tuple[list[int], int | None]:
     width, counts = table.width, _counts(wanted)
     if table.in_order and not texts and label is None:
-        has_label = wanted.labelled or (wanted.task != "choice" and width - 1 == max(counts))
+        has_label = wanted.labelled or _ends_with_labels(table, wanted)
         return list(range(width - has_label)), width - 1 if has_label else None
     rows = [row.cells for row in table.rows if len(row.cells) >= width]
     rows = rows[:: 1 + len(rows) // _SAMPLE]
@@ -135,9 +186,6 @@ def _by_content(
             texts = [index for index in texts if _is_prose(cells[index])]
     if wanted.labelled and label is None:
         raise _refusal(table, wanted)
-    if width > 2 and len(texts) in counts:
-        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
-        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
     return texts, label
 
 

@@ -1,5 +1,6 @@
 """A word on each line, with its tag in a column and an empty line after each sentence."""
 
+import csv
 import itertools
 import re
 from collections import Counter
@@ -12,6 +13,7 @@ from jaxemb.labelled.examples import BadRow, Example, Examples, Wanted, collect
 _UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes.
 _COMMENT = re.compile(r"# ?[\w.\[\] -]+ =( |$)|# new(doc|par)")
+_SLASHED = re.compile(r"(.+)/([^/]+)")
 _LONGEST_WORD = 3  # By our own tokenizer, on average.
 
 
@@ -26,33 +28,51 @@ class Columns(NamedTuple):
     sentences: list[list[_Line]]
     width: int
     names: tuple[str, ...] = ()
+    is_delimited: bool = False  # Or else spaces part its fields.
 
 
-def split_columns(text: str) -> Columns:
-    """Only tabs and plain spaces part fields, since any other character may be a word."""
-    lines = text.split("\n")
-    filled = [line for line in lines if line.strip(" \t") and not line.startswith("#")]
+def split_columns(text: str, comma: str | None) -> Columns:
+    """Tabs or plain spaces part fields, or a CSV file's `comma`. Any other space may be a word."""
+    lines, blank = text.split("\n"), " \t" + (comma or "")
+    filled = [line for line in lines if line.strip(blank) and not line.startswith("#")]
     by_tabs = sum("\t" in line.rstrip(" \t") for line in filled) > len(filled) / 2
 
     def fields(line: str) -> list[str]:
         line = line.rstrip(" \t")
+        if comma and len(line) < csv.field_size_limit():
+            return next(csv.reader([line], delimiter=comma), [])
         if by_tabs and "\t" in line:
             return [field.strip(" ") or field for field in line.split("\t")]
         found = re.split("[ \t]+", line.lstrip(" \t"))
         return [" ", *found] if line.startswith(" ") and len(found) == 1 < width else found
 
+    def is_text(at: tuple[int, str]) -> bool:
+        return bool(at[1].strip(blank)) and not at[1].startswith("-DOCSTART-")
+
     width = 1
     width = Counter(len(fields(line)) for line in filled or [""]).most_common(1)[0][0]
     sentences = []
-    for is_text, run in itertools.groupby(enumerate(lines, 1), lambda at: _is_text(at[1])):
+    for has_text, run in itertools.groupby(enumerate(lines, 1), is_text):
         body = itertools.dropwhile(lambda at: _is_comment(at[1], len(fields(at[1])), width), run)
-        if is_text and (sentence := [_Line(number, fields(line)) for number, line in body]):
+        if has_text and (sentence := [_Line(number, fields(line)) for number, line in body]):
             sentences.append(sentence)
-    return _with_names(Columns(sentences, width))
+    return _with_names(Columns(sentences, width, is_delimited=by_tabs or bool(comma)))
 
 
-def _is_text(line: str) -> bool:
-    return bool(line.strip(" \t")) and not line.startswith("-DOCSTART-")
+def slashed_columns(text: str, wanted: Wanted) -> Columns | None:
+    """A sentence on each line, as in The/DT dog/NN. None for any other text."""
+    sample = [_SLASHED.fullmatch(item) for item in text[:10_000].split()]
+    tags = [match[2] for match in sample if match]
+    if not wanted.labelled:
+        tags = [tag for tag in tags if tag in wanted.labels]
+    if len(tags) <= 0.8 * len(sample):
+        return None
+
+    def parted(item: str) -> list[str]:
+        return [*match.groups()] if (match := _SLASHED.fullmatch(item)) else [item]
+
+    lines = enumerate(map(str.split, text.split("\n")), 1)
+    return Columns([[_Line(n, parted(item)) for item in items] for n, items in lines if items], 2)
 
 
 def _is_comment(line: str, fields: int, width: int) -> bool:
@@ -66,27 +86,31 @@ def _with_names(columns: Columns) -> Columns:
     (first, *rest), *others = columns.sentences
     if columns.width == len(_UNIVERSAL) and first.fields[0][:1].isdecimal():
         kept = [[x for x in s if not _NOT_A_WORD.fullmatch(x.fields[0])] for s in columns.sentences]
-        return Columns(list(filter(None, kept)), columns.width, _UNIVERSAL)
+        return columns._replace(sentences=list(filter(None, kept)), names=_UNIVERSAL)
     head = tuple(map(names.plain, first.fields))
     if {*head} & {*names.WORDS} and {*head[1:]} & {*names.TAGS} and len(head) == columns.width:
-        return Columns(list(filter(None, [rest, *others])), columns.width, head)
+        return columns._replace(sentences=list(filter(None, [rest, *others])), names=head)
     return columns
 
 
 def has_a_word_a_line(columns: Columns, wanted: Wanted) -> bool:
-    """Or else each line is a sentence, which is tagged as raw text."""
-    lines = [line.fields for sentence in columns.sentences[:1000] for line in sentence]
+    """Or else the file is a table, or raw text with a sentence on each line."""
     if columns.names == _UNIVERSAL:
         return True
-    place = _word_column(columns)
-    firsts = [fields[place] for fields in lines if len(fields) == columns.width]
-    if sum(len(wanted.split(word)) for word in firsts) > _LONGEST_WORD * len(firsts):
-        return len(columns.sentences) > 1 and len(lines) > 2 * len(columns.sentences)
-    if wanted.labelled or columns.width == 1:
-        return wanted.labelled or len(firsts) > 0.9 * len(lines)
+    lines = [line.fields for sentence in columns.sentences[:1000] for line in sentence]
+    whole, place = [x for x in lines if len(x) == columns.width], _word_column(columns)
+    has_sentences = sum(" " in x[place].strip() or " " in x[-1].strip() for x in whole)
+    has_numbers = {*columns.names} & {*names.SENTENCE_ID} and {*columns.names} & {*names.TOKENS}
+    if not lines or has_sentences > len(whole) / 4 or has_numbers:
+        return False
+    if wanted.labelled:
+        return True
+    if columns.width == 1:
+        are_words = sum(len(wanted.split(x[0])) for x in whole) <= _LONGEST_WORD * len(whole)
+        return are_words and len(whole) > 0.9 * len(lines)
     tagged = sum(bool({*fields[1:]} & {"O", "_", *wanted.labels}) for fields in lines)
-    in_sentences = len(columns.sentences) > 1 and len(firsts) == len(lines) > len(columns.sentences)
-    return tagged > len(lines) / 2 or in_sentences
+    in_sentences = len(whole) == len(lines) > len(columns.sentences) > 1
+    return tagged > len(lines) / 2 or (in_sentences and columns.is_delimited)
 
 
 def _word_column(columns: Columns) -> int:

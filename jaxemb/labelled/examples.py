@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from jaxemb.errors import JaxembError, excerpt
 
 Raw = TypeVar("Raw")
@@ -93,10 +95,10 @@ def collect(
 
 def text_of(cell: Any, what: str, *, required: bool = True) -> str:
     """A cell as text. A number is its digits, as it would be in a table."""
-    if isinstance(cell, bool):
+    if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
     if isinstance(cell, numbers.Real):
-        cell = "" if math.isnan(cell) else f"{int(cell) if float(cell).is_integer() else cell}"
+        cell = "" if str(cell) == "nan" else str(cell).removesuffix(".0")
     if not isinstance(cell := "" if cell is None else cell, str):
         raise BadRow(f"has {excerpt(repr(cell))} for its {what}, which is not text")
     if required and not cell.strip():
@@ -106,6 +108,11 @@ def text_of(cell: Any, what: str, *, required: bool = True) -> str:
     except UnicodeEncodeError:
         raise BadRow(f"has half of a surrogate pair in its {what}") from None
     return str(cell)
+
+
+def meaning(label: str) -> float | str:
+    """The same for `1` and `1.0`, and for `True` and `true`."""
+    return label.casefold() if (number := number_in(label)) is None else number
 
 
 def number_in(cell: Any) -> float | None:

@@ -60,8 +60,8 @@ def _column(rows: list[Row], index: int) -> list[str]:
 
 def _has_known_name(head: list[str], below: list[Row], wanted: Wanted) -> bool:
     """A label may be spelt like a column's name, such as `question`, but then it comes again."""
-    given = (wanted.text_columns, wanted.label_column)
-    given += (wanted.usual_text_columns, wanted.usual_label_column)
+    given = [wanted.text_columns, wanted.label_column]
+    given += [wanted.usual_text_columns, wanted.usual_label_column]
     listed = {names.plain(name) for flag in given if flag for name in flag.split(",")}
     known = names.known(wanted.task) | {name for name in listed if name and not name.isdecimal()}
     found = [

@@ -12,29 +12,37 @@ PAIRS = (
     *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
     *(("premise", "hypothesis"), ("1string", "2string"), ("text", "textpair")),
     *(("question", "sentence"), ("question", "passage"), ("query", "passage")),
+    *(("question", "answer"), ("query", "document")),
 )
+SURE_LABEL = ("goldlabel", "label", "labels", "entailmentjudgment", "标签")
 LABEL = (
-    *("goldlabel", "label", "labels", "entailmentjudgment", "class", "category", "target"),
-    *("sentiment", "polarity", "intent", "topic", "emotion", "isduplicate", "quality", "y"),
-    *("标签", "类别", "rating", "stars", "score", "tag"),
+    *SURE_LABEL,
+    *("class", "category", "target", "sentiment", "polarity", "intent", "topic", "emotion"),
+    *("isduplicate", "quality", "y", "类别", "rating", "stars", "score", "tag"),
 )
 SCORE = ("score", "similarity", "similarityscore", "relatednessscore", "relatedness", *LABEL)
 
-CONTEXT = ("context", "premise", "passage", "paragraph", "article", "story", "ctx", "startphrase")
-CONTEXT += ("goal", "prompt", "text", "sentence")
+CONTEXT = (
+    *("context", "premise", "passage", "paragraph", "article", "story", "ctx", "startphrase"),
+    *("goal", "prompt", "text", "sentence"),
+)
 QUESTION = ("question", "query", "asksfor", "问题")
 OPTIONS = ("choices", "options", "endings", "alternatives", "candidates")
-OPTION = re.compile(r"(choice|option|ending|alternative|answer|sol|op|a)(\d+|[a-e])|[a-e]")
-CHOSEN = ("answerkey", "answer", "mostplausiblealternative", "correct")
+OPTION = re.compile(r"(choice|option|ending|alternative|answer|sol|op|a|\w*quiz)(\d+|[a-e])|[a-e]")
+STORY = re.compile(r"inputsentence\d")
+CHOSEN = ("answerkey", "answer", "mostplausiblealternative", "answerrightending", "correct")
 
 ANSWERS = ("answers", "answer", "answertext", "答案")
 ANSWER_START = ("answerstart", "start")
 QUESTION_ID = ("id", "qid")
 
-WORDS = ("tokens", "words", "token", "word", "form", *TEXT)
+TOKENS = ("tokens", "words", "token", "word", "form")
+WORDS = (*TOKENS, *TEXT)
+SENTENCE_ID = ("sentenceid", "sentid", "sentenceidx", "sentence")
 TAGS = ("nertags", "tags", "labels", "ner", "label", "tag", "upos", "postags", "pos")
 
 IDS = ("", "id", "idx", "index", "qid", "uid", "guid", "pairid", "unnamed0")
+ASIDE = {*IDS, *ANSWER_START, "isimpossible"}  # Never worth a mention if unused.
 _OF_ANY_TASK = {*TEXT, *SCORE, *IDS[1:], *(name for pair in PAIRS for name in pair)}
 _OF_ONE_TASK = {
     "choice": {*CONTEXT, *QUESTION, *OPTIONS, *CHOSEN},

@@ -1,5 +1,6 @@
 """Recognises a task's file by its content, or takes its examples from Python."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -18,12 +19,15 @@ from jaxemb.labelled.tables import Table
 
 ExamplesLike = PathLike | Iterable[Any]
 
+log = logging.getLogger(__name__)
+
 
 def read_examples(given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8") -> Examples:
     if not isinstance(given, str | os.PathLike):
-        return _of_table(tables.table_of_items("the given data", _items(given), "item"), wanted)
+        items = _items(given, wanted)
+        return _of_table(tables.table_of_items("the given data", items, "item"), wanted)
     path = local_path(given)
-    if isinstance(given, str) and " " in given and not os.path.lexists(path):
+    if isinstance(given, str) and given != "-" and not os.path.lexists(path):
         raise JaxembError(f"There is no file {given[:200]!r}. In Python, one text goes in a list.")
     name = display_name(path)
     # Answers are counted in characters, of which U+FEFF is one.
@@ -31,42 +35,69 @@ def read_examples(given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8") 
     text = re.sub("(?m)^\ufeff", "", "".join(read_blocks(path, decoding)))
     if table := _structured(name, text, path):
         return _of_table(table, wanted)
-    columns = conll.split_columns(text) if wanted.task == "tag" else None
-    if columns and columns.sentences and conll.has_a_word_a_line(columns, wanted):
+    if wanted.task == "tag" and (columns := _word_columns(text, path, wanted)):
         return conll.examples_of_columns(name, columns, wanted)
-    return _of_table(_plain_table(name, text, path, wanted), wanted)
+    table = _plain_table(name, text, path, wanted)
+    empty = sum(line.strip() in ("", '""') for line in text.strip().split("\n"))
+    if empty and not wanted.labelled and table.rows and table.width == 1:
+        log.warning("%s has %s empty lines, which get no prediction.", name, f"{empty:,}")
+    return _of_table(table, wanted)
 
 
-def _items(given: Any) -> Iterable[Any]:
+def _items(given: Any, wanted: Wanted) -> Iterable[Any]:
     if hasattr(given, "columns") and hasattr(given, "to_dict"):  # pandas would yield the names.
         return given.to_dict("records")
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         raise JaxembError(f"Examples are a file or a list, not {type(given).__name__}.")
-    return [given] if isinstance(given, Mapping) else given
+    if not isinstance(given, Mapping):
+        return given
+    columns = list(given.values())
+    if "data" in given or not all(tables.is_list(c) and len(c) == len(columns[0]) for c in columns):
+        return [given]
+    if wanted.task == "tag" and not any(tables.is_list(cell) for c in columns for cell in c):
+        return [given]
+    return [dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _is_csv(path: Path) -> bool:
+    return ".csv" in map(str.lower, path.suffixes[-2:])
+
+
+def _word_columns(text: str, path: Path, wanted: Wanted) -> conll.Columns | None:
+    if columns := conll.slashed_columns(text, wanted):
+        return columns
+    comma = tables.find_delimiter(text) or "\t"
+    header = map(names.plain, text.lstrip().partition("\n")[0].split(comma))
+    is_csv = comma != "\t" and (_is_csv(path) or len(names.known("tag") & {*header}) > 1)
+    columns = conll.split_columns(text, comma if is_csv else None)
+    return columns if conll.has_a_word_a_line(columns, wanted) else None
 
 
 def _structured(name: str, text: str, path: Path) -> Table | None:
     if re.match(r"\s*<(\?xml|!DOCTYPE|copa)", text):
         return copa_table(name, text)
     certain = bool({".json", ".jsonl"} & {*map(str.lower, path.suffixes[-2:])})
-    if re.match(r'\s*[\[{"]' if certain else r"\s*[\[{]", text):
+    if re.match(r'\s*(.*\n)?[\[{"]' if certain else r"\s*[\[{]", text):
         return tables.json_table(name, text, certain=certain)
     return None
 
 
 def _plain_table(name: str, text: str, path: Path, wanted: Wanted) -> Table:
-    is_csv = ".csv" in map(str.lower, path.suffixes[-2:])
-    delimiter = tables.find_delimiter(text) or ("," if is_csv else None)
+    delimiter = tables.find_delimiter(text) or ("," if _is_csv(path) else None)
     lines = tables.table_of_lines(name, text)
     table = tables.delimited_table(name, text, delimiter) if delimiter else lines
     one_text = wanted.task == "tag" or (wanted.task == "classify" and wanted.texts < 2)
     if wanted.labelled or wanted.text_columns or not one_text or delimiter in (None, "\t"):
         return table
+    if not table.rows:
+        return lines
     # A text on each line may have a comma on each line too.
     cells = [cell.strip() for row in table.rows for cell in row.cells]
     has_labels = sum(cell in wanted.labels for cell in cells) >= len(table.rows) / 2
-    has_header = not names.known(wanted.task).isdisjoint(map(names.plain, cells[: table.width]))
-    return table if is_csv or has_labels or has_header else lines
+    first = table.rows[0].cells
+    has_header = first[1:] and not names.known(wanted.task).isdisjoint(map(names.plain, first))
+    is_even = all(len(row.cells) == len(first) for row in table.rows)
+    return table if has_labels or has_header or (is_even and _is_csv(path)) else lines
 
 
 def _of_table(table: Table, wanted: Wanted) -> Examples:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxemb.errors import excerpt
 from jaxemb.labelled import names
+from jaxemb.labelled.cells import unprinted
 from jaxemb.labelled.columns import Columns, choose_columns, find
 from jaxemb.labelled.examples import (
     Answer,
@@ -16,9 +17,11 @@ from jaxemb.labelled.examples import (
     Examples,
     Wanted,
     collect,
+    meaning,
     number_in,
     text_of,
 )
+from jaxemb.labelled.sentences import a_sentence_a_row
 from jaxemb.labelled.tables import Row, Table, is_list
 
 _COPA_QUESTIONS = {"cause": "What was the cause?", "effect": "What happened as a result?"}
@@ -27,16 +30,13 @@ log = logging.getLogger(__name__)
 
 
 def examples_of_table(table: Table, wanted: Wanted) -> Examples:
-    if table.in_order and wanted.task == "tag":  # A list of strings is a sentence, not a row.
-        rows = [
-            r if any(map(is_list, r.cells)) else r._replace(cells=[_one(r)]) for r in table.rows
-        ]
-        table = table._replace(rows=rows)
+    table = a_sentence_a_row(table) if wanted.task == "tag" else table
     columns, width = choose_columns(table, wanted), table.width
     table = _without_undecided(table, columns, wanted)
     option_names = _option_names(table, columns, wanted) if wanted.task == "choice" else ()
+    by_text = wanted.task == "choice" and _labels_are_options(table, columns)
     convert = {
-        "choice": functools.partial(_choice, columns, option_names),
+        "choice": functools.partial(_choice, columns, option_names, by_text),
         "tag": functools.partial(_sentence, columns, wanted),
         "qa": functools.partial(
             _question, columns, find(table, names.ANSWER_START), find(table, names.QUESTION_ID)
@@ -56,10 +56,6 @@ def examples_of_table(table: Table, wanted: Wanted) -> Examples:
     return Examples(table.name, items, option_names, *columns.remembered)
 
 
-def _one(row: Row) -> Any:
-    return row.cells[0] if row.is_bare else row.cells
-
-
 def _labels(table: Table, columns: Columns) -> list[str]:
     label = columns.label
     assert label is not None
@@ -72,7 +68,7 @@ def _without_undecided(table: Table, columns: Columns, wanted: Wanted) -> Table:
         return table
     labels = _labels(table, columns)
     mark = "-1" if {"0", "1", "2"} <= set(labels) else "-"
-    if mark not in labels or len(set(labels)) < 3:
+    if mark not in labels or "+" in labels or len(set(labels)) < 3:
         return table
     log.warning(
         "Skipped %s of the %s pairs in %s, whose label %s means that they have none.",
@@ -86,10 +82,16 @@ def _texts(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
     if columns.label is None:
         return Example(texts)
     if wanted.task != "similarity":
-        return Example(texts, text_of(cells[columns.label], "label").strip())
+        return Example(texts, _as_learnt(text_of(cells[columns.label], "label").strip(), wanted))
     if (score := number_in(written := text_of(cells[columns.label], "score"))) is None:
         raise BadRow(f"has {excerpt(written)} for its score, which is not a number")
     return Example(texts, score)
+
+
+def _as_learnt(label: str, wanted: Wanted) -> str:
+    if label in wanted.labels:
+        return label
+    return next((known for known in wanted.labels if meaning(known) == meaning(label)), label)
 
 
 def _text(cell: Any, what: str, columns: Columns) -> str:
@@ -100,8 +102,10 @@ def _text(cell: Any, what: str, columns: Columns) -> str:
 def _options(columns: Columns, cells: list[Any]) -> list[Any]:
     options: list[Any] = []
     for cell in (cells[index] for index in columns.texts[1:] if index < len(cells)):
+        cell = cell if columns.texts[2:] else unprinted(cell)
         cell = cell.get("text", list(cell.values())) if isinstance(cell, Mapping) else cell
         options += list(cell) if is_list(cell) else [cell]
+    options = [one.get("text") if isinstance(one, Mapping) else one for one in options]
     while options and options[-1] in (None, ""):
         options.pop()
     return options
@@ -122,20 +126,31 @@ def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, 
     return max(ways, key=fit)[: max(counts)]
 
 
-def _choice(columns: Columns, option_names: tuple[str, ...], cells: list[Any]) -> Example:
+def _labels_are_options(table: Table, columns: Columns) -> bool:
+    """Then even a label such as 1 is an option's text, and not its place."""
+    return columns.label is not None and all(
+        label in (str(option).strip() for option in _options(columns, row.cells))
+        for label, row in zip(_labels(table, columns), table.rows, strict=True)
+    )
+
+
+def _choice(
+    columns: Columns, option_names: tuple[str, ...], by_text: bool, cells: list[Any]
+) -> Example:
     context = _text(cells[columns.texts[0]], "context", columns)
-    if columns.question is not None:
-        asked = text_of(cells[columns.question], "question", required=False).strip()
-        context = f"{context} {_COPA_QUESTIONS.get(asked, asked)}".strip()
+    for index in columns.sequels:
+        more = text_of(cells[index], "question", required=False).strip()
+        context = f"{context} {_COPA_QUESTIONS.get(more, more)}".strip()
     options = [_text(option, "option", columns) for option in _options(columns, cells)]
     if len(options) < 2:
         raise BadRow("has fewer than two options")
     if columns.label is None:
         return Example((context, *options))
     label, valid = text_of(cells[columns.label], "label").strip(), option_names[: len(options)]
-    if label not in (*valid, *options):
-        raise BadRow(f"has the label {excerpt(label)}, and its options are {', '.join(valid)}")
-    return Example((context, *options), (valid if label in valid else options).index(label))
+    for way in (options, valid) if by_text else (valid, options):
+        if label in way:
+            return Example((context, *options), way.index(label))
+    raise BadRow(f"has the label {excerpt(label)}, and its options are {', '.join(valid)}")
 
 
 def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
@@ -143,16 +158,20 @@ def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
         items = cell if is_list(cell) else text_of(cell, what).split()
         return tuple(text_of(item, what, required=what == "tags") for item in items)
 
-    words = cells[columns.texts[0]]
+    words = _list_or_text(cells[columns.texts[0]])
     if columns.label is None and not is_list(words):
         raw = text_of(words, "text", required=False)
         return Example(tuple(wanted.split(raw)), raw=raw)
     if columns.label is None:
         return Example(listed(words, "words"))
-    words, tags = listed(words, "words"), listed(cells[columns.label], "tags")
+    words, tags = listed(words, "words"), listed(_list_or_text(cells[columns.label]), "tags")
     if len(words) != len(tags) or not words:
         raise BadRow(f"has {len(words)} words and {len(tags)} tags")
     return Example(words, tags)
+
+
+def _list_or_text(cell: Any) -> Any:
+    return found if isinstance(found := unprinted(cell), list) else cell
 
 
 def _question(columns: Columns, start: int | None, id_: int | None, cells: list[Any]) -> Example:
@@ -162,7 +181,9 @@ def _question(columns: Columns, start: int | None, id_: int | None, cells: list[
     name = None if id_ is None else text_of(cells[id_], "id", required=False)
     if columns.label is None:
         return Example((question, context), id=name)
-    answers = _answers(cells[columns.label], None if start is None else cells[start])
+    answers = _answers(
+        unprinted(cells[columns.label]), None if start is None else unprinted(cells[start])
+    )
     return Example((question, context), tuple(answers), id=name)
 
 

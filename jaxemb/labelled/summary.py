@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.labelled.examples import Examples, Wanted
+from jaxemb.labelled.examples import Examples, Wanted, meaning
 from jaxemb.task import Task
 from jaxemb.text.entities import marks_spans
 from jaxemb.text.tokenizers import get_tokenizer
@@ -19,6 +19,7 @@ def task_of(name: str, training: Examples) -> Task:
     task = Task(name, text_columns=training.text_columns, label_column=training.label_column)
     targets = [example.target for example in training.items]
     if name == "qa":
+        _check_answers(training)
         return dataclasses.replace(task, may_abstain=not all(targets))
     if name == "choice":
         return dataclasses.replace(task, labels=training.option_names)
@@ -34,6 +35,12 @@ def task_of(name: str, training: Examples) -> Task:
         return dataclasses.replace(task, texts=texts, mean=mean, spread=spread)
     labels = tuple(sorted(counts, key=_natural_order))
     if name == "tag":
+        if all(map(str.isdecimal, labels)):
+            log.warning(
+                "The tags in %s are numbers, which mark no entities, so f1 is over single words. "
+                "For entities, write the tags' names, such as B-PER.",
+                training.name,
+            )
         entities = marks_spans(labels) or counts["O"] > counts.total() / 2
         words = "chars" if _are_characters(w for e in training.items for w in e.texts) else "words"
         return dataclasses.replace(task, labels=labels, entities=entities, words=words)
@@ -42,7 +49,19 @@ def task_of(name: str, training: Examples) -> Task:
             f"{training.name} has {len(labels):,} labels for {len(targets):,} examples, such as "
             f"{excerpt(labels[0])}. Check --label-column and --task."
         )
+    _warn_of_strays(training.name, counts)
     return dataclasses.replace(task, labels=labels, texts=texts)
+
+
+def _warn_of_strays(name: str, counts: Counter[str]) -> None:
+    """A row of totals or a second header gives a label of its own, and so does a misspelling."""
+    spellings: dict[float | str, str] = {}
+    for label in counts:
+        if (first := spellings.setdefault(meaning(label), label)) != label:
+            log.warning("%s has %s and %s, as two labels.", name, excerpt(first), excerpt(label))
+            break
+    if (lone := [label for label in counts if counts[label] == 1]) and max(counts.values()) >= 5:
+        log.warning("In %s, only one example has %s.", name, " or ".join(map(excerpt, lone[:5])))
 
 
 def _counts(name: str, examples: Examples) -> Counter[str]:
@@ -70,8 +89,23 @@ def wanted_for(task: Task, flags: Wanted) -> Wanted:
     )
 
 
+def _check_answers(examples: Examples) -> None:
+    found = [
+        any(answer.text.split()[0].casefold() in example.texts[1].casefold() for answer in answers)
+        for example in examples.items
+        if (answers := example.target)
+    ]
+    if sum(found) < len(found) / 2:
+        raise JaxembError(
+            f"Most answers in {examples.name} are not in their contexts. Check --label-column, "
+            "and --text-columns, which takes the question and then the context."
+        )
+
+
 def check_labels(task: Task, examples: Examples) -> None:
     """A label that the model cannot give counts as wrong, unless that is true of all."""
+    if task.name == "qa":
+        _check_answers(examples)
     if task.name not in ("classify", "entail", "tag"):
         return
     counts = _counts(task.name, examples)
@@ -83,12 +117,6 @@ def check_labels(task: Task, examples: Examples) -> None:
             f"{examples.name} has labels such as {theirs}, and the model's are such as {ours}. "
             "Spell them alike, or check --label-column."
         )
-    log.warning(
-        "%s of the %s labels in %s are not among the model's, and count as wrong: %s.",
-        *(
-            f"{sum(map(counts.__getitem__, unseen)):,}",
-            f"{counts.total():,}",
-            examples.name,
-            theirs,
-        ),
-    )
+    share = f"{sum(counts[label] for label in unseen):,} of the {counts.total():,}"
+    problem = "are not among the model's, and count as wrong"
+    log.warning("%s labels in %s %s: %s.", share, examples.name, problem, theirs)

@@ -1,6 +1,7 @@
 """Rows of cells, from delimited text, JSON or Python."""
 
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 from jaxemb.errors import JaxembError
 
 _SAMPLE = 1 << 16  # Characters.
+
+log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -54,7 +57,20 @@ def delimited_table(name: str, text: str, delimiter: str) -> Table:
         plain = _split(text, delimiter, quoted=False)[0]
         swallows_rows = len(rows) < len(plain) and len({len(row.cells) for row in plain}) == 1
         rows = plain if has_bare_quotes or swallows_rows else rows
+    _warn_of_swallowed_rows(name, rows, delimiter)
     return Table(name, rows, is_text=True)
+
+
+def _warn_of_swallowed_rows(name: str, rows: list[Row], delimiter: str) -> None:
+    """Two stray quotation marks make one cell of all between them, and that is valid CSV."""
+    firsts, lasts = ({row.cells[at] for row in rows} - {""} for at in (0, -1))
+    for row in rows:
+        for before, _, after in (cell.partition("\n") for cell in row.cells):
+            ends_a_row = delimiter in before and before.rpartition(delimiter)[2] in lasts
+            if after and (ends_a_row or after.partition(delimiter)[0] in firsts):
+                problem = "opens a quotation that seems to take in the next rows"
+                log.warning("%s, %s %s. They are read as one text.", name, row.place, problem)
+                return
 
 
 def table_of_lines(name: str, text: str) -> Table:
@@ -140,7 +156,8 @@ def _questions(place: str, item: Any, context: Any = None) -> Iterator[tuple[str
         yield place, item
         return
     for key, noun in (("data", "article"), ("paragraphs", "paragraph"), ("qas", "question")):
-        if is_list(inner := item.get(key)) and all(isinstance(one, Mapping) for one in inner):
+        inner: Any = item.get(key)
+        if is_list(inner) and all(isinstance(one, Mapping) for one in inner):
             outer = "" if key == "data" else f"{place}, "
             for number, one in enumerate(inner, 1):
                 yield from _questions(f"{outer}{noun} {number}", one, item.get("context"))

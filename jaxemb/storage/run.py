@@ -63,8 +63,8 @@ class Run:
                 f"format {FORMAT}. Upgrade jaxemb to open it."
             )
         try:
-            stored = {"tuning": None} | stored
-            return RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
+            values: dict[str, Any] = {"tuning": None} | stored
+            return RunRecord(*(values[field.name] for field in dataclasses.fields(RunRecord)))
         except KeyError as error:
             raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None
 

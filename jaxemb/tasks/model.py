@@ -62,12 +62,10 @@ class TaskModel:
         if training and not instances:
             raise JaxembError(f"No example in {examples.name} is left to train on.")
         if cut:
-            limit = f"{self.task.max_length} tokens"
-            what = "questions" if self.task.name == "qa" else "examples"
-            log.warning(
-                "%s of the %s %s in %s are cut short, to fit a --max-length of %s.",
-                *(f"{cut:,}", f"{len(examples.items):,}", what, examples.name, limit),
-            )
+            share = f"{cut:,} of the {len(examples.items):,}"
+            why = f"to fit a --max-length of {self.task.max_length} tokens"
+            why = "in their questions" if self.task.name == "qa" else why
+            log.warning("%s examples in %s are cut short, %s.", share, examples.name, why)
         inputs = Inputs.of(instances)
         self.backbone.warn(inputs.tokens, examples.name)
         return Prepared(examples, instances, inputs, cut, len(inputs.tokens))

@@ -111,14 +111,16 @@ def lay_out(
     sources = inputs.offsets[sequences.ravel()[owners]] + places
 
     def seated(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
-        array = np.zeros((*sequences.shape[:-1], *shape, *values.shape[1:]), dtype)
+        array: np.ndarray = np.zeros((*sequences.shape[:-1], *shape, *values.shape[1:]), dtype)
         array.reshape(-1, *values.shape[1:])[seats] = values
         return array
 
     tokens = inputs.tokens[sources]
     rows = Rows(
         seated(tokens) if inputs.vectors is None else seated(inputs.vectors[tokens], np.float32),
-        *map(seated, (inputs.segments[sources], groups + 1, places)),
+        seated(inputs.segments[sources]),
+        seated(groups + 1),
+        seated(places),
         starts.astype(np.int32),
         lengths.astype(np.int32),
     )

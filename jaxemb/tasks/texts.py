@@ -16,7 +16,8 @@ from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.kind import HIDDEN, Encoded, Kind, Outputs, Record, score_row, softmax
 from jaxemb.tasks.sequences import Cut, Instance
 
-Logits, Lengths = Float[Array, "E K C"], Int[Array, "E K"]
+Logits = Float[Array, "E K C"]
+Lengths = Int[Array, "E K"]
 
 
 def _encode(

@@ -186,9 +186,7 @@ class Model:
         `examples` is a file, or a list of texts, pairs, word lists or dicts. Labels are ignored.
         `columns` are text_columns, label_column and header, for a file that needs them.
         """
-        predictor = self._task_head("predict")
-        options = {"labelled": False, "encoding": encoding, "lenient": lenient} | columns
-        return predictor.predict(predictor.read(examples, **options))
+        return self._task_head("predict").predict(examples, Decoding(encoding, lenient), columns)
 
     def _task_head(self, asked: str) -> Predictor:
         if not self._predictor:
@@ -234,9 +232,7 @@ class Model:
             )
         of_corpora = []
         if task_data is not None:
-            predictor = self._task_head("--task-data")
-            options = {"labelled": True, "encoding": encoding, "lenient": lenient} | columns
-            of_corpora += predictor.score(predictor.read(task_data, **options))
+            of_corpora += self._task_head("--task-data").score(task_data, decoding, columns)
         if perplexity is not None:
             from jaxemb.verbs.scoring import score_perplexity
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.batching import batches_by_size
 from jaxemb.evaluation.scores import Score
+from jaxemb.files.reading import Decoding
 from jaxemb.labelled.examples import Example, Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
 from jaxemb.labelled.summary import check_labels, wanted_for
@@ -55,26 +57,35 @@ class Predictor:
             }
         return about
 
-    def read(
-        self, given: ExamplesLike, *, labelled: bool, encoding: str, lenient: bool, **columns: Any
-    ) -> Examples:
-        ColumnOptions.check_names(columns)
-        task, flags = self._head.task, dataclasses.asdict(ColumnOptions(**columns))
-        wanted = wanted_for(task, Wanted(task.name, labelled, lenient=lenient, **flags))
-        examples = read_examples(given, wanted, encoding)
-        if labelled:
-            check_labels(task, examples)
-        return examples
-
-    def predict(self, examples: Examples) -> list[dict[str, Any]]:
+    def predict(
+        self, given: ExamplesLike, decoding: Decoding, columns: Mapping[str, Any]
+    ) -> list[dict[str, Any]]:
+        examples = self._read(given, decoding, columns, labelled=False)
         return self._predict(self._task_model(), examples)[0]
 
-    def score(self, examples: Examples) -> list[Score]:
+    def score(
+        self, given: ExamplesLike, decoding: Decoding, columns: Mapping[str, Any]
+    ) -> list[Score]:
+        check_labels(self._head.task, examples := self._read(given, decoding, columns))
         model = self._task_model()
         return model.score(examples, *self._predict(model, examples))
 
+    def _read(
+        self,
+        given: ExamplesLike,
+        decoding: Decoding,
+        columns: Mapping[str, Any],
+        *,
+        labelled: bool = True,
+    ) -> Examples:
+        ColumnOptions.check_names(columns)
+        task, flags = self._head.task, dataclasses.asdict(ColumnOptions(**columns))
+        wanted = wanted_for(task, Wanted(task.name, labelled, lenient=decoding.lenient, **flags))
+        return read_examples(given, wanted, decoding.encoding)
+
     def _predict(self, model: "TaskModel", examples: Examples) -> tuple[list[dict[str, Any]], int]:
-        records, cut = [], 0
+        records: list[dict[str, Any]] = []
+        cut = 0
         for items in batches_by_size(examples.items, _size, _CHARACTERS_AT_ONCE):
             name = examples.name
             if len(items) < len(examples.items):

@@ -51,7 +51,7 @@ def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weight
         return function, weights
     *others, last = (other for other in models.names() if getattr(models.family(other), name))
     able = f"{', '.join(others)} or {last}" if others else last
-    this = weights.model if weights else "a vector file"
+    this = weights.model if weights else "a table of word vectors"
     raise JaxembError(f"{asked} needs {able}, and this is {this}.")
 
 

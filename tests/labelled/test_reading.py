@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 
+import numpy as np
 import pytest
 
 from jaxemb import JaxembError
@@ -129,6 +130,30 @@ def test_joined_files_may_repeat_their_header(read, caplog):
     assert "repeats its header" in caplog.text
 
 
+def test_two_columns_named_like_labels_need_a_flag(read):
+    content = tsv(("category", "review", "sentiment"), *(("film", *row) for row in REVIEWS))
+    with pytest.raises(JaxembError, match="labels: 'category, sentiment'"):
+        read(content)
+    assert read(content, label_column="sentiment")[0][1] == "bad"
+
+
+def test_a_header_outranks_the_column_numbers_of_training(read):
+    content = tsv(("index", "sentence"), (0, "a fine film"))
+    found = read(content, labelled=False, usual_text_columns="1", usual_label_column="2")
+    assert found == [(("a fine film",), None)]
+
+
+def test_a_label_is_spelt_as_it_was_in_training(read):
+    assert read("so good\t1.0\nso bad\tFALSE\n", labels=("1", "false"))[0][1] == "1"
+
+
+def test_stray_quotation_marks_that_join_rows_get_a_warning(read, caplog):
+    read('text,label\n"two\nlines",0\nfine,1\n')
+    assert not caplog.text
+    read('text,label\ngood,0\n"bad start,0\nfine,1\nhe is 6 foot 2",1\n')
+    assert "line 3 opens a quotation" in caplog.text
+
+
 def test_a_later_file_is_read_by_the_columns_of_the_first():
     rows = [{"x": text, "y1": label, "y2": "z"} for text, label in REVIEWS]
     training = read_examples(rows, Wanted("classify", text_columns="x", label_column="y1"))
@@ -184,11 +209,77 @@ SENTENCES = [(("Ada", "#1", "left"), ("B-PER", "O", "O")), (("#", "\u200b"), ("O
         "1 Ada B-PER\n2 #1 O\n3 left O\n\n1 # O\n2 \u200b O\n",
         "word\ttag\nAda\tB-PER\n#1\tO\nleft\tO\n\n#\tO\n\u200b\tO\n",
         jsonl(*({"tokens": words, "ner_tags": tags} for words, tags in SENTENCES)),
+        "Ada/B-PER #1/O left/O\n#/O \u200b/O\n",
+        "word,tag\nAda,B-PER\n#1,O\nleft,O\n,\n#,O\n\u200b,O\n",
+        "Sentence #,Word,POS,Tag\nS 1,Ada,N,B-PER\n,#1,N,O\n,left,V,O\nS 2,#,N,O\n,\u200b,N,O\n",
+        "sentence_id\twords\tlabels\n"
+        + tsv(*((n, *pair) for n, s in enumerate(SENTENCES) for pair in zip(*s, strict=True))),
+        quoted(("tokens", "ner_tags"), *(map(list, sentence) for sentence in SENTENCES)),
+        quoted(("tokens", "ner_tags"), *(map(np.array, sentence) for sentence in SENTENCES)),
     ],
 )
 def test_tagged_sentences_in_any_layout(read, content):
     assert read(content, "tag") == SENTENCES
-    assert [words for words, _ in read(content, "tag", labelled=False)] == [s[0] for s in SENTENCES]
+    unlabelled = read(content, "tag", labelled=False, labels=("O", "B-PER"))
+    assert [words for words, _ in unlabelled] == [words for words, _ in SENTENCES]
+
+
+@pytest.mark.parametrize("write", [tsv, quoted])
+def test_tagged_sentences_with_spaces_between_their_words(read, write):
+    assert read(write(("text", "tags"), *(map(" ".join, s) for s in SENTENCES)), "tag") == SENTENCES
+
+
+@pytest.mark.parametrize(
+    ("lines", "split"),
+    [(["Ada left us", "She was sad"], str.split), (["他在北京读书", "她去了上海工作"], list)],
+)
+def test_raw_text_to_tag_is_not_columns_for_having_empty_lines(read, caplog, lines, split):
+    found = read("\n".join([*lines * 2, "", *lines]), "tag", labelled=False, split=split)
+    assert [list(words) for words, _ in found] == list(map(split, lines * 3))
+    assert "1 empty lines" in caplog.text
+
+
+def test_tags_that_are_numbers_get_a_warning(caplog):
+    task_of("tag", read_examples([{"tokens": ["a", "b"], "ner_tags": [3, 0]}], Wanted("tag")))
+    assert "mark no entities" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("task", "given", "expected"),
+    [
+        (
+            "classify",
+            {"text": ["a", "b"], "label": np.array([True, False])},
+            [(("a",), "true"), (("b",), "false")],
+        ),
+        ("tag", [list(zip(*sentence, strict=True)) for sentence in SENTENCES], SENTENCES),
+        ("tag", {"tokens": ["a", "b"], "tags": ["X", "Y"]}, [(("a", "b"), ("X", "Y"))]),
+        ("choice", [("c", "a", "b", 0)], [(("c", "a", "b"), 0)]),
+        ("choice", [("c", ["a", "b"], "B")], [(("c", "a", "b"), 1)]),
+        ("choice", [{"question": "c", "options": [3, 1], "answer": 1}], [(("c", "3", "1"), 1)]),
+        (
+            "choice",
+            [
+                {"question": "c", "options": [*"312"], "answer": "2"},
+                {"question": "d", "options": [*"120"], "answer": "1"},
+            ],
+            [((*"c312",), 2), ((*"d120",), 0)],
+        ),
+    ],
+)
+def test_examples_from_python(task, given, expected):
+    found = read_examples(given, Wanted(task))
+    assert [example[:2] for example in found.items] == expected
+    again = read_examples(given, wanted_for(task_of(task, found), Wanted(task, labelled=False)))
+    assert [example.texts for example in again.items] == [texts for texts, _ in expected]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [([["good", "film"]], "needs a text"), ("好" * 300, "goes in a list")]
+)
+def test_what_is_not_a_list_of_texts_is_refused(given, message):
+    with pytest.raises(JaxembError, match=message):
+        read_examples(given, Wanted("classify", labelled=False, labels=("a", "b"), texts=1))
 
 
 def test_conll_u_has_upos_unless_told_otherwise(read):
@@ -214,6 +305,10 @@ def test_choices_in_copas_xml_and_in_tables(read):
     ]
     listed = {"question": "Which?", "choices": {"text": [*"xyz"], "label": [*"ABC"]}}
     assert read(jsonl(listed | {"answerKey": "C"}), "choice") == [(("Which?", *"xyz"), 2)]
+    header = "InputStoryid InputSentence1 InputSentence2 RandomFifthSentenceQuiz1"
+    header += " RandomFifthSentenceQuiz2 AnswerRightEnding"
+    cloze = quoted(header.split(), ("9f", "One.", "Two.", "No.", "Yes.", 2))
+    assert read(cloze, "choice") == [(("One. Two.", "No.", "Yes."), 1)]
     with pytest.raises(JaxembError, match="line 2 has the label '3'"):
         read(xml.replace('"2"', '"3"'), "choice")
 
@@ -231,11 +326,24 @@ def test_squad_nested_or_flat_keeps_the_contexts_characters(read):
     assert read(jsonl(*(row | {"context": context} for row in flat)), "qa") == expected
 
 
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_squads_answers_may_be_printed_into_a_cell(read, kind):
+    answers = {"text": kind(["Ada", "Ada's"]), "answer_start": kind([0, 0])}
+    content = quoted(("question", "context", "answers"), ("Who?", "Ada's here", answers))
+    assert read(content, "qa")[0][1] == (Answer("Ada", 0), Answer("Ada's", 0))
+
+
+def test_a_question_and_a_context_in_each_others_place_are_refused():
+    with pytest.raises(JaxembError, match="not in their contexts"):
+        task_of("qa", read_examples([("Ada left.", "Who?", "Ada")], Wanted("qa")))
+
+
 def test_texts_to_predict_may_be_bare_lines_or_have_labels(read):
     texts = [(text,) for text, _ in REVIEWS]
     options = {"labelled": False, "labels": ("bad", "good"), "texts": 1}
     for content in (tsv(*texts), tsv(*REVIEWS), tsv(["text"], *texts), quoted(*REVIEWS)):
-        assert [example[0] for example in read(content, **options)] == texts
+        for name in ("file.txt", "file.csv"):
+            assert [example[0] for example in read(content, name=name, **options)] == texts
 
 
 def test_labels_that_the_model_lacks_are_counted_or_refused(caplog):
@@ -246,6 +354,16 @@ def test_labels_that_the_model_lacks_are_counted_or_refused(caplog):
         check_labels(task, read_examples([("a", 0), ("b", 1)], Wanted("classify")))
     with pytest.raises(JaxembError, match="nothing to learn"):
         task_of("classify", read_examples(REVIEWS[1:3], Wanted("classify")))
+
+
+@pytest.mark.parametrize(
+    ("stray", "warning"),
+    [("GOOD", "'good' and 'GOOD'"), ("1.0", "'1' and '1.0'"), ("17", "only one example has '17'")],
+)
+def test_a_stray_label_is_pointed_out(caplog, stray, warning):
+    rows = [("a", "good"), ("b", "1")] * 5 + [("Total", stray)]
+    assert stray in task_of("classify", read_examples(rows, Wanted("classify"))).labels
+    assert warning in caplog.text
 
 
 @pytest.mark.parametrize(

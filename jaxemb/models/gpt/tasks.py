@@ -92,8 +92,8 @@ def _with_marks(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
 
 def backbone(trained: Trained[GPTConfig], task: Task, config: FinetuneConfig) -> Backbone:
     trained = _with_marks(trained)
-    marks = Marks(*map(trained.vocabulary.subwords.backend.token_to_id, MARKS))
+    ids: list[Any] = list(map(trained.vocabulary.subwords.backend.token_to_id, MARKS))
     only_ends = not task.per_token and not config.lm_weight
     encoder = GPTEncoder(build(GPT, as_tuned(trained.config, config)), only_ends)
-    made = subword_backbone(trained, config, encoder, marks, _RATE)
+    made = subword_backbone(trained, config, encoder, Marks(*ids), _RATE)
     return made._replace(language_loss=encoder.language_loss)
