@@ -18,6 +18,10 @@ chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # These tests spend longer compiling than running. Those that start a process still optimise.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know.
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+        " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 jaxtyping.install_import_hook(
     [
         *(f"jaxemb.models.{name}.objective" for name in ("elmo", "glove", "word2vec")),
