@@ -60,10 +60,11 @@ def run(
     with Meter("reading", total=len(inputs.tokens), visible=show_progress) as meter:
         done = 0
         for found, sequences, layout in one_behind(running):
+            found = np.asarray(found)  # JAX would compile an index for each batch.
             if network.per_token:
-                results[layout.sources] = np.reshape(found, (-1, found.shape[-1]))[layout.seats]
+                results[layout.sources] = found.reshape(-1, found.shape[-1])[layout.seats]
             else:
-                results[sequences[sequences != NOTHING]] = np.asarray(found)[sequences != NOTHING]
+                results[sequences[sequences != NOTHING]] = found[sequences != NOTHING]
             meter.update(done := done + len(layout.seats), f"{done:,} tokens")
     return results
 
