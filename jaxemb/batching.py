@@ -41,6 +41,10 @@ def ranges_by_size(sizes: Int[np.ndarray, " N"], limit: int) -> Iterator[range]:
         start = stop
 
 
+def round_up(size: Any, multiple: int) -> Any:
+    return size + -size % multiple
+
+
 def power_of_two(size: int, least: int = 1) -> int:
     """Rounds a size up, so that few shapes are ever compiled."""
     return max(least, 1 << (size - 1).bit_length())

@@ -30,6 +30,18 @@ class Cache(NamedTuple):
     values: Float[Array, "B H S d"]
 
 
+class Shelves(NamedTuple):
+    """Groups, with stretches of the rows in a few widths, each of which holds a whole text.
+
+    Attention within those costs less than within the rows. Places count through the rows, and
+    `back` through the shelves, end to end.
+    """
+
+    groups: Any
+    places: tuple[Int[Any, "N W"], ...]
+    back: Int[Any, "B T"]
+
+
 def attend(
     queries: Heads,
     seen: Cache,

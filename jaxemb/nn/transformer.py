@@ -11,13 +11,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
-from jaxemb.nn.attention import Cache, Groups, attend, attend_fused, attend_next
+from jaxemb.nn.attention import Cache, Groups, Shelves, attend, attend_fused, attend_next
 from jaxemb.nn.dropout import drop_each, fork
 from jaxemb.nn.linear import Linear, project
 
 States = Float[Array, "B T D"]
 DropoutKeys = Key[Array, " B"] | None
 Only = Int[Any, " S"] | None
+
+_FIRST_SHELF = 3  # A block's dropout takes the branches before it.
 
 
 def _gelu(inputs: Array) -> Array:
@@ -71,13 +73,13 @@ class Block(nn.Module):
     def __call__(
         self,
         states: States,
-        groups: Groups = None,
+        groups: Groups | Shelves = None,
         keys: DropoutKeys = None,
         cache: Cache | None = None,
         places: Int[Array, " B"] | None = None,
         only: Only = None,
     ) -> tuple[States, Cache]:
-        shape, (batch, length, dim) = self.shape, states.shape
+        shape, dim = self.shape, states.shape[-1]
         linear = functools.partial(Linear, dtype=shape.dtype, longest_sum=shape.longest_sum)
 
         def joined(states: States, change: States, norm: nn.LayerNorm, branch: int) -> States:
@@ -86,15 +88,14 @@ class Block(nn.Module):
 
         norm = layer_norm(shape.norm_epsilon, "attention_norm")
         qkv = linear(3 * dim, shape.scale, name="qkv")(norm(states) if shape.pre_norm else states)
-        queries, *own = (
-            part.reshape(batch, length, shape.heads, -1).swapaxes(1, 2)
-            for part in jnp.split(qkv, 3, axis=-1)
-        )
+        queries, own = self._heads(qkv)
         if cache is not None and places is not None:
-            found, cache = attend_next(queries, Cache(*own), cache, places)
+            found, cache = attend_next(queries, own, cache, places)
+            found = _joined_heads(found)
+        elif isinstance(groups, Shelves):
+            found, cache = self._attend_on_shelves(qkv, groups, keys), own
         else:
-            found, cache = self._attend(queries, Cache(*own), groups, keys), Cache(*own)
-        found = found.swapaxes(1, 2).reshape(states.shape)
+            found, cache = self._attend(queries, own, groups, keys), own
         if only is not None:
             states, found = (at(array, only)[None] for array in (states, found))
             keys = None if keys is None else keys[:1]
@@ -107,11 +108,34 @@ class Block(nn.Module):
             states, linear(dim, shape.residual_scale, name="down")(hidden), norm, 2
         ), cache
 
-    def _attend(self, queries: Array, own: Cache, groups: Groups, keys: DropoutKeys) -> Array:
+    def _heads(self, qkv: Float[Array, "B T 3*D"]) -> tuple[Array, Cache]:
+        queries, *own = (
+            part.reshape(*qkv.shape[:2], self.shape.heads, -1).swapaxes(1, 2)
+            for part in jnp.split(qkv, 3, axis=-1)
+        )
+        return queries, Cache(*own)
+
+    def _attend(self, queries: Array, own: Cache, groups: Groups, keys: DropoutKeys) -> States:
         causal, rate = self.shape.causal, self.shape.attention_dropout
         if self.shape.fused_attention and (keys is None or not rate):
-            return attend_fused(queries, own, groups, causal=causal)
-        return attend(queries, own, groups, causal=causal, dropout=rate, dropout_keys=fork(keys, 0))
+            return _joined_heads(attend_fused(queries, own, groups, causal=causal))
+        return _joined_heads(
+            attend(queries, own, groups, causal=causal, dropout=rate, dropout_keys=fork(keys, 0))
+        )
+
+    def _attend_on_shelves(self, qkv: Array, shelves: Shelves, keys: DropoutKeys) -> States:
+        found = []
+        for index, places in enumerate(shelves.places):
+            drawn = fork(keys, _FIRST_SHELF + index)
+            drawn = None if keys is None else jax.random.split(drawn[0], len(places))
+            groups = jnp.take(shelves.groups, places, mode="clip")
+            states = self._attend(*self._heads(at(qkv, places)), groups, drawn)
+            found.append(states.reshape(1, -1, states.shape[-1]))
+        return at(jnp.concatenate(found, axis=1), shelves.back)
+
+
+def _joined_heads(heads: Float[Array, "B H T d"]) -> States:
+    return heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
 
 
 class Transformer(nn.Module):
@@ -181,7 +205,7 @@ class Transformer(nn.Module):
 
     @nn.nowrap
     def through_blocks(
-        self, inputs: States, groups: Groups, keys: DropoutKeys, only: Only = None
+        self, inputs: States, groups: Groups | Shelves, keys: DropoutKeys, only: Only = None
     ) -> tuple[list[States], list[Cache]]:
         """The input and each block's output, and each block's keys and values.
 

@@ -38,6 +38,8 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
     )
     steps = config.total_steps(math.ceil(len(inputs.lengths) / size))
     options: Any = {"batch_size": size, "accumulate": config.accumulate, "seed": config.seed}
+    if model.backbone.positions and inputs.vectors is None:
+        options["transformer_dim"] = network.encoder.width
     schedule = Schedule(inputs.lengths, hardware, steps=steps, **options)
 
     def init(key: PRNGKeyArray) -> Params:
@@ -50,7 +52,7 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
         states = network.states(params, rows, first)
         logits, lengths = network.head(params, states, rows, second), rows.lengths.reshape(-1, each)
         if network.per_token:
-            logits = at(logits, rows.starts[:, None] + jnp.arange(logits.shape[1])[None])
+            logits = at(logits, rows.starts[:, None] + jnp.arange(rows.longest)[None])
         else:
             logits = logits.reshape(*lengths.shape, -1)
         of_task = model.kind.loss(logits, lengths, targets)
@@ -63,12 +65,16 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
         tier, chosen = schedule.instances(steps)
         sequences = chosen[..., None] * each + np.arange(each)
         sequences = np.where(chosen[..., None] == NOTHING, NOTHING, sequences)
-        starts = np.broadcast_to(tier.starts, sequences.shape)
+        starts, shelves = jax.tree.map(
+            lambda array: np.broadcast_to(array, (len(steps), *array.shape)),
+            (tier.seating.starts, tier.seating.shelves),
+        )
         seats = (array.reshape(*chosen.shape[:2], -1) for array in (sequences, starts))
-        rows = lay_out(inputs, next(seats), next(seats), tier.shape).rows
-        return Batch(rows, _targets(training.instances, chosen, tier.shape[1]))
+        rows = lay_out(inputs, next(seats), next(seats), tier.seating.shape).rows
+        rows = rows._replace(shelves=shelves)
+        return Batch(rows, _targets(training.instances, chosen, rows.longest))
 
-    tokens = max(len(tier.strata) * math.prod(tier.shape) for tier in schedule.tiers)
+    tokens = max(len(tier.strata) * math.prod(tier.seating.shape) for tier in schedule.tiers)
     weights = sum(leaf.size for leaf in jax.tree.leaves(start)) + network.encoder.width**2
     token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
     most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)

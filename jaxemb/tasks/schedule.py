@@ -14,33 +14,34 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxemb.contracts import Hardware
+from jaxemb.tasks.seating import Seating, in_rows, on_shelves
 from jaxemb.training.shuffling import NOTHING
 
 Lengths = Int[np.ndarray, "I K"]
 
-_WIDTH_THAT_DOUBLES_COST = 512  # Attention grows with the width of a row.
-_WIDTHS_TRIED = 12
+_USUAL_DIM = 128
 _LEAST_SAVING = 0.15
 
 
 class Limits(NamedTuple):
-    """In tokens."""
+    """In tokens. The costs are as long as compiling takes."""
 
     at_once: int  # On one device.
     multiple: int  # Of a row's width.
-    cost_of_a_shape: int  # As long as compiling takes.
+    cost_of_a_shape: float
+    cost_of_shelves: float
 
 
-_CPU, _ACCELERATOR = Limits(2048, 8, 200_000), Limits(16_384, 64, 5_000_000)
+_CPU = Limits(2048, 8, 200_000, 60_000)
+_ACCELERATOR = Limits(16_384, 64, 5_000_000, math.inf)  # Its fused attention wants whole rows.
 
 
 class Tier(NamedTuple):
-    """Steps of one shape. A step is in P parts, each with E seats for K sequences."""
+    """Steps of one shape. A step is in P parts, each with E seats."""
 
     members: Int[np.ndarray, "J steps"]  # By stratum.
     strata: Int[np.ndarray, "P E"]
-    starts: Int[np.ndarray, "P E K"]
-    shape: tuple[int, int]  # A part's rows and their width.
+    seating: Seating
 
 
 class Schedule:
@@ -55,15 +56,32 @@ class Schedule:
         steps: int,
         accumulate: int | None,
         seed: int,
+        transformer_dim: int | None = None,
     ) -> None:
         limits = _CPU if hardware.platform == "cpu" else _ACCELERATOR
         self.steps_per_epoch, self._seed = math.ceil(len(lengths) / batch_size), seed
+        epochs, doubling = steps / self.steps_per_epoch, 4 * (transformer_dim or _USUAL_DIM)
+
+        def tier(chosen: np.ndarray, devices: int = 1, accumulate: int | None = None) -> Tier:
+            members = _strata(chosen, batch_size)
+            strata, sizes = _parts(members, lengths, devices, accumulate, limits.at_once)
+            options = [in_rows(sizes, limits.multiple, doubling)]
+            if transformer_dim:
+                shelved = on_shelves(sizes, limits.multiple, doubling)
+                compiling = limits.cost_of_shelves / (epochs * members.shape[1])
+                options.append(shelved._replace(cost=shelved.cost + compiling))
+            return Tier(members, strata, min(options, key=lambda seating: seating.cost))
+
+        def cost(*tiers: np.ndarray) -> float:
+            """On one device, so that the batches are the same on any number."""
+            return epochs * sum(one.members.shape[1] * one.seating.cost for one in map(tier, tiers))
+
         order = np.lexsort((np.random.default_rng(seed).random(len(lengths)), -lengths.max(axis=1)))
-        worth = limits.cost_of_a_shape * self.steps_per_epoch / steps
-        long = _number_of_long(lengths[order], batch_size, worth)
+        split = np.split(order, _number_of_long(lengths[order], batch_size, doubling))
+        whole = cost(order)
+        pays = whole - cost(*split) > max(limits.cost_of_a_shape, _LEAST_SAVING * whole)
         self.tiers = [
-            _tier(_strata(members, batch_size), lengths, hardware.devices, accumulate, limits)
-            for members in np.split(order, [long] if long else [])
+            tier(one, hardware.devices, accumulate) for one in (split if pays else [order])
         ]
         self._epoch = functools.lru_cache(maxsize=2)(self._make_epoch)
 
@@ -94,52 +112,29 @@ def _strata(members: np.ndarray, batch_size: int) -> Int[np.ndarray, "J steps"]:
     return np.pad(members, (0, -len(members) % steps), constant_values=NOTHING).reshape(-1, steps)
 
 
-def _cost(tokens: float, width: int) -> float:
-    return tokens * (1 + width / _WIDTH_THAT_DOUBLES_COST)
-
-
-def _number_of_long(lengths: Lengths, batch_size: int, worth: float) -> int:
-    """How many of these, which are sorted, to set apart. That must save `worth` in an epoch."""
+def _number_of_long(lengths: Lengths, batch_size: int, doubling: int) -> list[int]:
+    """How many of these, which are sorted, are best set apart, if there are enough to part."""
 
     def cost(tier: Lengths) -> float:
         steps, width = math.ceil(len(tier) / batch_size), int(tier.max())
         longest = np.maximum.reduceat(tier, np.arange(0, len(tier), steps))
-        return steps * _cost(longest.sum() + width / 2, width)
+        return steps * (longest.sum() + width / 2) * (1 + width / doubling)
 
     counts = itertools.takewhile(
         lambda n: 2 * n < len(lengths), (batch_size << n for n in range(32))
     )
-    costs = {count: cost(lengths[:count]) + cost(lengths[count:]) for count in counts}
-    costs[0] = (whole := cost(lengths)) - max(worth, _LEAST_SAVING * whole)
-    return min(costs, key=costs.__getitem__)
+    return sorted(counts, key=lambda count: cost(lengths[:count]) + cost(lengths[count:]))[:1]
 
 
-def _tier(
-    members: np.ndarray, lengths: Lengths, devices: int, accumulate: int | None, limits: Limits
-) -> Tier:
+def _parts(
+    members: np.ndarray, lengths: Lengths, devices: int, accumulate: int | None, at_once: int
+) -> tuple[Int[np.ndarray, "P E"], Int[np.ndarray, "P E K"]]:
+    """Each seat's stratum, and the most tokens that its sequences have."""
     sizes = np.where((members == NOTHING)[..., None], 0, lengths[members]).max(axis=1)
-    needed = min(math.ceil(sizes.sum() / limits.at_once), len(sizes))
+    needed = min(math.ceil(sizes.sum() / at_once), len(sizes))
     parts = devices * (accumulate or math.ceil(needed / devices))
     # Dealt there and back, so that the parts weigh alike.
     strata = np.pad(np.arange(len(sizes)), (0, -len(sizes) % parts), constant_values=NOTHING)
     strata = strata.reshape(-1, parts)
     strata[1::2] = strata[1::2, ::-1].copy()
-    seats = np.pad(sizes, ((0, 1), (0, 0)))[strata.T]
-
-    def packed(width: int) -> Tier:
-        starts = np.stack([_first_fit(part.ravel(), width) for part in seats]).reshape(seats.shape)
-        return Tier(members, strata.T, starts, (math.ceil((starts + seats).max() / width), width))
-
-    least = math.ceil(sizes.max() / limits.multiple)
-    options = (packed((least + n) * limits.multiple) for n in range(_WIDTHS_TRIED))
-    return min(options, key=lambda tier: _cost(math.prod(tier.shape), tier.shape[1]))
-
-
-def _first_fit(sizes: Int[np.ndarray, " S"], width: int) -> Int[np.ndarray, " S"]:
-    """Where each starts, through the rows end to end. The longest are seated first."""
-    filled, starts = np.zeros((2, len(sizes)), int)
-    for seat in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]:
-        row = (filled + sizes[seat] <= width).argmax()
-        starts[seat] = row * width + filled[row]
-        filled[row] += sizes[seat]
-    return starts
+    return strata.T, np.pad(sizes, ((0, 1), (0, 0)))[strata.T]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxemb.nn.attention import Shelves
 from jaxemb.training.shuffling import NOTHING
 
 Ints = Array | np.ndarray
@@ -75,7 +76,7 @@ class Rows(NamedTuple):
     """S sequences side by side in R rows. Each is a group, numbered from 1, with its own places.
 
     `inputs` are ids, or the vectors that a frozen model made of them. `starts` count through the
-    rows end to end.
+    rows end to end. With `shelves`, a sequence may run on into the next row.
     """
 
     inputs: Any
@@ -84,6 +85,16 @@ class Rows(NamedTuple):
     places: Int[Ints, "*P R W"]
     starts: Int[Ints, "*P S"]
     lengths: Int[Ints, "*P S"]
+    shelves: Shelves | None = None
+
+    @property
+    def shelved_groups(self) -> Any:
+        return self.shelves._replace(groups=self.groups) if self.shelves else self.groups
+
+    @property
+    def longest(self) -> int:
+        """No sequence has more tokens."""
+        return (self.shelves.places[0] if self.shelves else self.groups).shape[-1]
 
     @property
     def are_vectors(self) -> bool:

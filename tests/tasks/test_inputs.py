@@ -11,6 +11,7 @@ from jaxemb.task import Task
 from jaxemb.tasks.answers import locate
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.model import TaskModel
+from jaxemb.tasks.seating import on_shelves
 from jaxemb.tasks.sequences import lay_out
 from jaxemb.verbs.predictor import backbone_of
 
@@ -77,6 +78,28 @@ def test_gpts_auxiliary_loss_is_transformers_language_model_loss(put_to, peers, 
     ids = [[instance.sequences[0].tokens] for instance in prepared.instances]
     expected = sum(peers.run(theirs, one, labels=one).loss.item() for one in ids)
     assert loss(params) == pytest.approx((expected, 2), rel=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gpt", "bert"])
+def test_on_shelves_each_text_has_the_states_that_it_has_in_a_row_of_its_own(put_to, family):
+    model = put_to(family, "tag", labels=("O",))
+    words = ["the", "river", "bank", "said", "hello", "to", "a", "bank", "loan"] * 2
+    examples = [Example(tuple(words[n : 2 * n]), ("O",) * n) for n in (2, 9, 1, 5, 4, 3)]
+    inputs, seats = encode(model, *examples).inputs, np.arange(len(examples))
+    # Each part has its own order, and a seat may be larger than its text.
+    seating = on_shelves(np.stack([inputs.lengths[::-1], inputs.lengths + seats[:, None]]), 4, 512)
+    shelves = jax.tree.map(lambda parts: parts[1], seating.shelves)
+    assert len(shelves.places) == 3
+
+    def states(starts, shape, shelves=None):
+        rows, places, _ = lay_out(inputs, seats, starts, shape)
+        found = jax.jit(model.network().states)(
+            model.backbone.trained.params, rows._replace(shelves=shelves)
+        )
+        return np.asarray(found).reshape(-1, found.shape[-1])[places]
+
+    shelved = states(seating.starts[1].ravel(), seating.shape, shelves)
+    np.testing.assert_allclose(shelved, states(seats * 48, (len(seats), 48)), atol=1e-5)
 
 
 def test_a_tag_is_on_a_words_first_piece_and_a_word_without_pieces_is_unknown(put_to):

@@ -4,13 +4,14 @@ import dataclasses
 import shutil
 
 import chex
+import jax
 import numpy as np
 import pytest
 
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.task import Task
-from jaxemb.tasks import defaults
+from jaxemb.tasks import defaults, schedule
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.verbs.predictor import backbone_of
 from tests.helpers import read_metrics, snapshot
@@ -72,6 +73,23 @@ def test_four_devices_give_the_result_of_one_though_the_examples_do_not_divide(s
     for a, b in zip(one.predict(examples), four.predict(examples), strict=True):
         assert a["tags"] == b["tags"] and a["scores"] == pytest.approx(b["scores"], abs=1e-4)
     assert len(four.predict(examples)) == 10
+
+
+@pytest.mark.parametrize(("model", "task"), [("bert", "qa"), ("gpt", "choice")])
+def test_training_on_shelves_gives_the_same_result(source, monkeypatch, model, task):
+    lesson = made_up.lesson(task, epochs=1, dropout=0, devices=1, accumulate=2)
+    plain = jaxemb.finetune(source(model), **lesson)
+    monkeypatch.setattr(schedule, "in_rows", schedule.on_shelves)
+    shelved = jaxemb.finetune(source(model), **lesson)
+    assert shelved.summary["loss"] == pytest.approx(plain.summary["loss"], rel=1e-4)
+
+
+def test_texts_of_other_lengths_compile_nothing_new(taught, caplog):
+    tagger = jaxemb.load(taught("bert", "tag"))
+    tagger.predict([["the"] * 3])
+    with jax.log_compiles():
+        tagger.predict([["the"] * 5, ["the"] * 2])
+    assert "Compiling" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxemb.nn.attention import Groups
+from jaxemb.nn.attention import Groups, Shelves
 from jaxemb.nn.linear import Linear
 from jaxemb.nn.transformer import ACTIVATIONS, DropoutKeys, Only, States, Transformer, layer_norm
 
@@ -71,7 +71,7 @@ class BERT(Transformer):
     def states(
         self,
         tokens: Int[Array, "B T"],
-        groups: Groups = None,
+        groups: Groups | Shelves = None,
         *,
         segments: Int[Array, "B T"] | None = None,
         places: Int[Array, "B T"] | None = None,

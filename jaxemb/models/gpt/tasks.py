@@ -45,7 +45,7 @@ class GPTEncoder:
         module: Any = self.module.clone(vocab_size=len(params["tokens"]))
         options = {"places": rows.places, "keys": keys, "method": "states"}
         options["only"] = _ends(rows) if self.only_ends else None
-        return module.apply({"params": params}, rows.inputs, rows.groups, **options)[-1]
+        return module.apply({"params": params}, rows.inputs, rows.shelved_groups, **options)[-1]
 
     def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
         return kept_states(read, rows) if self.only_ends else read
@@ -56,7 +56,7 @@ class GPTEncoder:
     def language_loss(self, params: Params, states: Array, rows: Rows) -> tuple[Array, Array]:
         """The sum over sequences of each one's mean loss, and their number."""
         logits: Any = self.module.apply({"params": params}, states, method="token_logits")
-        losses = cross_entropy(logits, jnp.roll(rows.inputs, -1, axis=1))
+        losses = cross_entropy(logits, jnp.roll(rows.inputs, -1))
         predicted = jnp.append(0, rows.lengths)[rows.groups] - 1
         shares = jnp.where(rows.places < predicted, losses / jnp.maximum(predicted, 1), 0)
         return shares.sum(), jnp.sum(rows.lengths > 0, dtype=jnp.float32)
