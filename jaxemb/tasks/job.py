@@ -13,6 +13,7 @@ from jaxemb.contracts import Hardware, Job, Params, Sums
 from jaxemb.nn.transformer import at
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.model import Prepared, TaskModel
+from jaxemb.tasks.parameters import TABLE
 from jaxemb.tasks.schedule import Schedule
 from jaxemb.tasks.sequences import Instance, Rows, lay_out
 from jaxemb.training.dense import Keys, adamw, dense, tokens_per_call
@@ -75,7 +76,10 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
         return Batch(rows, _targets(training.instances, chosen, rows.longest))
 
     tokens = max(len(tier.strata) * math.prod(tier.seating.shape) for tier in schedule.tiers)
-    weights = sum(leaf.size for leaf in jax.tree.leaves(start)) + network.encoder.width**2
+    # Without a language model's loss, the table of tokens is only looked up.
+    multiplied = [part for name, part in start.items() if config.lm_weight or name != TABLE]
+    added = 8 * network.encoder.width**2  # About what the small encoder has.
+    weights = sum(leaf.size for leaf in jax.tree.leaves(multiplied)) + added
     token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
     most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)
     return Job(

@@ -14,7 +14,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_file
 from jaxemb.tasks.sequences import Inputs
 
-_TABLE, _TUNED_ROWS = "tokens", "tuned_rows"
+TABLE, _TUNED_ROWS = "tokens", "tuned_rows"
 
 
 class Parted(NamedTuple):
@@ -29,16 +29,16 @@ def with_used_rows(params: Params, inputs: Inputs) -> Parted:
     AdamW would otherwise spend most of a small model's step on the rest.
     """
     rows, tokens = np.unique(inputs.tokens, return_inverse=True)
-    table = np.asarray(params[_TABLE])
-    frozen = {_TABLE: table, _TUNED_ROWS: rows}
-    return Parted(frozen, params | {_TABLE: table[rows]}, inputs._replace(tokens=tokens))
+    table = np.asarray(params[TABLE])
+    frozen = {TABLE: table, _TUNED_ROWS: rows}
+    return Parted(frozen, params | {TABLE: table[rows]}, inputs._replace(tokens=tokens))
 
 
 def joined(frozen: Params, tuned: Params) -> Params:
     params = frozen | tuned
     if _TUNED_ROWS in frozen:
-        params[_TABLE] = frozen[_TABLE].copy()
-        params[_TABLE][params.pop(_TUNED_ROWS)] = tuned[_TABLE]
+        params[TABLE] = frozen[TABLE].copy()
+        params[TABLE][params.pop(_TUNED_ROWS)] = tuned[TABLE]
     return params
 
 

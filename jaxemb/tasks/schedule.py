@@ -21,6 +21,7 @@ Lengths = Int[np.ndarray, "I K"]
 
 _USUAL_DIM = 128
 _LEAST_SAVING = 0.15
+_LEAST_VALUES_AT_ONCE = 3072 * 128  # So a narrow transformer takes more tokens.
 
 
 class Limits(NamedTuple):
@@ -32,7 +33,7 @@ class Limits(NamedTuple):
     cost_of_shelves: float
 
 
-_CPU = Limits(2048, 8, 200_000, 60_000)
+_CPU = Limits(2048, 8, 200_000, 100_000)
 _ACCELERATOR = Limits(16_384, 64, 5_000_000, math.inf)  # Its fused attention wants whole rows.
 
 
@@ -61,10 +62,11 @@ class Schedule:
         limits = _CPU if hardware.platform == "cpu" else _ACCELERATOR
         self.steps_per_epoch, self._seed = math.ceil(len(lengths) / batch_size), seed
         epochs, doubling = steps / self.steps_per_epoch, 4 * (transformer_dim or _USUAL_DIM)
+        at_once = max(limits.at_once, _LEAST_VALUES_AT_ONCE // (transformer_dim or math.inf))
 
         def tier(chosen: np.ndarray, devices: int = 1, accumulate: int | None = None) -> Tier:
             members = _strata(chosen, batch_size)
-            strata, sizes = _parts(members, lengths, devices, accumulate, limits.at_once)
+            strata, sizes = _parts(members, lengths, devices, accumulate, at_once)
             options = [in_rows(sizes, limits.multiple, doubling)]
             if transformer_dim:
                 shelved = on_shelves(sizes, limits.multiple, doubling)
@@ -127,7 +129,7 @@ def _number_of_long(lengths: Lengths, batch_size: int, doubling: int) -> list[in
 
 
 def _parts(
-    members: np.ndarray, lengths: Lengths, devices: int, accumulate: int | None, at_once: int
+    members: np.ndarray, lengths: Lengths, devices: int, accumulate: int | None, at_once: float
 ) -> tuple[Int[np.ndarray, "P E"], Int[np.ndarray, "P E K"]]:
     """Each seat's stratum, and the most tokens that its sequences have."""
     sizes = np.where((members == NOTHING)[..., None], 0, lengths[members]).max(axis=1)

@@ -13,7 +13,7 @@ from jaxemb.nn.attention import Shelves
 Sizes = Int[np.ndarray, "P E K"]
 
 _WIDTHS_TRIED = 12
-_MOST_SHELVES = 3
+_MOST_SHELVES = 5
 _COST_OF_SHELVING = 0.1  # A token's, which is copied there and back.
 
 
