@@ -65,7 +65,7 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
         False, "recompute each block for its gradient, to save memory", may_change=True
     )
     valid_every: int | None = setting(
-        None, "steps between scorings of --dev (default: an epoch, up to ten times)", minimum=1
+        None, "steps between scorings of --dev (default: up to ten in a run)", minimum=1
     )
     patience: int = setting(
         0, "stop after this many scorings of --dev without a new best; 0 never stops", minimum=0

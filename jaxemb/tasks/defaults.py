@@ -11,6 +11,7 @@ from jaxemb.tasks.config import FinetuneConfig
 _MAX_LENGTH, _QA_MAX_LENGTH = 512, 384
 _LM_WEIGHT = 0.5
 _MOST_SCORINGS = 10
+_TRAINED_FOR_EACH_SCORED = 7  # Then scoring takes about a twentieth of the time.
 
 
 def for_model(config: FinetuneConfig, backbone: Backbone) -> FinetuneConfig:
@@ -39,14 +40,21 @@ def max_length(task: str, backbone: Backbone) -> int:
 
 
 def for_data(
-    config: FinetuneConfig, backbone: Backbone, instances: int, devices: int
+    config: FinetuneConfig, backbone: Backbone, instances: int, dev_instances: int, devices: int
 ) -> FinetuneConfig:
     """A small file takes smaller batches and more epochs, so that it still has enough steps."""
     usual = 32 if instances >= 2000 else 16 if instances >= 200 else 8
     size = config.batch_size or max(usual, devices)
     epoch, (_, _, wanted, epochs) = math.ceil(instances / size), backbone.recipe
     config = with_default_epochs(config, wanted / epoch, least=epochs[0], most=epochs[-1])
-    every = epoch * math.ceil(config.total_steps(epoch) / epoch / _MOST_SCORINGS)
+    every = _valid_every(config.total_steps(epoch), epoch, instances / dev_instances)
     return dataclasses.replace(
         config, batch_size=size, valid_every=config.valid_every or every, devices=devices
     )
+
+
+def _valid_every(steps: int, epoch: int, train_to_dev: float) -> int:
+    """A long run may be at its best within an epoch, so a small dev file is scored more often."""
+    epochs = math.ceil(steps / epoch)
+    in_an_epoch = min(_MOST_SCORINGS // epochs, int(train_to_dev / _TRAINED_FOR_EACH_SCORED))
+    return math.ceil(epoch * math.ceil(epochs / _MOST_SCORINGS) / max(in_an_epoch, 1))

@@ -60,7 +60,8 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
 
     scored = task_model(for_answers(config))
     training, dev = scored.encode(lesson.training, training=True), scored.encode(lesson.dev)
-    config = defaults.for_data(config, backbone, len(training.instances), len(devices))
+    sizes = (len(training.instances), max(len(dev.instances), 1))
+    config = defaults.for_data(config, backbone, *sizes, len(devices))
     if config.freeze or backbone.always_frozen:
         training, dev = (scored.freeze(prepared, run.path) for prepared in (training, dev))
     frozen, start, inputs = _parted(scored, config, training)
