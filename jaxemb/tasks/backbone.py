@@ -1,5 +1,6 @@
 """What a model supplies for a task: how it cuts and frames text, and how it encodes that."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -42,6 +43,7 @@ class Recipe(NamedTuple):
     dropout: float
     steps: int
     epochs: range
+    long_epoch: float = math.inf  # One of so many steps is enough by itself.
 
 
 class Backbone(NamedTuple):

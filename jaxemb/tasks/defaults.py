@@ -45,8 +45,9 @@ def for_data(
     """A small file takes smaller batches and more epochs, so that it still has enough steps."""
     usual = 32 if instances >= 2000 else 16 if instances >= 200 else 8
     size = config.batch_size or max(usual, devices)
-    epoch, (_, _, wanted, epochs) = math.ceil(instances / size), backbone.recipe
-    config = with_default_epochs(config, wanted / epoch, least=epochs[0], most=epochs[-1])
+    epoch, recipe = math.ceil(instances / size), backbone.recipe
+    least = 1 if epoch >= recipe.long_epoch else recipe.epochs[0]
+    config = with_default_epochs(config, recipe.steps / epoch, least=least, most=recipe.epochs[-1])
     every = _valid_every(config.total_steps(epoch), epoch, instances / dev_instances)
     return dataclasses.replace(
         config, batch_size=size, valid_every=config.valid_every or every, devices=devices

@@ -61,6 +61,8 @@ def subword_backbone(
 
     rate = min(rate * (768 / encoder.width) ** 1.5, _HIGHEST_RATE)
     tuned = Recipe(float(f"{rate:.3g}"), dropout=0.1, steps=600, epochs=range(2, 31))
+    if encoder.width < 768:  # At its higher rate, a second long epoch gains nothing.
+        tuned = tuned._replace(long_epoch=2000)
     return Backbone(
         trained._replace(pooling=None),
         encoder,

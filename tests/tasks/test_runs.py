@@ -169,6 +169,7 @@ def test_the_defaults_suit_the_model_and_the_file(source, settings, rate):
     config = defaults.for_model(FinetuneConfig(task="classify"), backbone)
     assert config.learning_rate == pytest.approx(rate, rel=0.05)
     small, large = (defaults.for_data(config, backbone, n, 872, 1) for n in (500, 67_349))
-    assert (small.epochs, small.batch_size, large.epochs, large.batch_size) == (19, 16, 2, 32)
-    large_dev = defaults.for_data(config, backbone, 67_349, 10_000, 1)
-    assert (small.valid_every, large.valid_every, large_dev.valid_every) == (64, 421, 2105)
+    assert (small.epochs, small.batch_size, small.valid_every, large.batch_size) == (19, 16, 64, 32)
+    is_narrow = trained.config.dim < 768
+    assert (large.epochs, large.valid_every) == ((1, 211) if is_narrow else (2, 421))
+    assert defaults.for_data(config, backbone, 67_349, 10_000, 1).valid_every == 2105
