@@ -90,7 +90,7 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("info .", "not a run"),
         ("neighbors RUN cta0", "Near spellings: "),
         ("neighbors RUN cat0 --top 0", "--top must be at least 1"),
-        ("evaluate RUN", "Give --similarity, --analogy, --wic or"),
+        ("evaluate RUN", "Give --similarity, --analogy, --wic, --perplexity or --task-data"),
         ("export RUN v --format word2vec-bin", "Did you mean word2vec-binary?"),
         ("evaluate RUN --perplexity CORPUS", "needs elmo, gpt or nnlm, and this is word2vec"),
         ("generate RUN cat0", "generate needs gpt or nnlm"),

@@ -54,4 +54,6 @@ def lesson(task, **settings):
     """The arguments of `finetune`."""
     files = {"train": examples(task, 160, 0), "dev": examples(task, 30, 1)}
     usual = {"epochs": 25, "batch_size": 16, "valid_every": 250, "devices": 1, "max_length": 24}
+    if task == "entail":  # Joining two texts, one layer may stay long on a plateau.
+        usual["epochs"] = 50
     return {"task": task, "learning_rate": 0.005, "encoder_dim": 16} | files | usual | settings
