@@ -1,0 +1,112 @@
+"""Slurm's script: a task on each node, started again after a crash or the time limit."""
+
+import re
+import shlex
+from pathlib import Path
+
+from jaxemb import hosts
+from jaxemb.launching.job import USER_ERROR, Job
+
+_SECONDS_TO_SAVE = 300
+_MOST_REQUEUES = 100  # Or a run that never reaches a checkpoint in time would go round for ever.
+_REFUSED = 250  # srun gives its tasks' highest status, and the others' aborts would hide a 2.
+
+_TASK = (
+    f'trap : TERM; {hosts.PROCESS}=$SLURM_PROCID "$@"; status=$?; '
+    f"exit $((status == {USER_ERROR} ? {_REFUSED} : status))"
+)
+
+_TOGETHER = f"""\
+first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export {hosts.COORDINATOR}=$first:$((20000 + SLURM_JOB_ID % 10000))
+export {hosts.PROCESSES}=$SLURM_JOB_NUM_NODES"""
+
+_BODY = """\
+# One SIGTERM to the tasks makes them save and leave. USR1 tells of the time limit.
+save() {{ [ -n "$ending" ] || scancel --signal=TERM "$SLURM_JOB_ID"; ending=$1; }}
+ending=
+trap 'save requeue' USR1
+trap 'save stop' USR2
+trap 'ending=stop' TERM
+
+for ((attempt = 0; attempt <= {restarts}; attempt++)); do
+  {srun} &
+  # A signal cuts a wait short.
+  while kill -0 $! 2>/dev/null; do wait $!; done
+  wait $!; status=$?
+  ((status == 0)) && exit 0
+  ((status == {refused})) && exit {user_error}
+  [ -n "$ending" ] && break
+  echo "jaxemb: warning: The run crashed, with status $status." >&2
+done
+if [ "$ending" = requeue ] && ((${{SLURM_RESTART_COUNT:-0}} < {requeues})); then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
+"""
+
+
+def log_name(job: Job) -> str:
+    return f"{job.name}.log"
+
+
+def batch_script(job: Job) -> str:
+    options = job.options
+    # Since Slurm 22.05, srun does not take this over from sbatch.
+    cpus = [f"--cpus-per-task={options.cpus}"] if options.cpus else []
+    srun = ["srun", "--kill-on-bad-exit=1", *cpus, "sh", "-c", _TASK, "sh", *job.command()]
+    body = _BODY.format(
+        srun=shlex.join(srun),
+        restarts=options.restarts,
+        requeues=_MOST_REQUEUES,
+        refused=_REFUSED,
+        user_error=USER_ERROR,
+    )
+    return "\n".join(
+        [
+            "#!/bin/bash",
+            *(f"#SBATCH {directive}" for directive in _directives(job)),
+            "",
+            f"cd {shlex.quote(str(Path.cwd()))} || exit",
+            _TOGETHER if options.processes > 1 else f"unset {hosts.COORDINATOR}",
+            "",
+            body,
+        ]
+    )
+
+
+def _directives(job: Job) -> list[str]:
+    options = job.options
+    limit = _seconds(options.time) if options.time else 0
+    values = {
+        "job-name": job.name,
+        "partition": options.partition,
+        "account": options.account,
+        "time": options.time,
+        "nodes": options.processes,
+        "ntasks-per-node": 1,
+        "gpus-per-node": options.gpus,
+        "cpus-per-task": options.cpus,
+        "output": log_name(job),
+        "open-mode": "append",
+        "signal": f"B:USR1@{min(limit // 4, _SECONDS_TO_SAVE) or _SECONDS_TO_SAVE}",
+        "dependency": "singleton",  # Two jobs of one name never run at once.
+    }
+    named = [f"--{key}={_quoted(str(value))}" for key, value in values.items() if value]
+    whole_nodes = [] if options.gpus or options.cpus else ["--exclusive", "--mem=0"]
+    return [*named, *whole_nodes, "--requeue"]
+
+
+def _quoted(value: str) -> str:
+    """sbatch splits these lines itself. It expands nothing, and knows quotes and backslashes."""
+    if re.fullmatch(r"[\w.,:@-]+", value):
+        return value
+    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+
+
+def _seconds(time: str) -> int:
+    """Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    days, _, clock = time.rpartition("-")
+    parts = list(map(int, clock.split(":")))
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return int(days or 0) * 86400 + sum(n * unit for n, unit in zip(parts, units, strict=False))

@@ -1,0 +1,55 @@
+"""Where and how a run is launched. These are flags of `launch`, and keys of its config file."""
+
+import re
+from dataclasses import dataclass
+
+from jaxemb import topologies
+from jaxemb.config import Settings, flag, setting
+from jaxemb.errors import JaxembError, excerpt
+
+_TIME = re.compile(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchOptions(Settings):
+    """Those of another place are ignored, so that one file can serve for all three."""
+
+    on: str | None = setting(None, "where to run", choices=("local", "tpu", "slurm"))
+    action: str = setting(
+        "start",
+        "what to do on a TPU or Slurm; only delete removes a slice",
+        choices=("start", "status", "logs", "stop", "delete"),
+    )
+    processes: int = setting(1, "local processes, or Slurm's nodes", minimum=1, maximum=4096)
+    restarts: int = setting(3, "how often to start again after a crash", minimum=0)
+    name: str | None = setting(None, "of the slice or the Slurm job (default: made from out)")
+
+    topology: str = setting(topologies.DEFAULT, "the TPU slice")
+    zone: str | None = setting(None, "the slice's zone (default: gcloud's compute/zone)")
+    project: str | None = setting(None, "the slice's project (default: gcloud's)")
+    runtime_version: str | None = setting(None, "the slice's image (default: the topology's)")
+    spot: bool = setting(False, "create a cheaper slice, which may be preempted")
+    queued: bool = setting(False, "wait in Google's queue until there is a slice")
+    watch: bool = setting(False, "stay until the TPU's run ends; resume after preemption or crash")
+
+    partition: str | None = setting(None, "Slurm's partition")
+    account: str | None = setting(None, "Slurm's account")
+    time: str | None = setting(None, "Slurm's time limit, such as 12:00:00; the job then requeues")
+    gpus: int | None = setting(None, "GPUs on each Slurm node (default: whole nodes)", minimum=1)
+    cpus: int | None = setting(None, "CPUs on each Slurm node (default: whole nodes)", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in vars(self).items():
+            # A line end would end an #SBATCH line, whatever the quotes.
+            if isinstance(value, str) and not (value and value.isprintable()):
+                raise JaxembError(f"{flag(name)} must be one line of text, not {excerpt(value)}.")
+        if self.name and not re.fullmatch(r"[a-z]([a-z0-9-]{0,58}[a-z0-9])?", self.name):
+            raise JaxembError(
+                f"--name is {excerpt(self.name)}. Use up to 60 lower-case letters, digits and "
+                "hyphens, with a letter first and no hyphen last."
+            )
+        if self.time and not _TIME.fullmatch(self.time):
+            raise JaxembError(
+                f"--time is {excerpt(self.time)}. Give minutes, HOURS:MM:SS or DAYS-HOURS."
+            )

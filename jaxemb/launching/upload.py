@@ -1,0 +1,112 @@
+"""The folder that goes to every worker: the wheel, and the inputs that are on this machine.
+
+An input keeps its whole path below that folder. A glob then matches what it matched here, and a
+held-out file inside the corpus's folder is still known for what it is.
+"""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from jaxemb.errors import JaxembError
+from jaxemb.files import buckets
+from jaxemb.files.reading import Decoding
+from jaxemb.files.writing import local_path
+from jaxemb.launching import wheel
+from jaxemb.text import subword_files, tfds
+from jaxemb.text.sources import open_source
+
+HOME = "jaxemb-launch"  # Ours, in a worker's home folder.
+FOLDER = "upload"
+
+log = logging.getLogger(__name__)
+
+
+class Upload:
+    """Each method takes an input's name here, and gives its name on a worker.
+
+    Unless `strict`, one that is missing is only warned of.
+    """
+
+    def __init__(self, *, strict: bool) -> None:
+        self._strict = strict
+        self.files: dict[Path, Path] = {}
+
+    def corpus(self, name: str) -> str:
+        if _is_elsewhere(name):
+            return name
+        try:
+            self._add(open_source([buckets.Name(name)], Decoding()).files)
+        except JaxembError as error:
+            self._missing(str(error))
+        path = local_path(name)
+        return _on_worker(path if path.exists() else glob.escape(str(Path.cwd())) / path)
+
+    def whole(self, name: str) -> str:
+        """A file, or a folder with all that it holds."""
+        if _is_elsewhere(name):
+            return name
+        if not (path := local_path(name)).exists():
+            self._missing(f"No such file or folder: {path}.")
+        self._add(_files_under(path))
+        return _on_worker(path)
+
+    def tokenizer(self, name: str) -> str:
+        """A file is read with the merges and the settings beside it."""
+        if not _is_elsewhere(name) and (path := local_path(name)).is_file():
+            self._add(filter(Path.is_file, map(path.with_name, subword_files.FILES)))
+        return self.whole(name)
+
+    def data_dir(self, name: str, inputs: Iterable[str]) -> str:
+        """Only the data sets among `inputs` go. A worker prepares one that is not there."""
+        if buckets.is_url(name):
+            return name
+        for data_set in filter(tfds.is_name, inputs):
+            self._add(_files_under(local_path(name) / data_set.split(":")[1]))
+        return _on_worker(local_path(name))
+
+    def lay_out(self, folder: Path, package: bytes) -> None:
+        """With links, which scp follows, so that a large corpus is not copied here first."""
+        (root := folder / FOLDER).mkdir()
+        (root / wheel.NAME).write_bytes(package)
+        for place, file in self.files.items():
+            link = root / "files" / place.relative_to("/")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
+
+    def _add(self, files: Iterable[Path]) -> None:
+        for file in files:
+            if not file.is_file() or "\n" in os.fspath(_absolute(file)):
+                raise JaxembError(
+                    f"scp cannot copy {os.fspath(file)!r}. It takes regular files, with no line "
+                    "end in their names."
+                )
+            self.files[_absolute(file)] = file.resolve()
+
+    def _missing(self, message: str) -> None:
+        if self._strict:
+            raise JaxembError(message)
+        log.warning("%s", message)
+
+
+def _is_elsewhere(name: str) -> bool:
+    return bool(re.match("gs://|tfds:|hf:", name))
+
+
+def _files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
+    return [file for child in children for file in _files_under(child)]
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, and with links left as they are named."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def _on_worker(path: Path) -> str:
+    return f"{HOME}/{FOLDER}/files{_absolute(path)}"

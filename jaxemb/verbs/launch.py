@@ -1,0 +1,70 @@
+"""Runs a config file's command on this machine's processes, on a TPU slice or on Slurm."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES
+from jaxemb.errors import JaxembError
+from jaxemb.files.buckets import is_url, remote_path
+from jaxemb.files.reading import PathLike
+from jaxemb.files.writing import local_path
+from jaxemb.launching import local, slurm, tpu
+from jaxemb.launching.job import Job
+from jaxemb.launching.upload import Upload
+from jaxemb.verbs.experiment import Experiment, read_experiment
+
+
+def launch(
+    config: PathLike,
+    *,
+    dry_run: bool = False,
+    corpus: PathLike | Sequence[PathLike] | None = None,
+    out: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Starts or carries on the run that `config` describes, or asks after it.
+
+    Args:
+        config: A TOML file with `model`, `corpus` and `out`, and any settings and options.
+        dry_run: Whether to run nothing, and return the `commands` that would run.
+        corpus: In place of the file's.
+        out: In place of the file's.
+        **options: The command's flags, such as `on="tpu"` or `action="status"`.
+
+    Returns:
+        The run's `state`, and once it has finished, training's summary as `result`.
+    """
+    names = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    given = {"corpus": names and list(map(os.fspath, names)), "out": out and os.fspath(out)}
+    experiment = read_experiment(local_path(config), options | given)
+    chosen, place = experiment.options, experiment.out
+    if not chosen.on:
+        raise JaxembError("Say where to run: --on local, --on tpu or --on slurm.")
+    # A malformed name is better refused now than after a wait in a queue.
+    path = remote_path(place) if is_url(place) else local_path(place).absolute()
+    if chosen.on == "tpu":
+        upload = Upload(strict=not dry_run and chosen.action == "start")
+        job = Job(_as_on_workers(experiment, upload).arguments(), place, chosen)
+        report = tpu.launch(job, upload, dry_run=dry_run)
+    else:
+        job = Job(experiment.arguments(), os.fspath(path), chosen)
+        report = (local if chosen.on == "local" else slurm).launch(job, dry_run=dry_run)
+    return {"on": chosen.on, "out": place, "dry_run": dry_run, "notes": []} | report
+
+
+def _as_on_workers(experiment: Experiment, upload: Upload) -> Experiment:
+    """Adds this machine's inputs to `upload`, and names them as a worker will find them."""
+    tuning, settings = experiment.is_finetuning, dict(experiment.settings)
+    move = upload.whole if tuning else upload.corpus
+    inputs = {key: list(map(move, names)) for key, names in experiment.inputs.items()}
+    if settings.get("init"):
+        settings["init"] = upload.whole(settings["init"])
+    if settings.get("tokenizer", "words") not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
+        settings["tokenizer"] = upload.tokenizer(settings["tokenizer"])
+    if settings.get("data_dir"):
+        names = itertools.chain(*inputs.values())
+        settings["data_dir"] = upload.data_dir(settings["data_dir"], names)
+    model = upload.whole(experiment.model) if tuning else experiment.model
+    return experiment._replace(model=model, inputs=inputs, settings=settings)

@@ -1,0 +1,60 @@
+import dataclasses
+
+import pytest
+
+from jaxemb import models
+from jaxemb.launching.options import LaunchOptions
+from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.topologies import topology_named
+
+
+def test_no_option_has_the_name_of_a_setting():
+    ours = {field.name for field in dataclasses.fields(LaunchOptions)}
+    for kind in (FinetuneConfig, *map(models.config_type, models.names())):
+        assert not ours & {field.name for field in dataclasses.fields(kind)}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "--on local"),
+        (["--on=slurm", "--account=a\n#SBATCH --uid=0"], "--account must be one line"),
+        (["--on=slurm", "--time=1h"], "Give minutes"),
+        (["--on=slurm", "--action=delete"], "--action stop"),
+        (["--on=local", "--action=status"], "foreground"),
+        (["--on=tpu", "--name=--help"], "lower-case letters"),
+        (["--on=tpu", "--name=me@host:x"], "lower-case letters"),
+        (["--on=tpu", "--zone="], "--zone must be one line"),
+        (["--on=tpu", "--topology=v5e-9"], "Unknown --topology"),
+        (["--on=tpu", "--topology=v5e-16"], "4 hosts of a v5e-16 share no disk"),
+        (["--on=tpu", "--out=gs://"], "gs://BUCKET/PATH"),
+        (["--on=tpu", "--corpus=missing.txt"], "No such file"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(world, cli, words, message):
+    status, _, err = cli("launch", "c.toml", *words)
+    assert status == 2 and message in err
+    assert not world.calls() and not world.starts()
+
+
+@pytest.mark.parametrize(("place", "tool"), [("tpu", "gcloud"), ("slurm", "squeue")])
+def test_only_a_dry_run_does_without_the_tools(world, cli, monkeypatch, place, tool):
+    monkeypatch.setenv("PATH", "")
+    status, out, _ = cli("launch", "c.toml", "--on", place, "--dry-run")
+    assert status == 0 and f"\n{tool} " in out
+    status, _, err = cli("launch", "c.toml", "--on", place)
+    assert status == 2 and f"{tool} is not on PATH" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "cloud_name", "chips", "hosts"),
+    [
+        ("v5e-8", "v5litepod-8", 8, 1),
+        ("v6e-16", "v6e-16", 16, 4),
+        ("v5p-8", "v5p-8", 4, 1),
+        ("v5p-64", "v5p-64", 32, 8),
+    ],
+)
+def test_slices_are_as_in_googles_tables(name, cloud_name, chips, hosts):
+    found = topology_named(name)
+    assert (found.accelerator_type, found.chips, found.hosts) == (cloud_name, chips, hosts)

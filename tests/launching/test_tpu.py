@@ -1,0 +1,219 @@
+import importlib.metadata
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import jaxemb
+from jaxemb.launching import slices, tpu, wheel
+from jaxemb.launching.slices import Found, Phase
+from tests.launching.world import HOSTILE, wait_until, write_config
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a worker has flock and setsid")
+
+WAITING, ACTIVE = {"state": "WAITING_FOR_RESOURCES"}, {"state": "ACTIVE"}
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch, meanwhile):
+    monkeypatch.setattr(slices, "SECONDS_BETWEEN_LOOKS", 0)
+    meanwhile()
+    monkeypatch.setattr(wheel, "build", lambda: b"wheel")
+
+
+@pytest.fixture
+def pod(world):
+    """A slice of two workers, named s."""
+    write_config(out="gs://bucket/run", topology="v4-16", name="s")
+    with world.cloud() as cloud:
+        cloud |= {"hosts": 2, "phases": [WAITING, ACTIVE]}
+    return world
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Has something happen before each of the watcher's looks."""
+
+    def arrange(*events):
+        waiting = [*events, *[lambda: None] * 100, lambda: pytest.fail("It watches for ever.")]
+        clock = SimpleNamespace(sleep=lambda _: waiting.pop(0)())
+        monkeypatch.setattr(tpu, "time", clock)
+
+    return arrange
+
+
+def launch(**options):
+    return jaxemb.launch("c.toml", on="tpu", **options)
+
+
+def changes(world):
+    """The calls that made or removed something."""
+    return [" ".join(call[3:5]) for call in world.calls() if call[4] in ("create", "delete")]
+
+
+def lose(world, starts, *, node, request=None):
+    world.await_starts(starts)
+    world.kill()
+    if (homes := world.folder / "homes").exists():  # A dying run may still write there.
+        homes.rename(world.folder / f"lost-{len(world.calls())}")
+    with world.cloud() as cloud:
+        cloud["tpu-vm"] = {"s": cloud["tpu-vm"]["s"] | {"state": node}} if node else {}
+        cloud["queued-resources"] = {"s": {"state": request}} if request else {}
+
+
+def test_a_slice_from_creation_to_deletion(pod, cli):
+    pod.will(["train", "train"], ["finish", "finish"])
+    planned = launch(dry_run=True, zone="z", spot=True)["commands"]
+    assert not pod.calls()
+    report = launch(zone="z", spot=True)
+    assert pod.calls() == planned
+    assert all("--zone=z" in call for call in planned) and "--spot" in planned[2]
+    assert report["state"] == "started" and "costs money" in report["notes"][0]
+    for start in pod.await_starts(2):
+        assert start["environment"]["JAXEMB_COORDINATOR"] == "auto"
+        assert Path(start["cwd"], start["arguments"][-1]).read_text() == "some words\n"
+        ours = Path(start["cwd"], "jaxemb-launch")
+        assert (ours / "upload" / wheel.NAME).read_bytes() == b"wheel"
+        assert f"jax[tpu]=={importlib.metadata.version('jax')}" in (ours / "uv-calls").read_text()
+
+    assert launch()["state"] == "already running"
+    with pytest.raises(jaxemb.JaxembError, match="busy with another command"):
+        launch(out="gs://bucket/other")
+    _, out, _ = cli("launch", "c.toml", "--on=tpu", "--action=logs")
+    assert out.split()[:2] == ["state", "running"]
+    assert out.index("progress of 0") < out.index("host-1:") < out.index("progress of 1")
+
+    assert launch(action="stop")["state"] == "stopped"
+    assert pod.saved() == len(pod.starts()) == 2 and not pod.alive()
+    assert launch(watch=True)["result"] == {"steps": 7, "loss": 1.5}
+    assert changes(pod) == ["tpu-vm create"]
+    assert launch(action="delete")["notes"] == []
+    assert launch(action="status")["slice"] == "ABSENT"
+
+
+def test_a_users_values_stay_text(world):
+    Path(HOSTILE).write_text("mine")
+    write_config(corpus=HOSTILE, out=HOSTILE, text_field="two\nlines  ", project=HOSTILE)
+    report = launch()
+    [start] = world.await_starts(1)
+    assert start["arguments"][-4:-1] == [f"--out={HOSTILE}", "--text-field=two\nlines  ", "--"]
+    assert Path(start["cwd"], start["arguments"][-1]).read_text() == "mine"
+    assert "JAXEMB_COORDINATOR" not in start["environment"]
+    assert all(f"--project={HOSTILE}" in call for call in world.calls())
+    assert not list(Path().rglob("hacked"))
+    assert "on the slice's disk" in report["notes"][1]
+
+
+def test_a_watcher_outlasts_preemption_and_a_lack_of_capacity(pod, meanwhile):
+    def preempt():
+        lose(pod, 2, node="PREEMPTED")
+        with pod.cloud() as cloud:
+            cloud["fail"] = [["tpu-vm create", 1]]
+
+    pod.will(["train", "train"], ["finish", "finish"])
+    meanwhile(preempt)
+    report = launch(spot=True, watch=True, restarts=0)
+    assert (report["state"], report["preemptions"]) == ("finished", 1)
+    assert changes(pod) == ["tpu-vm create", "tpu-vm delete", "tpu-vm create", "tpu-vm create"]
+
+
+def test_a_preempted_request_joins_the_queue_again(pod, meanwhile):
+    pod.will(["train", "train"], ["finish", "finish"])
+    suspended = {"state": "SUSPENDED", "stateInitiator": "SERVICE"}
+    meanwhile(lambda: lose(pod, 2, node=None, request=suspended))
+    assert launch(queued=True, spot=True, watch=True)["state"] == "finished"
+    assert not any("--force" in call for call in pod.calls())
+    assert launch(action="delete")["state"] == "deleted"  # It need not be told of the queue.
+    assert changes(pod) == ["queued-resources create", "queued-resources delete"] * 2
+
+
+def test_a_watcher_does_not_bring_back_what_was_deleted(pod, meanwhile):
+    pod.will(["train", "train"])
+    meanwhile(lambda: lose(pod, 2, node=None))
+    assert launch(watch=True)["slice"] == "ABSENT"
+    assert changes(pod) == ["tpu-vm create"]
+
+
+def test_nor_a_request_that_was_deleted_while_it_waited(pod, meanwhile, monkeypatch):
+    def preempt():
+        lose(pod, 2, node=None, request={"state": "SUSPENDED"})
+        clock = SimpleNamespace(sleep=lambda _: lose(pod, 2, node=None))
+        monkeypatch.setattr(slices, "time", clock)
+
+    pod.will(["train", "train"])
+    meanwhile(preempt)
+    with pytest.raises(jaxemb.JaxembError, match="deleted meanwhile"):
+        launch(queued=True, watch=True)
+    assert changes(pod).count("queued-resources create") == 2
+
+
+def test_a_watcher_does_not_start_what_was_stopped(world, meanwhile):
+    world.will(["train"])
+    meanwhile(lambda: world.await_starts(1) and launch(action="stop"))
+    assert launch(watch=True)["state"] == "stopped"
+    assert len(world.starts()) == 1
+
+
+def test_a_crash_starts_all_again_but_only_so_often(pod, cli):
+    pod.will(["hang", "crash"])
+    status, _, err = cli("launch", "c.toml", "--on=tpu", "--watch", "--restarts=1")
+    assert status == 2 and "after 1 restart" in err and "costs money" in err
+    assert len(pod.starts()) == 4 and not pod.alive()
+    assert changes(pod) == ["tpu-vm create"]
+
+
+def test_launching_again_clears_away_a_crash_and_a_refusal_is_final(pod):
+    pod.will(["hang", "crash"], ["abort", "refuse"])
+    launch()
+    wait_until(lambda: launch(action="status")["state"] == "crashed")
+    with pytest.raises(jaxemb.JaxembError, match=r"^The corpus is empty\.$"):
+        launch(watch=True)
+    assert not pod.alive()
+
+
+def test_nothing_starts_if_one_worker_cannot_install(pod):
+    (pod.folder / "offline-1").touch()
+    with pytest.raises(jaxemb.JaxembError, match=r"ssh s` failed .* Failed to fetch"):
+        launch()
+    assert launch(action="status")["state"] == "idle"
+
+
+def test_a_failed_look_is_not_taken_for_no_slice(pod):
+    with pod.cloud() as cloud:
+        cloud["fail"] = [["tpu-vm list", 1]]
+    with pytest.raises(jaxemb.JaxembError, match="give --zone and --project"):
+        launch()
+    assert not changes(pod)
+
+
+def test_a_failed_request_says_why(pod):
+    with pod.cloud() as cloud:
+        cloud["phases"] = [{"state": "FAILED", "failedData": {"error": {"message": "No quota."}}}]
+    with pytest.raises(jaxemb.JaxembError, match="No quota"):
+        launch(queued=True)
+    assert changes(pod) == ["queued-resources create"]
+
+
+def test_a_stopped_slice_is_started_and_one_of_another_kind_is_refused(pod):
+    with pod.cloud() as cloud:
+        cloud["tpu-vm"]["s"] = {"state": "STOPPED", "acceleratorType": "v6e-8"}
+    with pytest.raises(jaxemb.JaxembError, match="is a v6e-8"):
+        launch()
+    assert not changes(pod)
+
+
+@pytest.mark.parametrize(
+    ("node", "request_", "phase"),
+    [
+        ("REPAIRING", None, Phase.CHANGING),
+        ("SOMETHING_NEW", None, Phase.CHANGING),
+        ("READY", {"state": "SUSPENDING"}, Phase.CHANGING),
+        ("READY", {"state": "SUSPENDED"}, Phase.READY),
+        ("PREEMPTED", ACTIVE, Phase.PREEMPTED),
+        (None, {"state": "SUSPENDED", "stateInitiator": "USER"}, Phase.RELEASED),
+    ],
+)
+def test_only_a_dead_slice_counts_as_preempted(node, request_, phase):
+    found = Found({"state": node} if node else {}, {"state": request_} if request_ else {})
+    assert found.phase is phase
