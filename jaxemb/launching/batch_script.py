@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from jaxemb import hosts
+from jaxemb.errors import JaxembError
 from jaxemb.launching.job import USER_ERROR, Job
 
 _SECONDS_TO_SAVE = 300
@@ -87,7 +88,7 @@ def _directives(job: Job) -> list[str]:
         "ntasks-per-node": 1,
         "gpus-per-node": options.gpus,
         "cpus-per-task": options.cpus,
-        "output": log_name(job),
+        "output": _as_pattern(Path.cwd() / log_name(job)),
         "open-mode": "append",
         "signal": f"B:USR1@{min(limit // 4, _SECONDS_TO_SAVE) or _SECONDS_TO_SAVE}",
         "dependency": "singleton",  # Two jobs of one name never run at once.
@@ -97,9 +98,16 @@ def _directives(job: Job) -> list[str]:
     return [*named, *whole_nodes, "--requeue"]
 
 
+def _as_pattern(path: Path) -> str:
+    """Slurm expands % in the folder's name too, unless there is a backslash, which it drops."""
+    if not (name := str(path)).isprintable():
+        raise JaxembError(f"Slurm cannot write to {name!r}. Launch from another folder.")
+    return name.replace("\\", "\\\\") if "\\" in name else name.replace("%", "%%")
+
+
 def _quoted(value: str) -> str:
     """sbatch splits these lines itself. It expands nothing, and knows quotes and backslashes."""
-    if re.fullmatch(r"[\w.,:@-]+", value):
+    if re.fullmatch(r"[\w.,:@/-]+", value):
         return value
     return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
 

@@ -36,8 +36,8 @@ def launch(
     Returns:
         The run's `state`, and once it has finished, training's summary as `result`.
     """
-    names = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    given = {"corpus": names and list(map(os.fspath, names)), "out": out and os.fspath(out)}
+    names: Any = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    given = {"corpus": names and [os.fspath(name) for name in names], "out": out and os.fspath(out)}
     experiment = read_experiment(local_path(config), options | given)
     chosen, place = experiment.options, experiment.out
     if not chosen.on:

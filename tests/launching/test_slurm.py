@@ -23,9 +23,10 @@ def requeued(world):
     return ["scontrol", "requeue", "42"] in world.calls()
 
 
-def test_what_a_dry_run_shows_is_submitted_and_values_stay_text(world, monkeypatch):
-    Path(HOSTILE).mkdir()
-    monkeypatch.chdir(HOSTILE)
+@pytest.mark.parametrize("folder", [HOSTILE, "100%j"])
+def test_what_a_dry_run_shows_is_submitted_and_values_stay_text(world, monkeypatch, folder):
+    Path(folder).mkdir()
+    monkeypatch.chdir(folder)
     write_config(corpus="two\nlines", out=HOSTILE, account=HOSTILE, gpus=4, time="8:00")
     world.will(["finish", "finish"])
     planned = launch(dry_run=True)

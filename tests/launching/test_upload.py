@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jaxemb.files.buckets import Name
 from jaxemb.files.reading import Decoding
 from jaxemb.launching import wheel
 from jaxemb.launching.upload import HOME, Upload
@@ -42,8 +43,8 @@ def test_a_worker_reads_the_same_files_in_the_same_order(shipped):
     keys = {"corpus": ["a", "../b/*.txt", "gs://bucket/x"], "valid": "a/v*.txt"}
     experiment, came = shipped(files, model="nnlm", **keys)
     *corpus, url = experiment.inputs["corpus"]
-    valid = open_source(experiment.inputs["valid"], Decoding())
-    found = open_source(corpus, Decoding(), held_out=valid.files).files
+    valid = open_source(map(Name, experiment.inputs["valid"]), Decoding())
+    found = open_source(map(Name, corpus), Decoding(), held_out=valid.files).files
     assert [file.read_text() for file in found] == wanted
     assert came == {*wanted, "a/valid.txt"} and url == "gs://bucket/x"
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -26,7 +27,9 @@ def sbatch():
     wrapper = """bash -c 'echo $$ >"$WORLD/pid"; exec bash "$0"' "$0"; echo $? >"$WORLD/status" """
     (world / "status").unlink(missing_ok=True)
     (world / "job.json").write_text(json.dumps(asked))
-    with Path(asked["--output"]).open("a") as log:
+    name = asked["--output"]
+    name = re.sub(r"\\(.)", r"\1", name) if "\\" in name else re.sub("%(.)", r"\1", name)
+    with Path(name).open("a") as log:
         command = ["sh", "-c", wrapper, words[-1]]
         subprocess.Popen(command, env=os.environ | job, stdout=log, stderr=log)
     print("42;cluster")
