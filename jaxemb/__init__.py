@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.nn.sampled import sampled_softmax_loss
     from jaxemb.verbs.finetune import finetune
+    from jaxemb.verbs.launch import launch
     from jaxemb.verbs.load import load
     from jaxemb.verbs.model import Model
+    from jaxemb.verbs.plan import plan
     from jaxemb.verbs.train import train
 
 __all__ = [
@@ -42,8 +44,10 @@ __all__ = [
     "__version__",
     "finetune",
     "glove_loss",
+    "launch",
     "load",
     "mask_tokens",
+    "plan",
     "sampled_softmax_loss",
     "train",
     "word2vec_loss",
@@ -62,6 +66,8 @@ _HOMES = {
     "Word2VecTerms": "models.word2vec.objective",
     "finetune": "verbs.finetune",
     "glove_loss": "models.glove.objective",
+    "launch": "verbs.launch",
+    "plan": "verbs.plan",
     "load": "verbs.load",
     "mask_tokens": "models.bert.masking",
     "sampled_softmax_loss": "nn.sampled",

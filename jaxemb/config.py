@@ -17,6 +17,7 @@ from jaxemb.files.reading import Decoding, read_blocks
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")
 TOKENIZER_HELP = f"{', '.join(TOKENIZER_NAMES + LEARNT_TOKENIZERS)}, a tokenizer's file, or hf:NAME"
+DATA_DIR_HELP = "where tfds:NAME is kept (default: TFDS_DATA_DIR, or ~/tensorflow_datasets)"
 
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -97,6 +98,12 @@ class RunConfig(Settings):
     checkpoint_every: int | None = setting(
         None, "steps between checkpoints (default: every two minutes)", minimum=1, may_change=True
     )
+    tensorboard: bool = setting(
+        True, "also write the log for TensorBoard (default: on)", may_change=True
+    )
+    profile: int | None = setting(
+        None, "trace this many steps for TensorBoard's profiler", minimum=1, may_change=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,8 +141,9 @@ class TrainConfig(RunConfig):
     tokenizer: str = setting("words", TOKENIZER_HELP)
     min_count: int = setting(5, "leave out words rarer than this", minimum=0)
     max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
-    text_field: str = setting("text", "the field of JSON Lines that holds the text")
+    text_field: str = setting("text", "the field of JSON Lines or TFDS that holds the text")
     encoding: str = setting("utf-8", "the corpus's text encoding")
+    data_dir: str | None = setting(None, DATA_DIR_HELP, may_change=True)
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip records without text")
 
     @property
@@ -181,7 +189,7 @@ def build_config(
     kind: type[Config], *, preset: str | None, file: Path | None, overrides: Mapping[str, Any]
 ) -> Config:
     """Lays a preset, a TOML file and `overrides` over the defaults. The later one wins."""
-    from_file = _read_toml(file) if file else {}
+    from_file = read_toml(file) if file else {}
     preset_in_file = from_file.pop("preset", None)
     if preset := preset or preset_in_file:
         check_choice("preset", preset, kind.presets)
@@ -203,7 +211,7 @@ def stored_settings(kind: type[Stored], values: Mapping[str, Any]) -> Stored:
     return kind(**{name: value for name, value in values.items() if name in known})
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads("".join(read_blocks(path, Decoding())))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

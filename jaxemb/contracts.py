@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxemb import hosts, parallel
 from jaxemb.config import Config
 from jaxemb.files.reading import Decoding
 from jaxemb.task import Task
@@ -45,21 +46,24 @@ class Learner(NamedTuple):
 
     `advance(state, constants, batches, steps)` is one device's view. Its batches have axes
     [step, example, ...], of which the first `steps.number` are real, and all devices must return
-    the same state and sums. `constants` are read-only arrays too large to compile in.
+    the same state and sums. `constants` are read-only arrays too large to compile in. With
+    several `pieces`, a device sees and returns only its own piece of each matrix of the state.
     """
 
     init: Callable[[PRNGKeyArray], State]
     advance: Callable[[State, Any, Any, Steps], tuple[State, Sums]]
     constants: Any = ()
+    pieces: int = 1
 
 
 class Job(NamedTuple):
     """One run's work.
 
     `batches(steps)` depends on nothing but its argument, so resuming needs no iterator state. It
-    returns NumPy arrays with axes [step, example, ...], where examples divide evenly over the
-    devices. A call takes at most about `steps_per_call` steps. It ends on a multiple of
-    `steps_per_round`, counted from the epoch's start, since the devices may differ in between.
+    returns NumPy arrays with axes [step, example, ...]: this host's share of the examples, which
+    divides evenly over its devices. A call takes at most about `steps_per_call` steps. It ends
+    with the epoch or on a multiple of `steps_per_round`, counted from the epoch's start, since the
+    devices may differ in between.
     """
 
     learner: Learner
@@ -74,12 +78,31 @@ class Job(NamedTuple):
 
 
 class Hardware(NamedTuple):
+    """The `devices` of all the `hosts`, as the one numbered `host` sees them."""
+
     platform: str
     devices: int
+    memory: float = math.inf  # A device's bytes.
+    has_bfloat16: bool = False
+    hosts: int = 1
+    host: int = 0
 
     @classmethod
     def of(cls, devices: Sequence[Any]) -> "Hardware":
-        return cls(devices[0].platform, len(devices))
+        first, *_ = own = parallel.local(devices)
+        about = (parallel.device_memory(first), parallel.has_bfloat16(first))
+        if len(own) == len(devices):
+            return cls(first.platform, len(devices), *about)
+        return cls(first.platform, len(devices), *about, hosts.count(), hosts.index())
+
+    def share(self, examples: int) -> slice:
+        """This host's among so many, which divide evenly over the devices."""
+        each = examples // self.hosts
+        return slice(self.host * each, (self.host + 1) * each)
+
+    def own(self, array: np.ndarray, axis: int = 1) -> np.ndarray:
+        """This host's share of the examples along an axis."""
+        return array[(slice(None),) * axis + (self.share(array.shape[axis]),)]
 
 
 class Scorer(NamedTuple):

@@ -1,6 +1,7 @@
 """Devices, and the library's only call to `jax.pmap`."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 import psutil
 
+from jaxemb import hosts
 from jaxemb.errors import JaxembError
 
 AXIS = "data"
@@ -19,9 +21,11 @@ MAX_CPU_DEVICES = 8
 
 _MAX_REQUESTED_CPU_DEVICES = 256
 
+_target: contextvars.ContextVar[Any] = contextvars.ContextVar("target", default=None)
+
 
 def choose_devices(requested: int | None, *, useful_cores: int, before: int | None) -> list[Any]:
-    """The devices to train on: `requested` of them, or else all.
+    """This process's devices to work on: `requested` of them, or else all.
 
     XLA keeps few cores busy on the small steps of a static model, so a CPU is split into a device
     for each core, and at most `useful_cores` of those are used. A run that is carried on gets as
@@ -43,6 +47,59 @@ def choose_devices(requested: int | None, *, useful_cores: int, before: int | No
     if requested or not on_cpu:
         return devices[:requested]
     return devices[: before or (min(useful_cores, usable_cores()) if _CpuSplit.ours else None)]
+
+
+def devices_for_answers() -> list[Any]:
+    """Those that embed, predict and score: all of this process's, or its CPU as one."""
+    return choose_devices(None, useful_cores=1, before=None)
+
+
+def training_devices(requested: int | None, *, useful_cores: int, before: int | None) -> list[Any]:
+    """Like `choose_devices`, but equally many from each process, the first process's first."""
+    if (count := hosts.count()) == 1:
+        devices = choose_devices(requested, useful_cores=useful_cores, before=before)
+        if jax.process_count() > 1:
+            raise JaxembError(
+                f"This TPU has {jax.process_count()} hosts. Use `jaxemb launch`, or run the "
+                f"command on each with {hosts.COORDINATOR}={hosts.DETECT}."
+            )
+        return devices
+    owned = [jax.local_devices(process) for process in range(count)]
+    fewest = min(map(len, owned))
+    if requested and (requested % count or requested > fewest * count):
+        raise JaxembError(
+            f"--devices is {requested}, and counts those of all {count} processes. Give a multiple "
+            f"of {count} up to {fewest * count}, or leave it out."
+        )
+    each = requested // count if requested else fewest
+    return [device for own in owned for device in own[:each]]
+
+
+def local(devices: Sequence[Any]) -> list[Any]:
+    """Those of them that this process drives."""
+    return [device for device in devices if device.process_index == hosts.index()]
+
+
+def target() -> Any:
+    """A device of the kind that is being compiled for."""
+    return _target.get() or jax.local_devices()[0]
+
+
+@contextlib.contextmanager
+def compiling_for(device: Any) -> Iterator[None]:
+    """Has models choose their kernels for a device that is not here."""
+    token = _target.set(device)
+    try:
+        yield
+    finally:
+        _target.reset(token)
+
+
+def has_bfloat16(device: Any) -> bool:
+    """Whether it multiplies bfloat16 faster than float32. NVIDIA's do from the A100 on."""
+    if "NVIDIA" in device.device_kind:
+        return float(device.compute_capability) >= 8
+    return device.platform == "tpu"
 
 
 class _CpuSplit:
@@ -96,10 +153,35 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+def local_sharding(devices: Sequence[Any], *axes: str) -> jax.sharding.NamedSharding:
+    mesh = jax.sharding.Mesh(np.array(local(devices)), (AXIS,))
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+
+
 def replicate(tree: Any, devices: Sequence[Any]) -> Any:
-    """Puts a whole copy of each array on every device."""
-    mesh = jax.sharding.Mesh(np.array(devices), (AXIS,))
-    return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+    """Puts a whole copy of each array on every one of the devices that this process drives."""
+    return jax.device_put(tree, local_sharding(devices))
+
+
+def one_for_each(tree: Any, devices: Sequence[Any]) -> Any:
+    """Copies that the devices may change apart, along a new first axis."""
+    copies = jax.tree.map(lambda array: np.repeat(np.asarray(array)[None], len(devices), 0), tree)
+    return jax.device_put(copies, local_sharding(devices, AXIS))
+
+
+class Spread:
+    """Parameters for answering. They are copied to all the devices once there is work for all."""
+
+    def __init__(self, params: Any) -> None:
+        self._params, self._devices = params, tuple(devices_for_answers())
+        self._copies: dict[tuple[Any, ...], Any] = {}
+
+    def over(self, loads: float) -> tuple[tuple[Any, ...], Any]:
+        """The devices for work that would keep so many busy, and the parameters on them."""
+        devices = self._devices if loads > 1 else self._devices[:1]
+        if devices not in self._copies:
+            self._copies[devices] = replicate(self._params, devices)
+        return devices, self._copies[devices]
 
 
 def deal(batches: Any, devices: int) -> Any:
@@ -107,16 +189,40 @@ def deal(batches: Any, devices: int) -> Any:
     return jax.tree.map(lambda array: np.stack(np.split(array, devices, axis=1)), batches)
 
 
-def data_parallel(advance: Callable[..., Any], devices: Sequence[Any]) -> Callable[..., Any]:
+def on_each(function: Callable[..., Any], devices: Sequence[Any], **axes: Any) -> Any:
+    """`jax.pmap`. A mapped axis has an entry for each of the devices that this process drives."""
+    return jax.pmap(function, AXIS, devices=devices, **axes)
+
+
+def data_parallel(
+    advance: Callable[..., Any], devices: Sequence[Any], state_axes: Any = None
+) -> Callable[..., Any]:
     """Compiles `advance(state, constants, batches, steps)` for batches that `deal` shared out.
 
-    The state has no device axis, going in or coming out, and its memory is reused.
+    The state's memory is reused. It has no device axis, going in or coming out, but for the arrays
+    to which `state_axes` gives one.
     """
-    return jax.pmap(
-        advance,
-        AXIS,
-        in_axes=(None, None, 0, None),
-        out_axes=None,
-        donate_argnums=0,
-        devices=devices,
+    if state_axes is None:
+        return on_each(
+            advance, devices, in_axes=(None, None, 0, None), out_axes=None, donate_argnums=0
+        )
+
+    structure: Any = jax.tree.structure(state_axes, is_leaf=lambda axis: axis is None)
+
+    # Across processes, pmap takes only axes that it can hash, so the state goes in as a tuple.
+    def leaves(state: Any) -> tuple[Any, ...]:
+        return tuple(structure.flatten_up_to(state))
+
+    def flat(state: tuple[Any, ...], *rest: Any) -> tuple[Any, Any]:
+        state, sums = advance(structure.unflatten(state), *rest)
+        return leaves(state), sums
+
+    def nested(state: Any, *rest: Any) -> tuple[Any, Any]:
+        state, sums = mapped(leaves(state), *rest)
+        return structure.unflatten(state), sums
+
+    axes = leaves(state_axes)
+    mapped = on_each(
+        flat, devices, in_axes=(axes, None, 0, None), out_axes=(axes, None), donate_argnums=0
     )
+    return nested

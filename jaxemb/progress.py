@@ -6,6 +6,8 @@ from types import TracebackType
 
 from tqdm import tqdm
 
+from jaxemb import hosts
+
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -18,6 +20,7 @@ class Meter:
         self._label, self._total, self._first = label, total, done
         self._start = self._last_line = time.monotonic()
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        visible = visible and hosts.is_first()
         self._plain = visible and not on_terminal
         layout = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
         self._bar = tqdm(

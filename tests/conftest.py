@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 # TFDS and libtpu probe cloud addresses unless told not to. Child processes inherit these.
@@ -121,6 +122,37 @@ def finished_run(corpus_file, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def bucket_server():
+    """A stand-in for Cloud Storage on loopback, and the variables that send each client to it."""
+    from gcp_storage_emulator.server import create_server
+
+    server = create_server("127.0.0.1", port := helpers.free_port(), True, default_bucket="bucket")
+    address = f"127.0.0.1:{port}"
+    server.start()
+    yield {
+        "STORAGE_EMULATOR_HOST": f"http://{address}",
+        "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
+        # Each of the rest keeps a client from looking for an account in the cloud.
+        "FSSPEC_GCS": '{"token": "anon"}',
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "GCE_METADATA_HOST": address,
+        "GCE_METADATA_ROOT": address,
+        "GOOGLE_APPLICATION_CREDENTIALS": "",
+        "CLOUDSDK_CONFIG": os.devnull,
+    }
+    server.stop()
+
+
+@pytest.fixture
+def bucket(bucket_server, monkeypatch, tmp_path):
+    """An empty folder on it, for this process and its children."""
+    for name, value in (bucket_server | {"XDG_CACHE_HOME": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    importlib.import_module("fsspec.config").conf.setdefault("gcs", {})["token"] = "anon"
+    return f"gs://bucket/{uuid.uuid4().hex}"
 
 
 @pytest.fixture

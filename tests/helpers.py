@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ from jax.sharding import PartitionSpec as P
 from jaxemb import models
 from jaxemb.files.reading import Decoding
 from jaxemb.parallel import AXIS
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import Run
 from jaxemb.text.corpus import UNKNOWN, build_corpus
 from jaxemb.text.counting import LINE_END
 from jaxemb.text.sources import open_source
@@ -81,6 +84,14 @@ def read_metrics(run, kind):
     return [record for record in records if record["kind"] == kind]
 
 
+def effective_params(run):
+    """The bias of attention's keys cancels in the softmax, so Adam moves it by rounding alone."""
+    params = restore_params(Run(run))
+    if "block_0" in params:
+        params["block_0"]["qkv"]["bias"] = np.split(params["block_0"]["qkv"]["bias"], 3)[::2]
+    return params
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -91,6 +102,12 @@ def under_shard_map(learner, devices):
     specs = (P(), P(), P(None, AXIS), P())
     step = jax.shard_map(learner.advance, mesh=mesh, in_specs=specs, out_specs=P(), check_vma=False)
     return jax.jit(step, donate_argnums=0)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def environment(**changes):

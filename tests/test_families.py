@@ -9,16 +9,10 @@ import pytest
 
 import jaxemb
 from jaxemb import models, parallel
-from jaxemb.config import build_config
-from jaxemb.contracts import Hardware, Steps, Workplace
-from jaxemb.files.reading import Decoding
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
-from jaxemb.text.sources import open_source
 from jaxemb.vectors.names import FORMATS
-from jaxemb.verbs.reading import read_corpus
-from jaxemb.verbs.resuming import Request
-from tests.helpers import read_metrics, topic_lines, under_shard_map
+from tests.helpers import effective_params, read_metrics, topic_lines
 
 LINES = topic_lines(600, words_per_topic=25)
 SMALL = {"context": 12, "layers": 1, "dim": 16, "dropout": 0.1}
@@ -34,14 +28,6 @@ def train(name, out, **settings):
     )
     settings = {key: value for key, value in wanted.items() if key in has}
     return jaxemb.train(name, iter(LINES), out=out, preset="tiny", **settings)
-
-
-def effective_params(run):
-    """The bias of attention's keys cancels in the softmax, so Adam moves it by rounding alone."""
-    params = restore_params(Run(run))
-    if "block_0" in params:
-        params["block_0"]["qkv"]["bias"] = np.split(params["block_0"]["qkv"]["bias"], 3)[::2]
-    return params
 
 
 def epoch_losses(run):
@@ -86,9 +72,9 @@ def test_four_devices_agree_with_one_and_compile_once(name, run, tmp_path, monke
     monkeypatch.setattr(
         parallel,
         "data_parallel",
-        lambda advance, devices: compile_step(chex.assert_max_traces(advance, n=1), devices),
+        lambda advance, *rest: compile_step(chex.assert_max_traces(advance, n=1), *rest),
     )
-    four = train(name, tmp_path, devices=4, local_steps=1, checkpoint_every=47)
+    four = train(name, tmp_path, devices=4, local_steps=1, checkpoint_every=47, split_state=True)
     assert four.summary["devices"] == 4
     assert np.abs(four.vectors).max() > 0.1
     chex.assert_trees_all_close(*map(effective_params, (run, tmp_path)), atol=2e-4)
@@ -111,19 +97,3 @@ def test_a_program_that_uses_float64_still_trains_in_float32(name, tmp_path):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(restore_params(Run(tmp_path)))} == {
         "float32"
     }
-
-
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_the_step_lowers_for_accelerators(name, platform, tmp_path):
-    family, hardware = models.family(name), Hardware(platform, 4)
-    config = build_config(models.config_type(name), preset="tiny", file=None, overrides={})
-    request = Request(name, config, open_source(iter(LINES), Decoding()), None, False, False)
-    corpus = read_corpus(request, tmp_path / "ids")
-    corpus = family.prepare(config, corpus, Workplace((), tmp_path, False))
-    job = family.job(family.resolve(config, corpus, hardware), corpus, hardware)
-    state = jax.eval_shape(job.learner.init, jax.random.key(0))
-    arguments = (state, job.learner.constants, job.batches(range(2)), Steps(*np.int32([0, 2])))
-    lowered = (
-        under_shard_map(job.learner, 4).trace(*arguments).lower(lowering_platforms=(platform,))
-    )
-    assert "stablehlo.all_reduce" in lowered.as_text()

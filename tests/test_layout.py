@@ -6,13 +6,14 @@ from tests.helpers import ROOT
 
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"version", "errors", "batching", "progress", "task"},
-    {"files", "parallel"},
+    {"version", "errors", "batching", "task"},
+    {"hosts", "topologies"},
+    {"files", "parallel", "progress"},
     {"config", "text"},
     {"contracts", "vectors", "nn"},
     {"storage", "hub", "embedding", "evaluation", "generation", "labelled"},
     {"training", "polysemy"},
-    {"pretraining", "tasks"},
+    {"pretraining", "tasks", "planning", "launching"},
     {"models"},
     {"verbs"},
     {"__init__"},

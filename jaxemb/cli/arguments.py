@@ -6,10 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jaxemb import models
+from jaxemb import models, topologies
 from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
 from jaxemb.vectors.names import ALL_FORMATS
 from jaxemb.version import VERSION
@@ -37,6 +38,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_train(verbs, next((word for word in argv if word in models.names()), None))
     _add_finetune(verbs)
     _add_predict(verbs)
+    _add_launch(verbs)
+    _add_plan(verbs)
     _add_queries(verbs)
     _add_senses(verbs)
     _add_embed(verbs)
@@ -123,7 +126,8 @@ def _add_train(verbs: Any, model: str | None) -> None:
         "corpus",
         nargs="+",
         metavar="CORPUS",
-        help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, or - for stdin",
+        help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, gs:// or "
+        "tfds:NAME[:SPLIT], or - for stdin",
     )
     verb.add_argument(
         "--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}"
@@ -132,7 +136,7 @@ def _add_train(verbs: Any, model: str | None) -> None:
 
 
 def _add_run(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:
-    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory")
+    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory, or gs://")
     verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     verb.add_argument("--quiet", action="store_true", help="show no progress")
     _add_settings(verb, kind)
@@ -142,7 +146,7 @@ def _add_finetune(verbs: Any) -> None:
     verb = _verb(verbs, "finetune", "put any model to a labelled task", writes=True)
     verb.usage = "jaxemb finetune SOURCE --task TASK --train FILE --dev FILE --out RUN [options]"
     _add_source(verb)
-    formats = "TSV, CSV, JSON Lines, CoNLL, CoNLL-U, SQuAD's JSON or COPA's XML"
+    formats = "TSV, CSV, JSON Lines, CoNLL, CoNLL-U, SQuAD's JSON, COPA's XML or tfds:NAME[:SPLIT]"
     verb.add_argument("--train", required=True, metavar="FILE", help=formats)
     verb.add_argument(
         "--dev", required=True, metavar="FILE", help="examples to choose the best checkpoint on"
@@ -155,6 +159,32 @@ def _add_predict(verbs: Any) -> None:
     verb.add_argument("file", metavar="FILE", help="in one of the task's formats, or - for stdin")
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
     _add_settings(verb, ColumnOptions)
+
+
+def _verb_on_experiment(verbs: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    verb = _verb(verbs, name, summary)
+    verb.add_argument("config", metavar="CONFIG.toml", help="settings, with model, corpus and out")
+    verb.add_argument("--corpus", nargs="+", metavar="CORPUS", help="in place of the file's")
+    return verb
+
+
+def _add_launch(verbs: Any) -> None:
+    verb = _verb_on_experiment(verbs, "launch", "train on several processes, a TPU or Slurm")
+    verb.add_argument("--out", metavar="RUN", help="in place of the file's")
+    verb.add_argument(
+        "--dry-run", action="store_true", help="print what would run, and run nothing"
+    )
+    _add_settings(verb, LaunchOptions)
+
+
+def _add_plan(verbs: Any) -> None:
+    verb = _verb_on_experiment(verbs, "plan", "tell whether a run fits a TPU, without having one")
+    help = f"the TPU slice (default: the file's, or {topologies.DEFAULT})"
+    verb.add_argument("--topology", metavar="NAME", help=help)
+    help = "do without the TPU's compiler, libtpu; memory is then a rough guide"
+    verb.add_argument("--estimate", action="store_true", help=help)
+    help = "leave the corpus unread, and plan for a large one with max_vocab words"
+    verb.add_argument("--stand-in", action="store_true", help=help)
 
 
 def _add_settings(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:

@@ -12,8 +12,10 @@ import jaxemb
 from jaxemb import models
 from jaxemb.cli import display
 from jaxemb.config import Settings
+from jaxemb.files.buckets import Name
 from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
+from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
 from jaxemb.vectors.names import WHOLE_MODELS
 
@@ -58,10 +60,10 @@ def demo(args: Namespace) -> Outcome:
 
 def train(args: Namespace) -> Outcome:
     settings = _settings(args, models.config_type(args.model))
-    settings["valid"] = args.valid and [local_path(name) for name in args.valid]
+    settings["valid"] = args.valid and list(map(Name, args.valid))
     model = jaxemb.train(
         args.model,
-        [local_path(name) for name in args.corpus],
+        list(map(Name, args.corpus)),
         out=args.out,
         preset=args.preset,
         config=args.config,
@@ -76,8 +78,8 @@ def train(args: Namespace) -> Outcome:
 def finetune(args: Namespace) -> Outcome:
     model = jaxemb.finetune(
         args.source,
-        train=local_path(args.train),
-        dev=local_path(args.dev),
+        train=Name(args.train),
+        dev=Name(args.dev),
         progress=not args.quiet,
         **_named(args, "out", "config", "overwrite", "source_encoding"),
         **_settings(args, FinetuneConfig),
@@ -88,8 +90,21 @@ def finetune(args: Namespace) -> Outcome:
 
 def predict(args: Namespace) -> Outcome:
     options = _named(args, "encoding", "lenient") | _settings(args, ColumnOptions)
-    records = _load(args).predict(local_path(args.file), **options)
+    records = _load(args).predict(Name(args.file), **options)
     return records, list(map(display.prediction, records))
+
+
+def launch(args: Namespace) -> Outcome:
+    from jaxemb.launching.report import describe
+
+    options = _named(args, "dry_run", "corpus", "out") | _settings(args, LaunchOptions)
+    report = jaxemb.launch(args.config, **options)
+    return report, describe(report)
+
+
+def plan(args: Namespace) -> Outcome:
+    found = jaxemb.plan(args.config, **_named(args, "topology", "corpus", "estimate", "stand_in"))
+    return found, display.plan(found)
 
 
 def info(args: Namespace) -> Outcome:
@@ -127,13 +142,13 @@ def embed(args: Namespace) -> Outcome:
 
 def evaluate(args: Namespace) -> Outcome:
     model = _load(args)
-    options = _named(args, "restrict", *_READING)
+    options = _named(args, "restrict", *_READING) | _settings(args, ColumnOptions)
     rows = []
     files = _named(args, "similarity", "analogy", "wic", "wic_train")
     if any(files.values()) or not (args.perplexity or args.masked or args.task_data):
         rows = model.evaluate(**files, **options)
-    for file in map(local_path, args.task_data):
-        rows += model.evaluate(task_data=file, **options, **_settings(args, ColumnOptions))
+    for file in map(Name, args.task_data):
+        rows += model.evaluate(task_data=file, **options)
     for corpus in args.perplexity:
         rows += model.evaluate(perplexity=corpus, stride=args.stride, **options)
     for corpus in args.masked:
@@ -173,6 +188,6 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     command.__name__.replace("_", "-"): command
     for command in (
         *(demo, train, finetune, predict, info, neighbors, analogy, similarity, senses),
-        *(embed, evaluate, export, generate, fill_mask, ratios),
+        *(embed, evaluate, export, generate, fill_mask, ratios, launch, plan),
     )
 }

@@ -97,3 +97,26 @@ def ratios(rows: Iterable[Mapping[str, Any]], a: str, b: str) -> list[str]:
         f"{heading} | {heading} | k",
         *(f"{cells(row['counts'])} | {cells(row['model'])} | {row['word']}" for row in rows),
     ]
+
+
+def plan(found: Mapping[str, Any]) -> list[str]:
+    def size(name: str) -> str:
+        return "an unknown amount" if found[name] is None else f"{found[name] / 2**30:.2f} GiB"
+
+    verdict = "fits" if found["fits"] else "does not fit"
+    rough = ", by a rough estimate" if found["estimated"] else ""
+    sent = found["bytes_sent_per_device"]
+    about = {
+        "memory of a chip": f"{size('bytes_per_device')} of {size('bytes_available')}",
+        "of which state": size("state_bytes_per_device"),
+        "FLOPs in a step": f"{found['flops_per_step']:.3g}, over {found['devices']} chips",
+        "sent in a step": None if sent is None else f"{sent / 1e6:,.1f} MB by each chip",
+    }
+    about |= {name: found[name] for name in ("parameters", "steps", "corpus")} | found["settings"]
+    known = {name: value for name, value in about.items() if value is not None}
+    advice = ["", "To make it fit:", *(f"- {line}" for line in found["advice"])]
+    return [
+        f"It {verdict} {found['topology']}{rough}.",
+        *fields(known),
+        *advice * (not found["fits"]),
+    ]

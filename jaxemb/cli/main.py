@@ -7,8 +7,10 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 
+from jaxemb import hosts
 from jaxemb.cli import arguments, display
 from jaxemb.cli.commands import COMMANDS
 from jaxemb.errors import JaxembError
@@ -19,11 +21,14 @@ USER_ERROR = 2
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if os.environ.get(hosts.COORDINATOR) and sys.stdout is sys.__stdout__:
+        _keep_stdout_for_results()
     try:
         args = arguments.parse(sys.argv[1:] if argv is None else argv)
         with _logging_to_stderr():
             data, lines = COMMANDS[args.verb](args)
-        _print(data if args.json else None, lines)
+        if hosts.is_first():
+            _print(data if args.json else None, lines)
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (JaxembError, OSError) as error:
@@ -31,8 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("Out of memory. Try a smaller --batch-size, --dim or vocabulary.")
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _leave(128 + signal.SIGINT)
+    except Exception:
+        if hosts.count() == 1:
+            raise
+        return _leave(1, traceback.format_exc())
     return 0
+
+
+def _keep_stdout_for_results() -> None:
+    """Gloo, which joins CPUs, announces each connection on descriptor 1."""
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _print(data: object, lines: list[str]) -> None:
@@ -44,8 +59,18 @@ def _print(data: object, lines: list[str]) -> None:
 
 
 def _fail(message: str) -> int:
-    print(f"jaxemb: error: {display.harmless(message)}", file=sys.stderr)
-    return USER_ERROR
+    return _leave(USER_ERROR, f"jaxemb: error: {display.harmless(message)}")
+
+
+def _leave(status: int, message: str = "") -> int:
+    """Processes that fail together say so once. One that fails alone must not wait for the rest."""
+    if message and (is_first := hosts.is_first()):
+        print(message, file=sys.stderr, flush=True)
+    if not hosts.all_have_failed():
+        if message and not is_first:
+            print(f"Process {hosts.index()}: {message}", file=sys.stderr, flush=True)
+        os._exit(status)
+    return status
 
 
 class _Formatter(logging.Formatter):

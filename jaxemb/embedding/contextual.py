@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxemb import parallel
 from jaxemb.batching import one_behind
 from jaxemb.contracts import Params, SentencePooling, Trained
 from jaxemb.embedding.alignment import spell, tokens_of_words, windows
 from jaxemb.embedding.packing import Batch, pack
 from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, layer_index
 from jaxemb.nn.transformer import Transformer
-from jaxemb.parallel import full_precision
 from jaxemb.text.tokenizers import get_tokenizer
 
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
@@ -34,7 +34,8 @@ class TransformerEmbedder:
             # GPT-2's states reach 3,000, where XLA's long sums round several times as much as
             # PyTorch's.
             module = module.clone(longest_sum=_LONGEST_SUM)
-        self._module, self._params, self._own = module, trained.params, trained.pooling
+        self._module, self._own = module, trained.pooling
+        self._params = parallel.Spread(trained.params)
         self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
         self._before, self._after = (np.array(ids, np.int32) for ids in self._subwords.frame)
 
@@ -132,19 +133,28 @@ class TransformerEmbedder:
         numbers = [n for n, ids in enumerate(bodies) if len(ids) or len(self._before)]
         framed = [np.concatenate([self._before, bodies[n], self._after]) for n in numbers]
         tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        devices, params = self._params.over(sum(map(len, framed)) / tokens)
+        encode = _encoder(self._module, layer, devices)
+
+        def deal(rows: np.ndarray) -> np.ndarray:
+            return rows.reshape(len(devices), -1, rows.shape[1])
+
         running = (
-            (_encode(self._module, layer, self._params, batch), seats)
-            for batch, seats in pack(framed, tokens)
+            (encode(params, jax.tree.map(deal, batch)), seats)
+            for batch, seats in pack(framed, tokens, len(devices))
         )
         for found, seats in one_behind(running):
-            states = np.asarray(found)
+            states = np.asarray(found).reshape(-1, *found.shape[2:])
             yield from ((numbers[index], states[row, columns]) for index, row, columns in seats)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
-def _encode(module: Transformer, layer: int | None, params: Params, batch: Batch) -> Array:
-    states: Any = module.apply(
-        {"params": params}, batch.tokens, batch.groups, places=batch.places, method="states"
-    )
-    return jnp.stack(states, axis=2) if layer is None else states[layer]
+@functools.lru_cache(maxsize=32)
+def _encoder(module: Transformer, layer: int | None, devices: tuple[Any, ...]) -> Any:
+    @parallel.full_precision()
+    def encode(params: Params, batch: Batch) -> Array:
+        states: Any = module.apply(
+            {"params": params}, batch.tokens, batch.groups, places=batch.places, method="states"
+        )
+        return jnp.stack(states, axis=2) if layer is None else states[layer]
+
+    return parallel.on_each(encode, devices, in_axes=(None, 0))

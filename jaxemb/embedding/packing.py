@@ -29,14 +29,16 @@ class Seat(NamedTuple):
     columns: slice
 
 
-def pack(sequences: Sequence[np.ndarray], tokens: int) -> Iterator[tuple[Batch, list[Seat]]]:
-    """Batches of about `tokens`, or of one row once few are left. No sequence may be empty."""
+def pack(
+    sequences: Sequence[np.ndarray], tokens: int, devices: int = 1
+) -> Iterator[tuple[Batch, list[Seat]]]:
+    """About `tokens` for each device, or one row once few are left. No sequence may be empty."""
     waiting = sorted((len(ids), index) for index, ids in enumerate(sequences))
     left = sum(length for length, _ in waiting)
     while waiting:
         options = []
         for rank, width in enumerate(widths_from(max(waiting[-1][0], min(left, _USUAL)))):
-            rows = max(1, tokens // width) if left >= 0.75 * tokens else 1
+            rows = devices * (max(1, tokens // width) if left >= 0.75 * tokens else 1)
             seats = fill_rows(rest := waiting.copy(), rows, width)
             filled = sum(len(sequences[seat.sequence]) for seat in seats)
             worth = filled / (rows * width) - rank * _COST_OF_A_WIDER_ROW

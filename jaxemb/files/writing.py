@@ -90,15 +90,16 @@ def _partial_name(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path, *, overwrite: bool = False) -> Iterator[IO[bytes]]:
-    """Opens a file that becomes `path` on success. A .gz, .bz2 or .xz name compresses it."""
+def atomic_file(path: Path, *, overwrite: bool = False, raw: bool = False) -> Iterator[IO[bytes]]:
+    """Opens a file that becomes `path` on success. Unless `raw`, .gz, .bz2 or .xz compresses."""
     check_free(path, overwrite=overwrite)
     partial = _partial_name(path)
     with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                with _COMPRESSORS.get(path.suffix, contextlib.nullcontext)(file) as stream:
+                suffix = "" if raw else path.suffix
+                with _COMPRESSORS.get(suffix, contextlib.nullcontext)(file) as stream:
                     yield stream
                 file.flush()
                 os.fsync(file.fileno())

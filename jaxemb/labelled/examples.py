@@ -57,6 +57,7 @@ class Wanted(NamedTuple):
     label_column: str | None = None
     header: bool | None = None
     lenient: bool = False
+    data_dir: str | None = None
 
     labels: tuple[str, ...] = ()
     texts: int = 0  # In an example, or 0 if either one or two will do.

@@ -8,28 +8,34 @@ from pathlib import Path
 from typing import Any
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.buckets import is_url, readable_path
 from jaxemb.files.reading import Decoding, PathLike, display_name, read_blocks
-from jaxemb.files.writing import local_path
 from jaxemb.labelled import conll, names, tables
 from jaxemb.labelled.copa import copa_table
 from jaxemb.labelled.examples import Examples, Wanted
 from jaxemb.labelled.headers import with_header
 from jaxemb.labelled.rows import examples_of_table
 from jaxemb.labelled.tables import Table
+from jaxemb.text import tfds
 
 ExamplesLike = PathLike | Iterable[Any]
 
 log = logging.getLogger(__name__)
 
 
-def read_examples(given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8") -> Examples:
+def read_examples(
+    given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8", split: str = tfds.HELD_OUT
+) -> Examples:
+    """`split` is that of a TFDS data set whose name gives none."""
     if not isinstance(given, str | os.PathLike):
         items = _items(given, wanted)
         return _of_table(tables.table_of_items("the given data", items, "item"), wanted)
-    path = local_path(given)
+    if tfds.is_name(given):
+        return _of_data_set(tfds.find(os.fspath(given), wanted.data_dir, split), wanted)
+    path = readable_path(given)
     if isinstance(given, str) and given != "-" and not os.path.lexists(path):
         raise JaxembError(f"There is no file {given[:200]!r}. In Python, one text goes in a list.")
-    name = display_name(path)
+    name = os.fspath(given) if is_url(given) else display_name(path)
     # Answers are counted in characters, of which U+FEFF is one.
     decoding = Decoding(encoding, wanted.lenient, exact=wanted.task == "qa")
     text = re.sub("(?m)^\ufeff", "", "".join(read_blocks(path, decoding)))
@@ -42,6 +48,17 @@ def read_examples(given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8") 
     if empty and not wanted.labelled and table.rows and table.width == 1:
         log.warning("%s has %s empty lines, which get no prediction.", name, f"{empty:,}")
     return _of_table(table, wanted)
+
+
+def _of_data_set(found: tfds.DataSet, wanted: Wanted) -> Examples:
+    # A choice's label is a place among its options, and SNLI's -1 a pair without agreement.
+    no_class = "-" if wanted.task == "entail" else None
+    records = list(found.records(name_classes=wanted.task != "choice", no_class=no_class))
+    # TFDS makes an empty record of the blank line that ends a CoNLL file.
+    kept = [record for record in records if any(value != [] for value in record.values())]
+    if len(kept) < len(records):
+        log.warning("Skipped %d empty records of %s.", len(records) - len(kept), found.name)
+    return _of_table(tables.table_of_items(found.name, kept, "record"), wanted)
 
 
 def _items(given: Any, wanted: Wanted) -> Iterable[Any]:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, Shaped
 
+from jaxemb import parallel
 from jaxemb.nn.dropout import drop_each
 
 Heads = Float[Array, "B H T d"]
@@ -71,8 +72,8 @@ def attend_next(
 
 def attend_fused(queries: Heads, seen: Cache, groups: Groups, *, causal: bool) -> Heads:
     """`attend` by the platform's own kernel, which never stores the weights, if one fits."""
-    device, (length, width) = jax.local_devices()[0], queries.shape[2:]
-    has_cudnn = "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
+    device, (length, width) = parallel.target(), queries.shape[2:]
+    has_cudnn = device.platform == "gpu" and parallel.has_bfloat16(device)
     if has_cudnn and queries.dtype == jnp.bfloat16 and width in _GPU_WIDTHS and length % 2 == 0:
         return attend_on_gpu(queries, seen, groups, causal=causal)
     if device.platform == "tpu" and length % _TPU_BLOCK == 0 and width in _TPU_WIDTHS:

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxemb import parallel
+
 _ACCELERATOR_UNROLL = 4  # A step takes hardly longer than the loop takes to launch it.
 
 
@@ -88,7 +90,7 @@ def both_ways(
     def stacked(trees: list[Any]) -> Any:
         return jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
 
-    if jax.default_backend() != "cpu":
+    if parallel.target().platform != "cpu":
         return jax.vmap(one)(stacked(weights), inputs, resets, start)
     return stacked(
         [
@@ -154,7 +156,7 @@ _recur.defvjp(_forward, _backward)
 
 
 def _scan(step: Any, start: Memory, given: Any, reverse: bool = False) -> Any:
-    unroll = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_UNROLL
+    unroll = 1 if parallel.target().platform == "cpu" else _ACCELERATOR_UNROLL
     return jax.lax.scan(step, start, given, reverse=reverse, unroll=unroll)
 
 

@@ -138,6 +138,16 @@ def _joined_heads(heads: Float[Array, "B H T d"]) -> States:
     return heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
 
 
+def with_narrow_blocks(params: dict[str, Any], dtype: Any) -> dict[str, Any]:
+    """The blocks' matrices in the type in which they are multiplied, which changes no result."""
+
+    def narrow(leaf: Array) -> Array:
+        return leaf.astype(dtype) if leaf.ndim > 1 else leaf
+
+    blocks = {name: part for name, part in params.items() if name.startswith("block_")}
+    return params | jax.tree.map(narrow, blocks)
+
+
 class Transformer(nn.Module):
     """Tables of tokens and positions, the blocks, and an output that is tied to the tokens.
 

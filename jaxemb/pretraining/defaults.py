@@ -12,6 +12,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.parallel import MAX_CPU_DEVICES, host_memory, usable_cores
 from jaxemb.pretraining.config import Shaped, TransformerConfig
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.dense import with_compute_type
 
 _DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
 _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positions.
@@ -59,7 +60,7 @@ def resolve(
     count_examples: Callable[[Shaped, Corpus], int],
 ) -> Shaped:
     on_cpu = hardware.platform == "cpu"
-    config = _with_shape(config, len(corpus.vocabulary), on_cpu)
+    config = _with_shape(with_compute_type(config, hardware), len(corpus.vocabulary), on_cpu)
     assert config.dim and config.context
     if not config.init and config.positions != config.context:
         log.warning("Positions past --context stay untrained, and longer inputs will use them.")

@@ -1,6 +1,7 @@
 """From a resolved config to a transformer, and to a job for the shared loop."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,10 +12,10 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from jaxemb.contracts import Hardware, Job, Params
-from jaxemb.nn.transformer import Transformer
+from jaxemb.nn.transformer import Transformer, with_narrow_blocks
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.dense import Loss, adamw, dense, tokens_per_call
+from jaxemb.training.dense import Loss, adamw_learner, tokens_per_call
 from jaxemb.training.shuffling import Shuffle
 
 Network = TypeVar("Network", bound=Transformer)
@@ -28,7 +29,7 @@ def build(kind: type[Network], config: TransformerConfig) -> Network:
     settings: dict[str, Any] = dataclasses.asdict(config) | {
         "vocab_size": config.rows,
         "dropout": config.dropout or 0.0,
-        "dtype": jnp.dtype(config.dtype),
+        "dtype": jnp.dtype(config.compute_type),
     }
     names = {field.name for field in dataclasses.fields(kind)}
     return kind(**{name: value for name, value in settings.items() if name in names})
@@ -45,22 +46,24 @@ def transformer_job(
     batches_of: Callable[[Int[np.ndarray, "S B"], int, range], Any],
     constants: Any = (),
 ) -> Job:
-    """`batches_of(indices, epoch, steps)` gives the examples, of which NOTHING is padding."""
+    """`batches_of(indices, epoch, steps)` gives this host's examples. NOTHING is padding."""
     size, tokens = config.batch_size or 1, (config.batch_size or 1) * (config.context or 1)
     shuffle = Shuffle(examples, batch_size=size, seed=config.seed, span=_SPAN, chunk=_CHUNK)
     steps, parts = config.total_steps(shuffle.steps_per_epoch), config.accumulate or 1
 
     def batches(steps: range) -> Any:
         indices = shuffle.indices(steps, multiple=hardware.devices * parts)
-        return batches_of(indices, steps.start // shuffle.steps_per_epoch, steps)
+        return batches_of(hardware.own(indices), steps.start // shuffle.steps_per_epoch, steps)
 
     weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(init, jax.random.key(0))))
     return Job(
-        learner=dense(
+        learner=adamw_learner(
+            config,
+            hardware,
             init,
             loss,
-            adamw(config, steps),
-            seed=config.seed,
+            steps=steps,
+            narrow=functools.partial(with_narrow_blocks, dtype=config.compute_type),
             accumulate=parts,
             constants=constants,
         ),

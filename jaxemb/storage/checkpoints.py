@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from jaxemb import hosts
 from jaxemb.contracts import Params, State
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import check_room
@@ -25,72 +25,102 @@ Restored = TypeVar("Restored")
 
 
 def save(run: Run, step: int, state: State, progress: dict[str, Any], best: int | None) -> None:
-    """Writes a checkpoint under a temporary name and renames it, then drops old ones but `best`."""
-    items = {name: ocp.args.StandardSave(tree) for name, tree in _items(jax.device_get(state))}
-    folder = _folder(run, step)
-    _remove_unfinished(run)
+    """Writes a checkpoint that appears whole or not at all, then drops old ones but `best`.
+
+    Every process calls it, and writes its own part of the global arrays.
+    """
+    # Those of one process are saved as NumPy's, which takes Orbax less time.
+    arrays = jax.device_get(state) if hosts.count() == 1 else state
+    items = {name: ocp.args.StandardSave(tree) for name, tree in _items(arrays)}
+    arguments = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
+
+    def make_room() -> None:
+        with _reporting_failure(run, step):
+            _remove_unfinished(run)
+            run.remove_checkpoint(str(step))  # A damaged one may be in the way.
+            run.share(run.metrics, run.board)  # The checkpoint vouches for the log up to here.
+            if isinstance(run.checkpoints, Path):
+                run.checkpoints.mkdir(exist_ok=True)
+                # A write that fails inside TensorStore makes its threads print tracebacks.
+                check_room(run.checkpoints, sum(leaf.nbytes for leaf in jax.tree.leaves(state)))
+
+    def drop_old() -> None:
+        for old in [saved for saved in run.saved_steps() if saved <= step][_KEEP:]:
+            if old != best:
+                run.remove_checkpoint(str(old))
+
+    hosts.on_first(make_room)
+    with _reporting_failure(run, step), _checkpointer(alone=False) as checkpointer:
+        checkpointer.save(_folder(run, step), arguments)
+    hosts.on_first(drop_old)
+
+
+@contextlib.contextmanager
+def _reporting_failure(run: Run, step: int) -> Iterator[None]:
     try:
-        run.checkpoints.mkdir(exist_ok=True)
-        # A write that fails inside TensorStore makes its threads print tracebacks.
-        check_room(run.checkpoints, sum(leaf.nbytes for leaf in jax.tree.leaves(state)))
-        with _checkpointer() as checkpointer:
-            arguments = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
-            checkpointer.save(folder, arguments, force=True)  # A damaged one may be in the way.
+        yield
     except (OSError, ValueError) as error:
-        _remove_unfinished(run)
+        if hosts.count() == 1:
+            with contextlib.suppress(JaxembError):
+                _remove_unfinished(run)
         raise JaxembError(
-            f"Cannot write the checkpoint {folder}: {_cause(error)}. Earlier checkpoints are "
-            "intact. Mend that, and the same command carries on."
+            f"Cannot write the checkpoint {_folder(run, step)}: {_cause(error)}. Earlier "
+            "checkpoints are intact. Mend that, and the same command carries on."
         ) from None
-    for old in [saved for saved in run.saved_steps() if saved <= step][_KEEP:]:
-        if old != best:
-            shutil.rmtree(_folder(run, old), ignore_errors=True)
 
 
 def restore(run: Run, shapes: State) -> tuple[State, dict[str, Any]] | None:
-    """The newest state that can be read, as NumPy arrays, with its progress."""
+    """The newest state that every process can read, placed as `shapes` say, with its progress."""
 
     def read(folder: Path) -> tuple[State, dict[str, Any]]:
-        items = {name: _as_numpy(tree) for name, tree in _items(shapes)}
+        items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(shapes)}
         with _checkpointer() as checkpointer:
             arguments = ocp.args.Composite(**items, progress=ocp.args.JsonRestore())
             restored = checkpointer.restore(folder, arguments)
         return shapes._replace(**{name: restored[name] for name in items}), restored["progress"]
 
-    return _newest(run, read)
+    steps = hosts.gather(hosts.on_first(run.saved_steps))[0]
+    return _newest(run, steps, read, agree=hosts.gather)
 
 
 def restore_params(run: Run, step: int | None = None) -> Params | None:
     """The parameters alone, as NumPy arrays. `step` defaults to the best, or else the newest."""
 
     def read(folder: Path) -> Params:
-        with _checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            return checkpointer.restore(folder / "params")
+        with _checkpointer(ocp.PyTreeCheckpointHandler) as checkpointer:
+            stored = checkpointer.metadata(folder / "params").item_metadata.tree
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+            return checkpointer.restore(folder / "params", restore_args=as_numpy)
 
     def best_step(folder: Path) -> int:
-        with _checkpointer(ocp.JsonCheckpointHandler()) as checkpointer:
+        with _checkpointer(ocp.JsonCheckpointHandler) as checkpointer:
             return checkpointer.restore(folder / "progress").get("best_step") or int(folder.name)
 
-    return _newest(run, read, first=step or _newest(run, best_step))
+    steps = run.saved_steps()
+    if first := steps and (step or _newest(run, steps, best_step)):
+        steps = [first, *(other for other in steps if other != first)]
+    return _newest(run, steps, read)
 
 
 def _newest(
-    run: Run, read: Callable[[Path], Restored], first: int | None = None
+    run: Run,
+    steps: list[int],
+    read: Callable[[Path], Restored],
+    agree: Callable[[str | None], list[str | None]] = lambda fault: [fault],
 ) -> Restored | None:
-    steps = run.saved_steps()
-    if steps and first:
-        steps = [first, *(step for step in steps if step != first)]
     for step in steps:
         try:
-            restored = read(_folder(run, step))
+            restored, fault = read(_folder(run, step)), None
         except Exception as error:  # Orbax reports damage with several types, Exception included.
-            log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), _cause(error))
+            restored, fault = None, _cause(error) or type(error).__name__
+        if fault := next(filter(None, agree(fault)), None):
+            log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), fault)
             continue
         if step != steps[0]:
             log.warning("The checkpoint of step %s is used instead.", f"{step:,}")
         return restored
     if steps:
-        raise JaxembError(f"No checkpoint in {run.path} can be read. Delete them to train again.")
+        raise JaxembError(f"No checkpoint in {run} can be read. Delete them to train again.")
     return None
 
 
@@ -99,30 +129,33 @@ def _items(state: State) -> list[tuple[str, Any]]:
     return [(name, tree) for name, tree in state._asdict().items() if jax.tree.leaves(tree)]
 
 
-def _as_numpy(shapes: Any) -> Any:
-    blanks = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
-    return ocp.args.StandardRestore(blanks)
-
-
 @contextlib.contextmanager
-def _checkpointer(handler: Any = None) -> Iterator[Any]:
-    """Orbax logs each failure with a traceback before raising it. Our own message is enough."""
+def _checkpointer(handler: Any = None, *, alone: bool = True) -> Iterator[Any]:
+    """One that is `alone` waits for no other process."""
+    options = ocp.options.MultiprocessingOptions()
+    if alone and hosts.count() > 1:
+        options = ocp.options.MultiprocessingOptions(hosts.index(), {hosts.index()})
+    made = handler() if handler else ocp.CompositeCheckpointHandler()
+    # Orbax logs each failure with a traceback before raising it. Our own message is enough.
     logger = logging.getLogger("absl")
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        with ocp.Checkpointer(handler or ocp.CompositeCheckpointHandler()) as checkpointer:
+        with ocp.Checkpointer(made, multiprocessing_options=options) as checkpointer:
             yield checkpointer
     finally:
         logger.disabled = was_disabled
 
 
-def _folder(run: Run, step: int) -> Path:
-    return run.checkpoints.absolute() / str(step)  # Orbax takes absolute paths only.
+def _folder(run: Run, step: int) -> Any:
+    folder = run.checkpoints / str(step)
+    return folder.absolute() if isinstance(folder, Path) else folder  # As Orbax demands.
 
 
 def _remove_unfinished(run: Run) -> None:
-    for folder in run.checkpoints.glob("*.orbax-checkpoint-tmp*"):
-        shutil.rmtree(folder, ignore_errors=True)
+    whole = {*map(str, run.saved_steps())}
+    for name in {entry.name for entry in run.checkpoints.glob("*")} - whole:
+        if name.isdecimal() or ".orbax-checkpoint-tmp" in name:
+            run.remove_checkpoint(name)
 
 
 def _cause(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,21 +37,41 @@ class RunRecord:
 
 
 class Run:
+    """One in a folder. `path` is where its files are worked on."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.tokenizer = path / "tokenizer"
-        self.checkpoints = path / "checkpoints"
+        self.checkpoints: Any = path / "checkpoints"
         self.metrics = path / "metrics.jsonl"
+        self.board = path / "tensorboard"
         self.vectors = path / "vectors.safetensors"
         self.frozen = path / "frozen.safetensors"
         self.tokens = path / "tokens.bin"
+        self.held_out = path / "valid.bin"
         self.staged_tokens = path / f".{self.tokens.name}{PARTIAL_SUFFIX}"
-        self.staged_valid = path / f".{self.tokens.name}.valid{PARTIAL_SUFFIX}"
+        self.staged_valid = path / f".{self.held_out.name}{PARTIAL_SUFFIX}"
         self._record = path / "run.json"
         self._result = path / "result.json"
         # In the order of removal: without its result, a run is merely unfinished.
         self._outputs = [self._result, self.vectors, self.checkpoints]
-        self._outputs += [self.frozen, self.metrics, self.tokens]
+        self._outputs += [self.frozen, self.metrics, self.board, self.tokens, self.held_out]
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def absolute(self) -> "Run":
+        return Run(self.path.absolute())
+
+    def fetch(self, *, tokens: bool = False) -> None:
+        """Brings `path` up to date, with or without what only training reads."""
+
+    def fetched(self, name: str) -> Path:
+        """One of the files that only training reads as a rule."""
+        return self.path / name
+
+    def share(self, *entries: Path) -> None:
+        """Lets other hosts see these files and folders of `path`."""
 
     def record(self) -> RunRecord | None:
         """What the run is, or None if the folder is no run."""
@@ -59,7 +80,7 @@ class Run:
             return None
         if stored.get("format") != FORMAT:
             raise JaxembError(
-                f"{self.path} has run format {stored.get('format')}, and this version reads "
+                f"{self} has run format {stored.get('format')}, and this version reads "
                 f"format {FORMAT}. Upgrade jaxemb to open it."
             )
         try:
@@ -76,10 +97,17 @@ class Run:
         """The file of co-occurrences, named by what was counted, so that runs can share it."""
         return self.path / _COUNTS.format(digest[:_COUNTS_KEY_LENGTH])
 
+    @staticmethod
+    def names_counts(name: str) -> bool:
+        return bool(re.fullmatch(_COUNTS.format(f"[0-9a-f]{{{_COUNTS_KEY_LENGTH}}}"), name))
+
     def saved_steps(self) -> list[int]:
         """The steps that have a checkpoint, newest first."""
         names = [entry.name for entry in self.checkpoints.glob("*")]
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def remove_checkpoint(self, name: str) -> None:
+        shutil.rmtree(self.checkpoints / name, ignore_errors=True)
 
     def start(self, record: RunRecord) -> None:
         """Makes this a new run. Of an earlier one, only the files that it wrote are removed."""
@@ -94,6 +122,7 @@ class Run:
     def finish(self, result: dict[str, Any]) -> None:
         write_json(self._result, result)
         self.tokens.unlink(missing_ok=True)
+        self.held_out.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -109,7 +138,7 @@ class Run:
                 lock.acquire(blocking=False)
             except filelock.Timeout:
                 raise JaxembError(
-                    f"Another process is training in {self.path}. Wait, or choose another --out."
+                    f"Another process is training in {self}. Wait, or choose another --out."
                 ) from None
         try:
             self._remove_partial_files()
@@ -133,10 +162,13 @@ class Run:
                 f"{self.path} is a file, and a run is a folder. Choose another --out."
             )
         if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files(), *self._counts()}:
-            raise JaxembError(
-                f"{self.path} holds files and is not a run, so it is left alone, even with "
-                "--overwrite. Give --out a new or empty folder."
-            )
+            raise self._not_a_run()
+
+    def _not_a_run(self) -> JaxembError:
+        return JaxembError(
+            f"{self} holds files and is not a run, so it is left alone, even with --overwrite. "
+            "Give --out a new or empty folder."
+        )
 
     def _partial_files(self) -> list[Path]:
         """What a killed command left. An export into the folder may be under way, and is spared."""
@@ -144,7 +176,7 @@ class Run:
         return [path for name in names for path in self.path.glob(f".{name}*{PARTIAL_SUFFIX}")]
 
     def _counts(self) -> list[Path]:
-        return list(self.path.glob(_COUNTS.format("[0-9a-f]" * _COUNTS_KEY_LENGTH)))
+        return [path for path in self.path.glob("*") if self.names_counts(path.name)]
 
     def _remove_unused_counts(self) -> None:
         with contextlib.suppress(OSError, JaxembError):

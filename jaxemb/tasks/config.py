@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxemb.config import Settings, setting
+from jaxemb.config import DATA_DIR_HELP, Settings, setting
 from jaxemb.training.config import DescentConfig
 
 TASKS = ("classify", "entail", "similarity", "choice", "tag", "qa")
@@ -10,13 +10,14 @@ TASKS = ("classify", "entail", "similarity", "choice", "tag", "qa")
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnOptions(Settings):
-    """For a file whose columns cannot be told by name or content."""
+    """Where examples are, and their columns where those cannot be told by name or content."""
 
     text_columns: str | None = setting(
         None, "the columns of the texts, by name or from 1, with commas between (default: found)"
     )
     label_column: str | None = setting(None, "likewise, that of the labels (default: found)")
     header: bool | None = setting(None, "whether the first row names the columns (default: found)")
+    data_dir: str | None = setting(None, DATA_DIR_HELP, may_change=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxemb import parallel
 from jaxemb.batching import one_behind
-from jaxemb.contracts import Params
+from jaxemb.contracts import Hardware, Params
 from jaxemb.embedding.packing import fill_rows, widths_from
 from jaxemb.files.writing import check_room, reporting_write_errors
 from jaxemb.progress import Meter
@@ -53,8 +53,9 @@ def run(
     results = scratch(
         (size, network.outputs if method == "logits" else network.encoder.width), folder
     )
+    own = functools.partial(Hardware.of(devices).own, axis=0)
     running = (
-        (compiled(None, params, layout.rows, None), sequences, layout)
+        (compiled(params, jax.tree.map(own, layout.rows)), sequences, layout)
         for sequences, layout in _batches(inputs, devices)
     )
     with Meter("reading", total=len(inputs.tokens), visible=show_progress) as meter:
@@ -72,10 +73,10 @@ def run(
 @functools.lru_cache(maxsize=16)
 def _compiled(network: Network, method: str, devices: tuple[Any, ...]) -> Any:
     @parallel.full_precision()
-    def on_one(nothing: None, params: Params, rows: Rows, steps: None) -> Any:
+    def on_one(params: Params, rows: Rows) -> Any:
         return jax.lax.all_gather(getattr(network, method)(params, rows), parallel.AXIS)
 
-    return parallel.data_parallel(on_one, devices)
+    return parallel.on_each(on_one, devices, in_axes=(None, 0), out_axes=None)
 
 
 def _batches(inputs: Inputs, devices: Sequence[Any]) -> Iterator[tuple[np.ndarray, Layout]]:

@@ -16,7 +16,7 @@ from jaxemb.tasks.model import Prepared, TaskModel
 from jaxemb.tasks.parameters import TABLE
 from jaxemb.tasks.schedule import Schedule
 from jaxemb.tasks.sequences import Instance, Rows, lay_out
-from jaxemb.training.dense import Keys, adamw, dense, tokens_per_call
+from jaxemb.training.dense import Keys, adamw_learner, tokens_per_call
 from jaxemb.training.shuffling import NOTHING
 
 _BYTES_IN_A_CALL = 1 << 25
@@ -64,10 +64,11 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
 
     def batches(steps: range) -> Batch:
         tier, chosen = schedule.instances(steps)
+        chosen = hardware.own(chosen)
         sequences = chosen[..., None] * each + np.arange(each)
         sequences = np.where(chosen[..., None] == NOTHING, NOTHING, sequences)
         starts, shelves = jax.tree.map(
-            lambda array: np.broadcast_to(array, (len(steps), *array.shape)),
+            lambda array: hardware.own(np.broadcast_to(array, (len(steps), *array.shape))),
             (tier.seating.starts, tier.seating.shelves),
         )
         seats = (array.reshape(*chosen.shape[:2], -1) for array in (sequences, starts))
@@ -83,7 +84,7 @@ def task_job(model: TaskModel, config: FinetuneConfig, training: Prepared, start
     token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
     most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)
     return Job(
-        learner=dense(init, loss, adamw(config, steps), seed=config.seed, accumulate=None),
+        learner=adamw_learner(config, hardware, init, loss, steps=steps, accumulate=None),
         batches=batches,
         steps=steps,
         steps_per_epoch=schedule.steps_per_epoch,

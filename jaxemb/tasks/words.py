@@ -50,7 +50,7 @@ def word_backbone(
 
     paired = task.name in ("choice", "qa") or task.texts == 2
     reader = WordReader(
-        config.encoder_dim, paired, config.dropout or 0, jnp.dtype(config.dtype), mix
+        config.encoder_dim, paired, config.dropout or 0, jnp.dtype(config.compute_type), mix
     )
     return Backbone(
         trained,

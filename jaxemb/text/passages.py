@@ -58,7 +58,7 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
         records = _json_values(
             split_lines(blocks), name, layout.text_field, layout.decoding.lenient
         )
-        yield from (part for record in records for part in _record_passages(*record, layout.seams))
+        yield from (part for record in records for part in record_passages(*record, layout.seams))
     elif layout.seams is Seams.DOCUMENT_END:
         yield from itertools.chain(blocks, [DOCUMENT_END])
     else:
@@ -135,7 +135,7 @@ def _json_values(
         log.warning("%s: %d records without %r were skipped.", name, skipped, text_field)
 
 
-def _record_passages(value: Any, place: str, seams: Seams) -> Iterator[Passage]:
+def record_passages(value: Any, place: str, seams: Seams) -> Iterator[Passage]:
     *parts, last = _line_passages(value, place)
     yield from parts
     if seams is Seams.DOCUMENT_END:

@@ -11,13 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files import buckets
 from jaxemb.files.reading import STDIN, Decoding, PathLike, display_name
 from jaxemb.files.writing import local_path
-from jaxemb.text.passages import Layout, Passage, Seams, file_passages, iterable_passages
+from jaxemb.text import tfds
+from jaxemb.text.passages import (
+    Layout,
+    Passage,
+    Seams,
+    file_passages,
+    iterable_passages,
+    record_passages,
+)
 
 CorpusLike = PathLike | Iterable[PathLike] | Iterable[str | Sequence[str]]
 
-_FILE_NAME = re.compile(r"\S+\.(txt|text|jsonl?|gz|bz2|xz)|\S*/\S*\*\S*")
+_FILE_NAME = re.compile(r"\S+\.(txt|text|jsonl?|gz|bz2|xz)|\S*/\S*\*\S*|(tfds:|gs://)\S+")
 _PATH_SAMPLE = 1000
 
 log = logging.getLogger(__name__)
@@ -41,16 +50,18 @@ def open_source(
     decoding: Decoding,
     *,
     text_field: str = "text",
+    data_dir: str | None = None,
+    split: str = tfds.TRAINING,
     skip: Path | None = None,
     held_out: Sequence[Path] = (),
     seams: Seams = Seams.BLANK_LINE,
 ) -> Source:
     """Finds every input before any is read. Folders are searched without entering `skip`.
 
-    Files that are `held_out` are left out.
+    Files that are `held_out` are left out. `split` is that of a TFDS data set that names none.
     """
     if isinstance(corpus, str | os.PathLike):
-        corpus = [local_path(corpus)]
+        corpus = [buckets.Name(os.fspath(corpus))]
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | Mapping):
         raise JaxembError(
             "A corpus is a path, a list of paths, or an iterable of strings or token lists, "
@@ -63,13 +74,28 @@ def open_source(
     if not _are_paths(head, whole=head_is_all):
         return Source("the given texts", iterable_passages(itertools.chain(head, items)))
 
-    patterns = [local_path(item) for item in itertools.chain(head, items)]
-    files = [file for pattern in patterns for file in _expand(pattern, skip)]
-    files = _without(files, held_out)
-    name = display_name(patterns[0]) + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
+    names = [os.fspath(item) for item in itertools.chain(head, items)]
     layout = Layout(decoding, text_field, seams)
-    passages = (part for file in files for part in file_passages(file, layout, len(files) > 1))
-    return Source(name, passages, _stamp(files), files)
+    sets = [tfds.find(name, data_dir, split) for name in names if tfds.is_name(name)]
+    fields = [found.text_field(text_field) for found in sets]
+    files = [file for name in names if not tfds.is_name(name) for file in _expand(name, skip)]
+    files = _without(files, held_out) if files else []
+    passages = itertools.chain(
+        (part for file in files for part in file_passages(file, layout, len(files) > 1)),
+        *(_texts(found, field, seams) for found, field in zip(sets, fields, strict=True)),
+    )
+    name = _shown(names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
+    stamp = None if (of_files := _stamp(files)) is None else of_files + [s.stamp for s in sets]
+    return Source(name, passages, stamp, files)
+
+
+def _shown(name: str) -> str:
+    return name if buckets.is_url(name) or tfds.is_name(name) else display_name(local_path(name))
+
+
+def _texts(found: tfds.DataSet, field: str, seams: Seams) -> Iterator[Passage]:
+    for number, text in enumerate(found.texts(field), 1):
+        yield from record_passages(text, f"{found.name}, record {number}", seams)
 
 
 def _are_paths(items: list[Any], *, whole: bool) -> bool:
@@ -84,10 +110,10 @@ def _are_paths(items: list[Any], *, whole: bool) -> bool:
     return whole and all(_FILE_NAME.fullmatch(item) or os.path.lexists(item) for item in sample)
 
 
-def _expand(pattern: Path, skip: Path | None) -> list[Path]:
-    name = str(pattern)
-    if name.startswith("tfds:"):
-        raise JaxembError(f"{pattern}: this version reads no TFDS data. Save the text to a file.")
+def _expand(given: str, skip: Path | None) -> list[Path]:
+    if buckets.is_url(given):
+        return buckets.fetch_matches(given)
+    name = str(pattern := local_path(given))
     # Unlike Path's methods, these do not raise when a long text is given in place of a name.
     if os.path.isdir(name):  # noqa: PTH112
         matches = [pattern]
@@ -132,5 +158,11 @@ def _files_under(path: Path) -> Iterator[Path]:
 def _stamp(files: list[Path]) -> list[list[Any]] | None:
     if not all(file != STDIN and file.is_file() for file in files):
         return None
-    stats = [(file.resolve(), file.stat()) for file in files]
-    return [[str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in stats]
+
+    def stamp(file: Path) -> list[Any]:
+        stat = file.stat()
+        if url := buckets.origin_of(file):  # The same on a new host, with a new copy.
+            return [url, stat.st_size, stat.st_mtime_ns]
+        return [str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+    return list(map(stamp, files))

@@ -1,4 +1,4 @@
-"""The settings of all that trains by the dense learner. Importing them needs no JAX."""
+"""The settings of the dense and the sparse learner. Importing them needs no JAX."""
 
 from dataclasses import dataclass
 
@@ -20,11 +20,22 @@ class DescentConfig(RunConfig):
     accumulate: int = setting(
         1, "work through each batch in this many parts, to save memory", minimum=1, may_change=True
     )
-    dtype: str = setting(
-        "float32",
-        "the type of the matrix products; weights and losses stay float32",
+    dtype: str | None = setting(
+        None,
+        "the type of the matrix products; weights and losses stay float32 "
+        "(default: bfloat16 where the devices are faster in it)",
         choices=("float32", "bfloat16"),
     )
+    split_state: bool | None = setting(
+        None,
+        "give each device a piece of the weights and of AdamW's state, to save memory "
+        "(default: if they would take half of an accelerator's)",
+        may_change=True,
+    )
+
+    @property
+    def compute_type(self) -> str:
+        return self.dtype or "float32"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,4 +45,21 @@ class DenseConfig(DescentConfig, TrainConfig):
     )
     patience: int = setting(
         5, "stop after this many scorings of --valid without a new best; 0 never stops", minimum=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseConfig(TrainConfig):
+    local_steps: int | None = setting(
+        None,
+        "steps that each device takes alone between merges; 1 gives one device's result, slowly "
+        "(default: to suit the vocabulary)",
+        minimum=1,
+    )
+    streams: int | None = setting(
+        None,
+        "parts of the corpus that are read side by side, each by one host "
+        "(default: one for each device)",
+        minimum=1,
+        maximum=65_536,
     )

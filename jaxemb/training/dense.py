@@ -1,8 +1,8 @@
 """Descent on whole gradients with optax, for models that are more than tables of vectors."""
 
-import functools
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,13 @@ from jaxtyping import Array, Key, PRNGKeyArray
 from jaxemb.contracts import Hardware, Learner, Params, State, Steps, Sums, loss_terms
 from jaxemb.parallel import AXIS
 from jaxemb.training.config import DescentConfig
+from jaxemb.training.splitting import Split, count_pieces
 
 _CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
 _TOKENS_PER_CALL = 1 << 20  # For each device.
+_BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
+
+Descent = TypeVar("Descent", bound=DescentConfig)
 
 
 class Keys(NamedTuple):
@@ -27,6 +31,11 @@ class Keys(NamedTuple):
 
 # (params, constants, batch, keys) to measures, among them the terms of the loss.
 Loss = Callable[[Params, Any, Any, Keys], Sums]
+
+
+def with_compute_type(config: Descent, hardware: Hardware) -> Descent:
+    usual = "bfloat16" if hardware.has_bfloat16 else "float32"
+    return dataclasses.replace(config, dtype=config.dtype or usual)
 
 
 def tokens_per_call(products: int, hardware: Hardware) -> int:
@@ -47,9 +56,12 @@ def schedule(config: DescentConfig, steps: int) -> optax.Schedule:
     return optax.join_schedules([rise, after[config.schedule]], [rising])
 
 
-def adamw(config: DescentConfig, steps: int) -> optax.GradientTransformation:
+def adamw(
+    config: DescentConfig, steps: int, split: Split | None = None
+) -> optax.GradientTransformation:
+    clip = split.clip_by_global_norm if split else optax.clip_by_global_norm
     return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        clip(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.adamw(
             schedule(config, steps),
             b2=config.beta2,
@@ -57,6 +69,27 @@ def adamw(config: DescentConfig, steps: int) -> optax.GradientTransformation:
             mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
         ),
     )
+
+
+def adamw_learner(
+    config: DescentConfig,
+    hardware: Hardware,
+    init: Callable[[PRNGKeyArray], Params],
+    loss: Loss,
+    *,
+    steps: int,
+    narrow: Callable[[Params], Params] = lambda params: params,
+    **options: Any,
+) -> Learner:
+    """`dense` with AdamW. `narrow` rounds the weights that `loss` uses only in the compute type."""
+    split = None
+    if hardware.devices > 1 and config.split_state is not False:
+        shapes = jax.eval_shape(init, jax.random.key(0))
+        size = _BYTES_FOR_A_WEIGHT * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+        wanted = config.split_state or (hardware.platform != "cpu" and size > hardware.memory / 2)
+        if wanted and (pieces := count_pieces(shapes, hardware.devices)) > 1:
+            split = Split(shapes, pieces, hardware.devices, narrow)
+    return dense(init, loss, adamw(config, steps, split), seed=config.seed, split=split, **options)
 
 
 def dense(
@@ -67,6 +100,7 @@ def dense(
     seed: int,
     accumulate: int | None = 1,
     constants: Any = (),
+    split: Split | None = None,
 ) -> Learner:
     """A learner that takes one step for each batch, however it is split.
 
@@ -84,6 +118,7 @@ def dense(
         def gradient(index: Array, params: Params) -> tuple[Params, Sums]:
             batch = jax.tree.map(lambda batches: batches[index], batches)
             keys = _keys(seed, steps.first + index, len(jax.tree.leaves(batch)[0]))
+            params = split.join(params) if split else params
             # Only the counts are used, so the compiler drops the rest of this pass.
             whole = loss(params, constants, batch, keys)
             counts = jax.lax.psum({term: whole[term][1] for term in loss_terms(whole)}, AXIS)
@@ -93,8 +128,13 @@ def dense(
                 # A term without targets adds 0, not NaN.
                 return sum(sums[term][0] / jnp.maximum(n, 1) for term, n in counts.items()), sums
 
-            of_part = functools.partial(jax.grad(share, has_aux=True), params)
+            def of_part(part: tuple[Any, Array]) -> tuple[Params, Sums]:
+                gradients, sums = jax.grad(share, has_aux=True)(params, part)
+                return split.scatter(gradients) if split else gradients, sums
+
             found = _sum_of_parts(of_part, (batch, keys.examples), accumulate or len(keys.examples))
+            if split:
+                return split.add_up(found[0]), jax.lax.psum(found[1], AXIS)
             # On one device the sum would still copy every gradient.
             return jax.lax.psum(found, AXIS) if jax.lax.axis_size(AXIS) > 1 else found
 
@@ -107,7 +147,7 @@ def dense(
         _, sums = _zeros_from(gradient, jnp.int32(0), state.params)
         return jax.lax.fori_loop(jnp.int32(0), steps.number, step, (state, sums))
 
-    return Learner(start, advance, constants)
+    return Learner(start, advance, constants, split.pieces if split else 1)
 
 
 def _keys(seed: int, step: Array, examples: int) -> Keys:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxemb import parallel
-from jaxemb.contracts import Params, Scorer, Sums, loss_terms
+from jaxemb.contracts import Hardware, Params, Scorer, Sums, loss_terms
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter
 from jaxemb.text.corpus import Corpus
@@ -28,18 +29,20 @@ def held_out_totals(
     """A function that adds up each measure over `corpus`, and compiles only once."""
 
     @parallel.full_precision()
-    def measure(nothing: None, params: Params, batches: Any, steps: None) -> Sums:
-        sums = scorer.measure(params, jax.tree.map(lambda batch: batch[0], batches))
-        return jax.lax.psum(sums, parallel.AXIS)
+    def measure(params: Params, batch: Any) -> Sums:
+        return jax.lax.psum(scorer.measure(params, batch), parallel.AXIS)
 
-    compiled = parallel.data_parallel(measure, devices)
+    compiled = parallel.on_each(measure, devices, in_axes=(None, 0), out_axes=None)
+    hardware = Hardware.of(devices)
+
+    def deal(array: np.ndarray) -> np.ndarray:
+        return hardware.own(np.stack(np.split(array, len(devices))), axis=0)
 
     def add_up(params: Params) -> Totals:
         totals: Totals = {}
         params = parallel.replicate(params, devices)
         for batch in scorer.batches(corpus):
-            dealt = parallel.deal(jax.tree.map(lambda array: array[None], batch), len(devices))
-            add_sums(totals, compiled(None, params, dealt, None))
+            add_sums(totals, compiled(params, jax.tree.map(deal, batch)))
             if meter:
                 scored = round(totals[loss_terms(totals)[0]][1])
                 meter.update(scored, f"{scored:,} tokens")

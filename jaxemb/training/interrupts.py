@@ -6,12 +6,14 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from jaxemb import hosts
+
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[Callable[[], bool]]:
-    """Yields a test for whether a stop was asked for, and delivers the signal on leaving.
+    """Yields a test for whether any process was asked to stop, and delivers that on leaving.
 
-    A second signal is not held back.
+    A second signal is not held back. Every process makes each test.
     """
     received: list[int] = []
     # Only the main thread may handle signals, and one that was being ignored stays so.
@@ -30,12 +32,18 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
         received.append(number)
         restore()
 
+    def asked() -> bool:
+        received.extend(filter(None, hosts.gather(received[0] if received else None)))
+        return bool(received)
+
     for number in previous:
         signal.signal(number, note)
     try:
-        yield lambda: bool(received)
+        yield asked
     finally:
         restore()
-    if received:
+    if asked():
+        if signal.getsignal(received[0]) == signal.SIG_DFL:
+            hosts.disconnect()
         signal.raise_signal(received[0])
         raise KeyboardInterrupt  # The program's own handler returned, but the work is unfinished.

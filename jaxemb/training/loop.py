@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 import re
@@ -13,15 +14,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxemb import parallel
-from jaxemb.contracts import Job, Params, State, Steps
+from jaxemb import hosts, parallel
+from jaxemb.batching import round_up
+from jaxemb.config import RunConfig
+from jaxemb.contracts import Hardware, Job, Params, State, Steps
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter, abbreviate
 from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
+from jaxemb.training.board import tracing
 from jaxemb.training.held_out import Validation
 from jaxemb.training.interrupts import deferred_interrupts
 from jaxemb.training.metrics import Progress, Recorder, crosses
+from jaxemb.training.placement import Placement
+from jaxemb.training.splitting import held
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 _MIN_CALLS = 25  # Each call gives a point on the loss curve.
@@ -33,50 +39,55 @@ def fit(
     job: Job,
     run: Run,
     devices: Sequence[Any],
+    config: RunConfig,
     *,
-    seed: int,
-    checkpoint_every: int | None = None,
     validation: Validation | None = None,
     start: Params | None = None,
     show_progress: bool = True,
-) -> tuple[State, Progress]:
+) -> tuple[Params, Progress]:
     """Trains from the run's newest checkpoint to the end. The result is that of an unbroken run.
 
-    A run without a checkpoint takes what parameters it can from `start`.
+    A run without a checkpoint takes what parameters it can from `start`. Every process calls this.
     """
-    state, progress = _restore_or_start(job, run, devices, seed, start or {})
+    placement = Placement(job.learner, devices)
+    state, progress = _restore_or_start(job, run, placement, config.seed, start or {})
     if _out_of_patience(progress, validation):
-        return jax.device_get(state), progress
+        return jax.device_get(placement.whole_params(state)), progress
     constants = parallel.replicate(job.learner.constants, devices)
-    advance = parallel.data_parallel(job.learner.advance, devices)
-    planned = plan_calls(job, progress.step, checkpoint_every, validation and validation.every)
-    calls = _with_batches(job, planned, len(devices))
+    advance = parallel.data_parallel(job.learner.advance, devices, placement.device_axes)
+    every, logs = config.checkpoint_every, hosts.is_first()
+    planned, traced = _with_trace(job, config, progress.step, validation and validation.every)
+    calls = _with_batches(job, planned, len(parallel.local(devices)))
     meter = Meter("training", total=job.steps, done=progress.step, visible=show_progress)
-    recorder = Recorder(job, run.metrics, progress, meter)
+    board = run.board if logs and config.tensorboard else None
+    recorder = Recorder(job, run.metrics if logs else None, progress, meter, board)
     saved_at = time.monotonic()
 
     with deferred_interrupts() as interrupted, _reporting_full_memory(), meter:
         for steps, batches in calls:
             counters = Steps(np.int32(steps.start), np.int32(len(steps)))
-            state, sums = advance(state, constants, batches, counters)
-            sums = jax.device_get(sums)
+            with tracing(run.board) if logs and steps == traced else contextlib.nullcontext():
+                state, sums = advance(state, constants, batches, counters)
+                sums = jax.device_get(sums)
             _check_finite("loss", sums, run, steps.stop)
             recorder.record(steps, sums)
             done = steps.stop == job.steps
             if validation and (done or crosses(steps, validation.every)):
-                means = validation.measure(state.params)
+                means = validation.measure(placement.whole_params(state))
                 _check_finite("held-out loss", means, run, steps.stop)
                 recorder.record_held_out(means, validation.goal)
             gave_up = not done and _out_of_patience(progress, validation)
 
-            if checkpoint_every:
-                due = crosses(steps, checkpoint_every)
+            if every:
+                due = crosses(steps, every)
             else:
-                due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+                due = any(hosts.gather(time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS))
             best = progress.best_step
             if (stop := interrupted()) or due or done or gave_up or best == steps.stop:
                 _check_finite("weights", state, run, steps.stop)
-                checkpoints.save(run, steps.stop, state, dataclasses.asdict(progress), best)
+                saved = (placement.as_global(state), dataclasses.asdict(progress))
+                checkpoints.save(run, steps.stop, *saved, best)
+                del saved  # A split state's is a copy.
                 saved_at = time.monotonic()
             if gave_up:
                 meter.say(f"Stopped early: the held-out result was best at step {best:,}.")
@@ -84,7 +95,20 @@ def fit(
             if stop:
                 meter.say(f"Stopped and saved at step {steps.stop:,}. The same command carries on.")
                 break
-    return jax.device_get(state), progress
+    return jax.device_get(placement.whole_params(state)), progress
+
+
+def _with_trace(
+    job: Job, config: RunConfig, start: int, valid_every: int | None
+) -> tuple[Iterator[range], range | None]:
+    """The calls, and the one to trace: the second, since the first compiles."""
+    intervals = (config.checkpoint_every, valid_every)
+    calls = plan_calls(job, start, *intervals)
+    if not config.profile or not (first_two := list(itertools.islice(calls, 2))):
+        return calls, None
+    *before, last = first_two
+    traced = last[: round_up(config.profile, job.steps_per_round)]
+    return itertools.chain(before, [traced], plan_calls(job, traced.stop, *intervals)), traced
 
 
 def _out_of_patience(progress: Progress, validation: Validation | None) -> bool:
@@ -95,7 +119,7 @@ def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
     """The steps of each compiled call. One ends with each epoch, interval and change of shape."""
     while start < job.steps:
         next_epoch = start - start % job.steps_per_epoch + job.steps_per_epoch
-        length = min(_longest_call(job), job.steps_alike(start) if job.steps_alike else job.steps)
+        length = min(longest_call(job), job.steps_alike(start) if job.steps_alike else job.steps)
         for interval in filter(None, intervals):
             rounds = math.ceil((interval - start % interval) / job.steps_per_round)
             length = min(length, rounds * job.steps_per_round)
@@ -104,9 +128,10 @@ def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
         start = stop
 
 
-def _longest_call(job: Job) -> int:
+def longest_call(job: Job) -> int:
     steps = min(job.steps_per_call, job.steps // _MIN_CALLS, job.steps_per_epoch)
-    return job.steps_per_round * max(1, steps // job.steps_per_round)
+    rounds = max(1, steps // job.steps_per_round)
+    return min(rounds * job.steps_per_round, job.steps_per_epoch)
 
 
 def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
@@ -114,7 +139,7 @@ def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tu
 
     def fill(array: np.ndarray) -> np.ndarray:
         """Gives every call one shape. The steps added are never run."""
-        missing = _longest_call(job) - len(array)
+        missing = longest_call(job) - len(array)
         return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
 
     def prepare() -> tuple[range, Any] | None:
@@ -129,38 +154,26 @@ def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tu
             yield ready
 
 
-def check_fits(job: Job, device: Any) -> None:
-    """Raises if the state alone is more than the device can hold."""
-    shapes = jax.eval_shape(job.learner.init, jax.random.key(0))
-    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-    if needed > (available := parallel.device_memory(device)):
+def check_fits(job: Job, hardware: Hardware) -> None:
+    """Raises if the state alone is more than a device can hold."""
+    needed = held(jax.eval_shape(job.learner.init, jax.random.key(0)), job.learner.pieces)
+    if needed > hardware.memory:
         raise JaxembError(
-            f"The model needs {abbreviate(needed)}B, and a device has {abbreviate(available)}B. "
-            "Lower --dim, or shrink the vocabulary with --min-count or --max-vocab."
+            f"The model needs {abbreviate(needed)}B, and a device has "
+            f"{abbreviate(hardware.memory)}B. Lower --dim, or shrink the vocabulary with "
+            "--min-count or --max-vocab."
         )
 
 
 def _restore_or_start(
-    job: Job, run: Run, devices: Sequence[Any], seed: int, start: Params
+    job: Job, run: Run, placement: Placement, seed: int, start: Params
 ) -> tuple[State, Progress]:
-    key = jax.random.key(np.uint32(seed))
-    if restored := checkpoints.restore(run, jax.eval_shape(job.learner.init, key)):
+    if restored := checkpoints.restore(run, placement.shapes):
         state, progress = restored[0], Progress(**restored[1])
         log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
     else:
-        state, progress = _first_state(job, key, start), Progress()
-    return parallel.replicate(state, devices), progress
-
-
-def _first_state(job: Job, key: Any, start: Params) -> State:
-    @jax.jit
-    def the_rest(key: Any) -> State:
-        params, opt_state = job.learner.init(key)
-        return State({name: params[name] for name in params.keys() - start.keys()}, opt_state)
-
-    state = the_rest(key)
-    # Copies, since a step reuses the memory of its state.
-    return state._replace(params=state.params | jax.tree.map(np.array, start))
+        state, progress = placement.first_state(seed, start), Progress()
+    return placement.as_local(state), progress
 
 
 @contextlib.contextmanager
@@ -172,12 +185,12 @@ def _reporting_full_memory() -> Iterator[None]:
             raise
         raise JaxembError(
             "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary. "
-            "A language model also has --accumulate, and GPT and BERT have --remat."
+            "A language model also has --accumulate and --split-state, and GPT and BERT --remat."
         ) from None
 
 
 def _check_finite(what: str, tree: Any, run: Run, step: int) -> None:
-    if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+    if all(hosts.gather(all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)))):
         return
     saved = run.saved_steps()
     kept = f"The checkpoint of step {saved[0]:,} is kept" if saved else "Nothing was saved"

@@ -1,6 +1,7 @@
 """Joins the copies of a table that the devices have trained apart."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +29,15 @@ def merge_changes(before: Table, after: Table) -> Table:
     return before + total * jnp.where(actual > allowed, allowed / actual, 1)
 
 
-def merge_tables(before: Table, after: Table) -> Table:
-    """`merge_changes` in place, a slice at a time, which needs no further table-sized arrays."""
+def add_changes(before: Table, after: Table) -> Table:
+    """For running totals, to which every device has added."""
+    return before + jax.lax.psum(after - before, AXIS)
+
+
+def merge_tables(
+    before: Table, after: Table, merge: Callable[[Table, Table], Table] = merge_changes
+) -> Table:
+    """`merge` in place, a slice at a time, which needs no further table-sized arrays."""
     rows = min(len(after), max(1, _VALUES_AT_ONCE // after.shape[1]))
 
     def merge_slice(index: Array, table: Table) -> Table:
@@ -37,7 +45,7 @@ def merge_tables(before: Table, after: Table) -> Table:
         old, new = (jax.lax.dynamic_slice_in_dim(whole, start, rows) for whole in (before, table))
         # The last slice overlaps the one before it, whose rows are merged already.
         pending = start + jnp.arange(rows) >= index * rows
-        merged = jnp.where(pending[:, None], merge_changes(old, new), new)
+        merged = jnp.where(pending[:, None], merge(old, new), new)
         return jax.lax.dynamic_update_slice_in_dim(table, merged, start, 0)
 
     return jax.lax.fori_loop(0, math.ceil(len(after) / rows), merge_slice, after)

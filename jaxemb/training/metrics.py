@@ -11,6 +11,7 @@ from typing import Any
 from jaxemb.contracts import Job, Sums, loss_terms
 from jaxemb.files.writing import reporting_write_errors
 from jaxemb.progress import Meter, abbreviate
+from jaxemb.training.board import Scalars
 
 _LOG_LINES = 200
 
@@ -54,15 +55,19 @@ def crosses(steps: range, interval: int) -> bool:
 
 
 class Recorder:
-    """Folds each call's sums into the progress, the log and the meter."""
+    """Folds each call's sums into the progress, the meter, and the log if it has a `path`."""
 
-    def __init__(self, job: Job, path: Path, progress: Progress, meter: Meter) -> None:
+    def __init__(
+        self, job: Job, path: Path | None, progress: Progress, meter: Meter, board: Path | None
+    ) -> None:
         self._job, self._path, self._progress, self._meter = job, path, progress, meter
         self._origin = time.monotonic() - progress.seconds
-        with reporting_write_errors(path):  # Drop what was logged after the restored checkpoint.
-            path.touch()
-            progress.log_bytes = min(progress.log_bytes, path.stat().st_size)
-            os.truncate(path, progress.log_bytes)
+        self._scalars = Scalars(board, progress.step + 1) if board else None
+        if path:
+            with reporting_write_errors(path):  # Drop what was logged after the checkpoint.
+                path.touch()
+                progress.log_bytes = min(progress.log_bytes, path.stat().st_size)
+                os.truncate(path, progress.log_bytes)
 
     def record(self, steps: range, sums: Sums) -> None:
         job, progress = self._job, self._progress
@@ -114,12 +119,14 @@ class Recorder:
         self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * improved}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
-        if means.get("loss", 0) is None:  # The steps were all padding.
+        if not self._path or means.get("loss", 0) is None:  # Such steps were all padding.
             return
         line = (json.dumps(place | means | speed) + "\n").encode()
         with reporting_write_errors(self._path), self._path.open("ab") as file:
             file.write(line)
         self._progress.log_bytes += len(line)
+        if self._scalars:
+            self._scalars.add(place | means | speed)
 
 
 def perplexity(loss: float) -> float:

@@ -4,6 +4,7 @@ Several devices either share every step, which equals one device but repeats all
 each, or take rounds of local steps on their own copies and then merge their changes.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxemb.contracts import Learner, Params, State, Steps, Sums
 from jaxemb.parallel import AXIS
-from jaxemb.training.merging import merge_tables
+from jaxemb.training.merging import add_changes, merge_tables
 from jaxemb.training.rules import RowGradients, Rule, gather
 
 
@@ -43,10 +44,7 @@ def sparse(
     constants: Any = (),
     local_steps: int = 1,
 ) -> Learner:
-    """A learner for `init`'s tables, given `problem(constants, batch)`.
-
-    Only tables are merged, so `local_steps` above 1 need a rule that keeps no totals.
-    """
+    """A learner for `init`'s tables, given `problem(constants, batch)`."""
 
     def start(key: PRNGKeyArray) -> State:
         tables = init(key)
@@ -65,8 +63,10 @@ def sparse(
         def round_of_steps(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             stop = jnp.minimum((index + 1) * local_steps, steps.number)
             state, sums = jax.lax.fori_loop(index * local_steps, stop, step, carry)
-            merged = jax.tree.map(merge_tables, carry[0].params, state.params)
-            return state._replace(params=merged), sums
+            tables = jax.tree.map(merge_tables, carry[0].params, state.params)
+            add_totals = functools.partial(merge_tables, merge=add_changes)
+            totals = jax.tree.map(add_totals, carry[0].opt_state, state.opt_state)
+            return State(tables, totals), sums
 
         carry = (state, jnp.zeros(2, jnp.float32))
         if several and local_steps > 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxemb import hosts
 from jaxemb.config import build_config
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import PathLike
@@ -19,10 +20,11 @@ from jaxemb.labelled.summary import check_labels, task_of, wanted_for
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.task import Task
 from jaxemb.tasks.config import TASKS, FinetuneConfig
+from jaxemb.text.tfds import TRAINING
 from jaxemb.verbs import resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.runs import in_run
+from jaxemb.verbs.runs import in_run, is_run, shared_record
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
@@ -62,7 +64,8 @@ def finetune(
     Args:
         source: A model, or whatever `load` takes. It is not changed.
         task: "classify", "entail", "similarity", "choice", "tag" or "qa".
-        train: A labelled file, or examples: dicts, or tuples of the texts and then the label.
+        train: A labelled file, "tfds:NAME[:SPLIT]", or examples: dicts, or tuples of the texts and
+            then the label.
         dev: Likewise, the examples by which the best checkpoint is chosen.
         out: The run directory. Without one, a temporary one lasts as long as the model does.
         config: A TOML file of settings.
@@ -76,23 +79,30 @@ def finetune(
     if not requested.task:
         raise JaxembError(f"Give --task, one of: {', '.join(TASKS)}.")
     flags = (requested.text_columns, requested.label_column, requested.header, requested.lenient)
-    wanted = Wanted(requested.task, True, *flags)
-    training = read_examples(train, wanted, requested.encoding)
+    wanted = Wanted(requested.task, True, *flags, requested.data_dir)
+    training = read_examples(train, wanted, requested.encoding, TRAINING)
     learnt = task_of(requested.task, training)
     held_out = read_examples(dev, wanted_for(learnt, wanted), requested.encoding)
     check_labels(learnt, held_out)
 
     def work(run: Run) -> Model:
-        record = resuming.record_to_continue(run, "fine-tuning", requested, overwrite=overwrite)
-        name, model, trained = _read_source(source, source_encoding, run, requested, record)
+        record = hosts.on_first(
+            lambda: resuming.record_to_continue(run, "fine-tuning", requested, overwrite=overwrite)
+        )
+        record = shared_record(run) if any(hosts.gather(bool(record))) else None
+        name, model, trained = hosts.together(
+            lambda: _read_source(source, source_encoding, run, requested, record)
+        )
         origins = {"--train": _origin(training), "--dev": _origin(held_out)}
         origins["SOURCE"] = {"name": name, "digest": _digest(trained)}
+        if len({*hosts.gather(" ".join(origin["digest"] for origin in origins.values()))}) > 1:
+            raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
         if record and (difference := _difference(record, origins)):
             if not overwrite:
                 raise resuming.refusal(run, difference)
             record = None
         if record and run.result():
-            log.info("%s has already finished. Pass --overwrite to train it again.", run.path)
+            log.info("%s has already finished. Pass --overwrite to train it again.", run)
             return load_run(run, record)
 
         from jaxemb.verbs.tuning import tune
@@ -100,6 +110,7 @@ def finetune(
         lesson = Lesson(requested, learnt, training, held_out, model, trained, origins)
         return tune(run, record, lesson, show_progress=progress)
 
+    hosts.connect(requested.devices)
     return in_run(out, work)
 
 
@@ -118,7 +129,7 @@ def _read_source(
     if isinstance(source, Model):
         name, model = repr(source), source
     else:
-        if local_path(source).resolve() == run.path.resolve():
+        if is_run(source, run):
             raise JaxembError(
                 "SOURCE and --out are the same run, which would be lost. Change --out."
             )

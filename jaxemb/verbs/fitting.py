@@ -1,18 +1,19 @@
 """The part of `train` that needs JAX: from a prepared corpus to a finished run."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import logging
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from jaxemb import models
+from jaxemb import hosts, models
 from jaxemb.config import RunConfig, TrainConfig
-from jaxemb.contracts import Family, Hardware, Job, Trained, Workplace, loss_terms
+from jaxemb.contracts import Family, Hardware, Job, Params, Trained, Workplace, loss_terms
 from jaxemb.errors import JaxembError
-from jaxemb.parallel import choose_devices
+from jaxemb.parallel import training_devices
 from jaxemb.pretraining.config import inherit
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
@@ -32,52 +33,78 @@ _RECORDED_LIBRARIES = ("jax", "flax", "orbax-checkpoint", "numpy", "rjieba", "to
 log = logging.getLogger(__name__)
 
 
-def train_run(
+class Training(NamedTuple):
+    """All that is needed to train, before anything in the run has changed."""
+
+    request: Request
+    config: Any
+    corpus: Corpus
+    valid: Corpus | None
+    job: Job
+    devices: list[Any]
+    validation: Validation | None
+    start: Params | None
+
+
+def set_up(
     run: Run, record: RunRecord | None, request: Request, corpus: Corpus, valid: Corpus | None
-) -> RunRecord:
-    """Carries on the run that `record` describes, or without one starts the run afresh."""
+) -> Training:
+    """To carry on the run that `record` describes, or without one to start the run afresh."""
     family = models.family(request.model)
     config: Any = resumed_config(record, request.config) if record else request.config
-    parent = request.parent() if request.parent and not record else None
+    parent = request.parent() if request.parent and not (record and run.saved_steps()) else None
     config = inherit(config, parent.config) if parent else config
     place = Workplace(request.source.files, run.path, request.show_progress)
     corpus = family.prepare(config, corpus, place)
     devices = run_devices(record, config, family.useful_cores(config, corpus))
     hardware = Hardware.of(devices)
     config = dataclasses.replace(family.resolve(config, corpus, hardware), devices=len(devices))
-    # The job reads no tokens until it runs, by when they have moved from staging into the run.
+    # No tokens are read until training, by when they have moved from staging into the run.
     job = family.job(config, dataclasses.replace(corpus, path=run.tokens), hardware)
-    check_fits(job, devices[0])
-    validation = _validation(family, config, valid, job, devices) if valid else None
+    check_fits(job, hardware)
+    moved = valid and dataclasses.replace(valid, path=run.held_out)
+    validation = _validation(family, config, moved, job, devices) if moved else None
+    start = parent.params if parent else None
+    return Training(request, config, corpus, valid, job, devices, validation, start)
 
-    # Every refusal is behind us, so only now is anything in the folder changed.
+
+def store(run: Run, record: RunRecord | None, training: Training) -> None:
+    """Every refusal is behind us, so only now is anything in the folder changed."""
+    corpus, valid = training.corpus, training.valid
     if not record:
-        record = _describe(request, config, corpus, valid)
-        run.start(record)
+        run.start(_describe(training.request, training.config, corpus, valid))
     if corpus.path != run.tokens:
         corpus.vocabulary.save(run.tokenizer)
         corpus.path.replace(run.tokens)
+    if valid:
+        valid.path.replace(run.held_out)
+    run.share(run.tokenizer, run.tokens, run.held_out, *filter(None, [corpus.counts]))
 
-    state, reached = fit(
+
+def train_to_the_end(run: Run, training: Training) -> None:
+    request, job, devices = training.request, training.job, training.devices
+    last, reached = fit(
         job,
         run,
         devices,
-        seed=config.seed,
-        checkpoint_every=config.checkpoint_every,
-        validation=validation,
-        start=parent.params if parent else None,
+        training.config,
+        validation=training.validation,
+        start=training.start,
         show_progress=request.show_progress,
     )
     _check_learnt(job, reached, from_scratch=not request.parent)
-    params = state.params
-    if reached.best_step not in (None, reached.step):
-        params = restore_params(run, reached.best_step) or params
-    table = word_table(request.model, Trained(config, params, corpus.vocabulary))
-    write_vectors(table, run.vectors, "safetensors", overwrite=True)
-    run.finish(
-        {"parameters": count_parameters(params), "summary": run_summary(job, reached, len(devices))}
-    )
-    return record
+
+    def finish() -> None:
+        was_better = reached.best_step not in (None, reached.step)
+        params = (restore_params(run, reached.best_step) if was_better else None) or last
+        trained = Trained(training.config, params, training.corpus.vocabulary)
+        write_vectors(
+            word_table(request.model, trained), run.vectors, "safetensors", overwrite=True
+        )
+        summary = run_summary(job, reached, len(devices))
+        run.finish({"parameters": count_parameters(params), "summary": summary})
+
+    hosts.on_first(finish)
 
 
 def _validation(
@@ -111,7 +138,7 @@ def run_summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
 
 def run_devices(record: RunRecord | None, requested: RunConfig, useful_cores: int) -> list[Any]:
     before = record.config["devices"] if record else None
-    devices = choose_devices(requested.devices, useful_cores=useful_cores, before=before)
+    devices = training_devices(requested.devices, useful_cores=useful_cores, before=before)
     if before and before != len(devices):
         log.warning(
             "The run began on %d devices and carries on with %d, so its weights will differ a "
@@ -132,7 +159,7 @@ def _describe(
             "name": request.source.name,
             **dataclasses.asdict(corpus.summary),
             "stamp": request.source.stamp,
-            "valid_digest": valid and valid.summary.digest,
+            "valid": valid and dataclasses.asdict(valid.summary),
             "counts": corpus.counts and corpus.counts.name,
         },
         versions=library_versions(),
@@ -140,8 +167,12 @@ def _describe(
 
 
 def library_versions() -> dict[str, str]:
-    versions = {name: importlib.metadata.version(name) for name in _RECORDED_LIBRARIES}
-    return {"jaxemb": VERSION} | versions
+    versions = {"jaxemb": VERSION}
+    for name in _RECORDED_LIBRARIES:
+        # Some are imported only for the text that needs them.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 def _check_learnt(job: Job, reached: Progress, *, from_scratch: bool) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 from jaxemb import models
 from jaxemb.config import stored_settings
 from jaxemb.errors import JaxembError
+from jaxemb.files import buckets
 from jaxemb.files.reading import Decoding, PathLike, visible_files
-from jaxemb.files.writing import local_path
 from jaxemb.hub import download
 from jaxemb.pretraining.config import inherited_fields
+from jaxemb.storage.bucket_run import BucketRun
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.text.vocabulary import Vocabulary
@@ -35,12 +36,16 @@ log = logging.getLogger(__name__)
 def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) -> Model:
     """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
 
-    `encoding` is that of the words in a vector file or ELMo's vocab.txt. With `lenient`, invalid
-    bytes in them are not an error.
+    Any but the last may be on gs://. `encoding` is that of the words in a vector file or ELMo's
+    vocab.txt. With `lenient`, invalid bytes in them are not an error.
     """
     if (name := os.fspath(source)).startswith(download.PREFIX):
         return _load_published(*read_published(name))
-    path = local_path(source)
+    if buckets.is_url(source) and (remote := BucketRun(source)).exists():
+        remote.fetch()
+        if record := remote.record():
+            return load_run(remote, record)
+    path = buckets.readable_path(source)
     if not path.is_dir():
         _check_not_part_of_a_model(path)
         table, format = read_vectors(path, Decoding(encoding, lenient))
@@ -136,7 +141,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
         from jaxemb.verbs.tuned import read_tuned
 
         if not (result := run.result()):
-            log.warning("%s has not finished fine-tuning. This is its best so far.", run.path)
+            log.warning("%s has not finished fine-tuning. This is its best so far.", run)
         return tuned_model(record, read_tuned(run, record), result)
     result, weights = run.result(), stored_weights(run, record)
     table, parameters = _from_vector_file(run, result) or (
@@ -144,7 +149,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
         count_parameters(weights.trained.params),
     )
     if not result:
-        log.warning("%s has not finished training. These are its vectors so far.", run.path)
+        log.warning("%s has not finished training. These are its vectors so far.", run)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     about["config"] = record.config
     return Model(Lexicon(table, weights), about, result and result["summary"], weights)

@@ -184,7 +184,8 @@ class Model:
         """A fine-tuned model's record for each example, with its label, score, tags or answer.
 
         `examples` is a file, or a list of texts, pairs, word lists or dicts. Labels are ignored.
-        `columns` are text_columns, label_column and header, for a file that needs them.
+        `columns` are text_columns, label_column and header, for a file that needs them, and
+        data_dir for "tfds:NAME[:SPLIT]".
         """
         return self._task_head("predict").predict(examples, Decoding(encoding, lenient), columns)
 
@@ -225,6 +226,7 @@ class Model:
         decoding = Decoding(encoding, lenient)
         files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
         ColumnOptions.check_names(columns)
+        reading = (decoding, text_field, ColumnOptions(**columns).data_dir)
         if not any(files) and perplexity is None and masked is None and task_data is None:
             raise JaxembError(
                 "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
@@ -237,13 +239,13 @@ class Model:
             from jaxemb.verbs.scoring import score_perplexity
 
             scorer, weights = ability(self._weights, "scorer", "--perplexity")
-            source = held_out_source(weights.model, perplexity, decoding, text_field)
+            source = held_out_source(weights.model, perplexity, *reading)
             of_corpora.append(score_perplexity(scorer, weights, source, stride))
         if masked is not None:
             from jaxemb.verbs.scoring import score_masked
 
             scorer, weights = ability(self._weights, "masked_scorer", "--masked")
-            source = held_out_source(weights.model, masked, decoding, text_field)
+            source = held_out_source(weights.model, masked, *reading)
             of_corpora += score_masked(scorer, weights, source)
         of_words = score_words(self._lexicon, files, restrict)
         of_uses = [score_wic(self._embedder(None), task) for task in files.wic]

@@ -106,9 +106,9 @@ class Predictor:
 
     @functools.cached_property
     def _devices(self) -> list[Any]:
-        from jaxemb.parallel import choose_devices
+        from jaxemb.parallel import devices_for_answers
 
-        return choose_devices(None, useful_cores=1, before=None)
+        return devices_for_answers()
 
     @functools.cached_property
     def _params(self) -> "Params":

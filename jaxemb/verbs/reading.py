@@ -5,13 +5,13 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
 from jaxemb.errors import JaxembError, suggest
+from jaxemb.files.buckets import readable_path
 from jaxemb.files.reading import Decoding
-from jaxemb.files.writing import local_path
 from jaxemb.hub import download
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.progress import Meter, abbreviate
@@ -20,6 +20,7 @@ from jaxemb.text.corpus import Corpus, build_corpus, encode_corpus, no_words
 from jaxemb.text.passages import DOCUMENT_END, Seams
 from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.text.subword_corpus import store_subwords
+from jaxemb.text.tfds import HELD_OUT
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs.resuming import Request
@@ -37,9 +38,11 @@ def seams_for(kind: type[TrainConfig]) -> Seams:
     return Seams.LINE_END if kind.predicts_text else Seams.BLANK_LINE
 
 
-def held_out_source(model: str, corpus: CorpusLike, decoding: Decoding, text_field: str) -> Source:
-    seams = seams_for(models.config_type(model))
-    return open_source(corpus, decoding, text_field=text_field, seams=seams)
+def held_out_source(
+    model: str, corpus: CorpusLike, decoding: Decoding, text_field: str, data_dir: str | None
+) -> Source:
+    options: Any = {"text_field": text_field, "data_dir": data_dir, "split": HELD_OUT}
+    return open_source(corpus, decoding, seams=seams_for(models.config_type(model)), **options)
 
 
 def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) -> Corpus:
@@ -148,7 +151,7 @@ def _given(name: str) -> "Subwords":
 
     if name.startswith(download.PREFIX):
         return read_subwords(download.fetch(name, FILES))
-    if not os.path.exists(path := local_path(name)):  # noqa: PTH110
+    if not os.path.exists(path := readable_path(name)):  # noqa: PTH110
         advice = suggest(name, TOKENIZER_NAMES + LEARNT_TOKENIZERS)
         raise JaxembError(f"Unknown tokenizer {name!r}, and there is no such file. {advice}")
     return read_subwords(path)

@@ -49,7 +49,7 @@ def record_to_continue(
 
 def refusal(run: Run, difference: str) -> JaxembError:
     return JaxembError(
-        f"{run.path} {difference}. Choose another --out, or pass --overwrite to start it again."
+        f"{run} {difference}. Choose another --out, or pass --overwrite to start it again."
     )
 
 
@@ -77,7 +77,7 @@ def has_same_text(
             f"was trained on another corpus: {before['tokens']:,} tokens from {before['name']}. "
             f"Now there are {now.tokens:,} from {request.source.name}, and the text differs"
         )
-    elif (valid and valid.summary.digest) != before.get("valid_digest"):
+    elif (valid and valid.summary.digest) != (before["valid"] and before["valid"]["digest"]):
         was = _show(record.config.get("valid"))
         difference = f"has other held-out text: --valid was {was} and is now "
         difference += f"{_show(request.config.valid)}, with other content" if valid else "not given"

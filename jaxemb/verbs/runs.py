@@ -1,25 +1,59 @@
 """The folder that `train` and `finetune` work in."""
 
 import contextlib
+import dataclasses
+import hashlib
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
 
+from jaxemb import hosts
+from jaxemb.errors import JaxembError
+from jaxemb.files import buckets
 from jaxemb.files.reading import PathLike
 from jaxemb.files.writing import local_path
-from jaxemb.storage.run import Run
+from jaxemb.storage.bucket_run import run_to_train
+from jaxemb.storage.run import Run, RunRecord
 from jaxemb.verbs.model import Model
+
+_SHARED = "a folder that all the hosts share, or gs://BUCKET/PATH"
 
 
 def in_run(out: PathLike | None, work: Callable[[Run], Model]) -> Model:
     """Holds the folder for `work`. Without `out`, a temporary one lasts as long as the model."""
     with contextlib.ExitStack() as on_failure:
         if temporary := out is None:
+            if hosts.count() > 1:
+                raise JaxembError(f"Several processes need `out`: {_SHARED}.")
             out = tempfile.mkdtemp(prefix="jaxemb-")
             on_failure.callback(shutil.rmtree, out, ignore_errors=True)
-        with (run := Run(local_path(out))).claim():
+        run = run_to_train(out)
+        with contextlib.ExitStack() as held:
+            hosts.on_first(lambda: held.enter_context(run.claim()))
             model = work(run)
         if temporary:
             weakref.finalize(model, on_failure.pop_all().close)
     return model
+
+
+def shared_record(run: Run, *, tokens: bool = False) -> RunRecord:
+    """What the first process has started, once every process can see it."""
+
+    def look() -> RunRecord | None:
+        if not hosts.is_first():
+            run.fetch(tokens=tokens)
+        return run.record()
+
+    record = hosts.together(look)
+    seen = repr(record and dataclasses.astuple(record)).encode(errors="backslashreplace")
+    if len({*hosts.gather(hashlib.sha256(seen).hexdigest())}) > 1 or not record:
+        raise JaxembError(f"The processes do not see the same {run}. Give --out {_SHARED}.")
+    return record
+
+
+def is_run(source: PathLike, run: Run) -> bool:
+    if buckets.is_url(source):
+        return os.fspath(buckets.remote_path(source)) == str(run)
+    return local_path(source).resolve() == run.path.resolve()

@@ -11,7 +11,7 @@ from typing import Any
 from jaxemb.contracts import Hardware, Scorer, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score, SectionScore
-from jaxemb.parallel import choose_devices
+from jaxemb.parallel import devices_for_answers
 from jaxemb.progress import Meter
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.sources import Source
@@ -90,7 +90,7 @@ def score_masked(make_scorer: MakeScorer, weights: Weights, source: Source) -> l
 def _scored(
     model: str, make_scorer: MakeScorer, trained: Trained[Any], source: Source
 ) -> Iterator[tuple[Totals, Corpus]]:
-    devices = choose_devices(None, useful_cores=1, before=None)
+    devices = devices_for_answers()
     scorer = make_scorer(trained, Hardware.of(devices))
     with tempfile.TemporaryDirectory() as folder, Meter("scoring") as meter:
         path = Path(folder, "tokens.bin")

@@ -3,24 +3,29 @@
 import dataclasses
 import functools
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from jaxemb import models
-from jaxemb.config import TrainConfig, build_config
+from jaxemb import hosts, models
+from jaxemb.config import TrainConfig, build_config, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus, CorpusSummary, holds
 from jaxemb.text.sources import CorpusLike, Source, open_source
+from jaxemb.text.tfds import HELD_OUT, TRAINING
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs import reading, resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.runs import in_run
+from jaxemb.verbs.runs import in_run, is_run, shared_record
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
+    from jaxemb.verbs.fitting import Training
+
+NO_SOURCE = Source("no corpus", iter(()))
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +46,10 @@ def train(
 
     Args:
         model: A model's name, such as "word2vec".
-        corpus: A file, folder or glob, a list of those, or any iterable of lines, each a string or
-            a list of tokens. It is read once.
-        out: The run directory. Without one, a temporary one lasts as long as the model does.
+        corpus: A file, folder or glob, a list of those, "tfds:NAME[:SPLIT]", or any iterable of
+            lines, each a string or a list of tokens. It is read once, by the first process.
+        out: The run directory, here or on gs://. Without one, a temporary one lasts as long as the
+            model does.
         valid: Held-out text, in any form that `corpus` takes, by which a language model's best
             checkpoint is chosen.
         preset: Named settings, such as "tiny".
@@ -61,19 +67,42 @@ def train(
 
     def work(run: Run) -> Model:
         init = getattr(requested, "init", None)
-        parent = init and functools.cache(lambda: _read_parent(model, init, run, requested.devices))
-        held_out = None if valid is None else _open(valid, requested, run)
-        source = _open(corpus, requested, run, held_out)
-        named = dataclasses.replace(requested, valid=held_out.name if held_out else None)
-        return _train(
-            run, resuming.Request(model, named, source, held_out, overwrite, progress, parent)
-        )
+        parent = init and functools.cache(lambda: read_parent(model, init, run, requested.devices))
+        request = resuming.Request(model, requested, NO_SOURCE, None, overwrite, progress, parent)
+        return _train(run, request, lambda: _with_sources(request, corpus, valid, run))
 
+    hosts.connect(requested.devices)
     return in_run(out, work)
 
 
-def _read_parent(model: str, source: str, run: Run, devices: int | None) -> "Trained[Any]":
-    if local_path(source).resolve() == run.path.resolve():
+def _train(run: Run, request: resuming.Request, opened: Callable[[], resuming.Request]) -> Model:
+    """The first process reads the corpus into the run, where the others find it."""
+    ready = hosts.on_first(lambda: _prepare(run, opened()))
+    record = shared_record(run, tokens=True)
+    training = hosts.together(
+        lambda: ready or (None if run.result() else _join(run, record, request))
+    )
+    if training:
+        from jaxemb.verbs.fitting import train_to_the_end
+
+        train_to_the_end(run, training)
+        record = shared_record(run)
+    else:
+        log.info("%s has already finished training. Pass --overwrite to train it again.", run)
+    return load_run(run, record)
+
+
+def _with_sources(
+    request: resuming.Request, corpus: CorpusLike, valid: CorpusLike | None, run: Run
+) -> resuming.Request:
+    held_out = None if valid is None else open_corpus(valid, request.config, run, split=HELD_OUT)
+    source = open_corpus(corpus, request.config, run, held_out)
+    named = dataclasses.replace(request.config, valid=held_out.name if held_out else None)
+    return request._replace(config=named, source=source, valid=held_out)
+
+
+def read_parent(model: str, source: str, run: Run, devices: int | None) -> "Trained[Any]":
+    if is_run(source, run):
         raise JaxembError("--init and --out are the same run, which would be lost. Change --out.")
     from jaxemb.parallel import split_cpu
 
@@ -85,20 +114,27 @@ def _read_parent(model: str, source: str, run: Run, devices: int | None) -> "Tra
     return weights.trained
 
 
-def _open(
-    corpus: CorpusLike, config: TrainConfig, run: Run, held_out: Source | None = None
+def open_corpus(
+    corpus: CorpusLike,
+    config: TrainConfig,
+    run: Run,
+    held_out: Source | None = None,
+    split: str = TRAINING,
 ) -> Source:
     return open_source(
         corpus,
         Decoding(config.encoding, config.lenient),
         text_field=config.text_field,
+        data_dir=config.data_dir,
+        split=split,
         skip=run.path,
         held_out=held_out.files if held_out else (),
         seams=reading.seams_for(type(config)),
     )
 
 
-def _train(run: Run, request: resuming.Request) -> Model:
+def _prepare(run: Run, request: resuming.Request) -> "Training | None":
+    """None if the run is finished."""
     record = resuming.record_to_continue(
         run, request.model, request.config, overwrite=request.overwrite
     )
@@ -113,23 +149,35 @@ def _train(run: Run, request: resuming.Request) -> Model:
         if corpus.path == run.tokens:  # Starting again removes that file.
             corpus = read()
     if record and run.result():
-        log.info("%s has already finished training. Pass --overwrite to train it again.", run.path)
-        return load_run(run, record)
+        return None
 
     # JAX is imported only now, so that a mistake in the input is reported at once.
-    from jaxemb.verbs.fitting import train_run
+    from jaxemb.verbs.fitting import set_up, store
 
-    return load_run(run, train_run(run, record, request, corpus, valid))
+    store(run, record, training := set_up(run, record, request, corpus, valid))
+    return training
+
+
+def _join(run: Run, record: RunRecord, request: resuming.Request) -> "Training":
+    from jaxemb.verbs.fitting import set_up
+
+    vocabulary, counts = Vocabulary.load(run.tokenizer), record.corpus["counts"]
+    corpus = Corpus(run.tokens, vocabulary, _summary(record), counts and run.path / counts)
+    held_out = record.corpus["valid"]
+    valid = held_out and Corpus(run.held_out, vocabulary, CorpusSummary(**held_out))
+    return set_up(run, record, request, corpus, valid)
+
+
+def _summary(record: RunRecord) -> CorpusSummary:
+    return stored_settings(CorpusSummary, record.corpus)
 
 
 def _stored_corpus(run: Run, record: RunRecord, source: Source) -> Corpus | None:
     """The run's own copy, if the files are unchanged. A finished run needs no tokens."""
-    names = [field.name for field in dataclasses.fields(CorpusSummary)]
-    summary = CorpusSummary(**{name: record.corpus[name] for name in names})
     unchanged = source.stamp is not None and source.stamp == record.corpus["stamp"]
-    if not unchanged or not (run.result() or holds(run.tokens, summary)):
+    if not unchanged or not (run.result() or holds(run.tokens, _summary(record))):
         return None
-    return Corpus(run.tokens, Vocabulary.load(run.tokenizer), summary)
+    return Corpus(run.tokens, Vocabulary.load(run.tokenizer), _summary(record))
 
 
 def _read_held_out(run: Run, request: resuming.Request, vocabulary: Vocabulary) -> Corpus | None:

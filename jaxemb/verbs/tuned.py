@@ -20,7 +20,7 @@ def read_tuned(run: Run, record: RunRecord) -> Trained[Any]:
     assert record.tuning
     if (tuned := restore_params(run)) is None:
         remedy = "with --overwrite" if run.result() else "to carry on"
-        raise JaxembError(f"{run.path} has no checkpoint. Run its finetune command {remedy}.")
+        raise JaxembError(f"{run} has no checkpoint. Run its finetune command {remedy}.")
     shape, task = record.tuning["model"], record.tuning["task"]
     config = shape and stored_settings(models.config_type(record.model), shape)
     trained = Trained(

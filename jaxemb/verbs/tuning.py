@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxemb.contracts import Head, Params, Trained
+from jaxemb import hosts
+from jaxemb.contracts import Hardware, Head, Params, Trained
 from jaxemb.evaluation.scores import Score
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run, RunRecord
@@ -16,6 +17,7 @@ from jaxemb.tasks.job import task_job
 from jaxemb.tasks.model import KINDS, Prepared, TaskModel
 from jaxemb.tasks.network import HEAD
 from jaxemb.tasks.parameters import Parted, joined, with_used_rows, write_frozen
+from jaxemb.training.dense import with_compute_type
 from jaxemb.training.held_out import Validation
 from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Means
@@ -24,6 +26,7 @@ from jaxemb.verbs.load import tuned_model
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.predictor import backbone_of, for_answers
 from jaxemb.verbs.resuming import resumed_config
+from jaxemb.verbs.runs import shared_record
 from jaxemb.verbs.tuned import with_head
 
 if TYPE_CHECKING:
@@ -48,6 +51,7 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
     """Carries on the run that `record` describes, or without one starts the run afresh."""
     config = resumed_config(record, lesson.config) if record else lesson.config
     devices = fitting.run_devices(record, config, useful_cores=1)
+    config = with_compute_type(config, hardware := Hardware.of(devices))
     task, head = _task_and_head(lesson)
     backbone = backbone_of(lesson.model, _with_new_words(lesson, config), task, config)
     config = defaults.for_model(config, backbone)
@@ -63,37 +67,42 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
     sizes = (len(training.instances), max(len(dev.instances), 1))
     config = defaults.for_data(config, backbone, *sizes, len(devices))
     if config.freeze or backbone.always_frozen:
-        training, dev = (scored.freeze(prepared, run.path) for prepared in (training, dev))
+        folder = run.path if hosts.is_first() else None
+        training, dev = (scored.freeze(prepared, folder) for prepared in (training, dev))
     frozen, start, inputs = _parted(scored, config, training)
     job = task_job(task_model(config), config, training._replace(inputs=inputs), start | head)
-    check_fits(job, devices[0])
+    check_fits(job, hardware)
+
+    def store() -> None:
+        run.start(_describe(lesson, config, task, backbone.trained))
+        backbone.trained.vocabulary.save(run.tokenizer)
+        write_frozen(frozen, run.frozen)
+        run.share(run.tokenizer, run.frozen)
 
     # Every refusal is behind us, so only now is anything in the folder changed.
     if not record:
-        run.start(record := _describe(lesson, config, task, backbone.trained))
-        backbone.trained.vocabulary.save(run.tokenizer)
-        write_frozen(frozen, run.frozen)
+        hosts.on_first(store)
+        record = shared_record(run)
     examiner = _Examiner(scored, dev, frozen)
-    state, reached = fit(
+    best, reached = fit(
         job,
         run,
         devices,
-        seed=config.seed,
-        checkpoint_every=config.checkpoint_every,
+        config,
         validation=Validation(
             examiner, config.valid_every or 1, config.patience, scored.kind.goal(task)
         ),
         start=start | head,
         show_progress=show_progress,
     )
-    best = state.params
     if reached.best_step != reached.step or not examiner.rows:
         examiner(best := restore_params(run, reached.best_step) or best)
     summary = fitting.run_summary(job, reached, len(devices)) | {"best_step": reached.best_step}
     counts = {"examples": len(lesson.training.items), "cut": training.cut}
-    run.finish({"summary": summary | counts | {"dev": examiner.rows}})
+    result = {"summary": summary | counts | {"dev": examiner.rows}}
+    hosts.on_first(lambda: run.finish(result))
     trained = with_head(backbone.trained._replace(params=joined(frozen, best)), task)
-    return tuned_model(record, trained, run.result())
+    return tuned_model(record, trained, result)
 
 
 def _task_and_head(lesson: "Lesson") -> tuple[Task, Params]:

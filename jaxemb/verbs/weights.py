@@ -12,6 +12,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.training.config import DescentConfig
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
@@ -21,6 +22,7 @@ class Weights:
     def __init__(self, model: str, read: "Callable[[], Trained[Any]]") -> None:
         self.model, self._read = model, read
         self.are_contextual = models.config_type(model).contextual
+        self._embedders: dict[str | None, Embedder] = {}
 
     @functools.cached_property
     def trained(self) -> "Trained[Any]":
@@ -42,7 +44,10 @@ class Weights:
         return self.trained
 
     def embedder(self, tokenizer: str | None) -> Embedder:
-        return ability(self, "embedder", "embed")[0](self.on_device, tokenizer)
+        if tokenizer not in self._embedders:  # Each keeps its copies on the devices.
+            make = ability(self, "embedder", "embed")[0]
+            self._embedders[tokenizer] = make(self.on_device, tokenizer)
+        return self._embedders[tokenizer]
 
 
 def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weights]:
@@ -57,7 +62,7 @@ def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weight
 
 def stored_weights(run: Run, record: RunRecord) -> Weights:
     """The best checkpoint of a run that has held-out text, or else the newest."""
-    return Weights(record.model, functools.partial(_read, Run(run.path.absolute()), record))
+    return Weights(record.model, functools.partial(_read, run.absolute(), record))
 
 
 def _read(run: Run, record: RunRecord) -> "Trained[Any]":
@@ -65,17 +70,17 @@ def _read(run: Run, record: RunRecord) -> "Trained[Any]":
     from jaxemb.storage.checkpoints import restore_params
 
     if run.record() != record:
-        raise JaxembError(f"{run.path} has moved or been trained anew. Load it again.")
+        raise JaxembError(f"{run} has moved or been trained anew. Load it again.")
     if (params := restore_params(run)) is None:
         remedy = "with --overwrite" if run.result() else "to carry on"
-        raise JaxembError(f"{run.path} has no checkpoint. Run its train command {remedy}.")
-    config = stored_settings(models.config_type(record.model), record.config)
-    if isinstance(config, TransformerConfig):  # So that its export gives the same outputs.
+        raise JaxembError(f"{run} has no checkpoint. Run its train command {remedy}.")
+    config: Any = stored_settings(models.config_type(record.model), record.config)
+    if isinstance(config, DescentConfig):  # So that its answers and its export's are the same.
         config = dataclasses.replace(config, dtype="float32")
     vocabulary = Vocabulary.load(run.tokenizer)
     spare = len(models.family(record.model).table(params)) - len(vocabulary)
     may_be_padded = isinstance(config, TransformerConfig) and vocabulary.tokenizer.subwords
     if spare < 0 or (spare and not may_be_padded):
-        raise JaxembError(f"{run.path} is damaged: its vocabulary does not fit its weights.")
+        raise JaxembError(f"{run} is damaged: its vocabulary does not fit its weights.")
     counts = record.corpus.get("counts")
-    return Trained(config, params, vocabulary, counts and run.path / counts)
+    return Trained(config, params, vocabulary, counts and run.fetched(counts))

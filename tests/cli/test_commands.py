@@ -82,7 +82,7 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("train word2vec a.txt --out run --encoding klingon", "Unknown --encoding"),
         ("train word2vec a.txt", "--out"),
         ("train word2vec a.txt --out run", "No such file or folder: a.txt"),
-        ("train word2vec a.txt --out gs://bucket/run", "is a URL"),
+        ("train word2vec a.txt --out s3://bucket/run", "is a URL"),
         ("train word2vec CORPUS --out run --devices 5", "JAX has only 4"),
         ("train word2vec a.txt --out run --lr 1", "Did you mean --learning-rate?"),
         ("export RUN - --format glove", "standard output"),

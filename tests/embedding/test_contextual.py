@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb import JaxembError
-from jaxemb.embedding import batches
+from jaxemb import JaxembError, parallel
+from jaxemb.embedding import batches, contextual
 from jaxemb.embedding.alignment import windows
 from jaxemb.embedding.packing import pack
 
@@ -108,3 +108,16 @@ def test_similarity_is_the_cosine_of_two_texts(folder, ask):
     assert ask("similarity", folder, "the bank", "a river") == {
         "score": pytest.approx(cosine, 1e-4)
     }
+
+
+def test_many_texts_go_to_every_device_and_come_back_as_from_one(folder, monkeypatch):
+    texts = [" ".join(["the bank", "a river"][n % 2 :] * (1 + n % 7)) for n in range(150)]
+    used, on_each = [], parallel.on_each
+    monkeypatch.setattr(
+        parallel, "on_each", lambda f, on, **axes: used.append(on) or on_each(f, on, **axes)
+    )
+    contextual._encoder.cache_clear()
+    model = jaxemb.load(folder)
+    together, apart = model.embed(texts), model.embed(texts[:14])
+    assert {*map(len, used)} == {1, 4}
+    np.testing.assert_allclose(together, apart[np.arange(150) % 14], atol=1e-5)

@@ -8,13 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from jaxemb import JaxembError
-from jaxemb.contracts import Job, Learner, State
+from jaxemb.config import RunConfig
+from jaxemb.contracts import Hardware, Job, Learner, State
 from jaxemb.parallel import AXIS
+from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
 from jaxemb.training.held_out import Validation
 from jaxemb.training.loop import check_fits, fit, plan_calls
+from jaxemb.training.placement import Placement
 from tests.helpers import read_metrics
 
 
@@ -43,8 +47,12 @@ def toy_job(value_at=float, *, advance=advance, **changes):
     return Job(Learner(init, advance), batches, **sizes | changes)
 
 
-def run_job(job, folder, devices=4, **options):
-    return fit(job, Run(folder), jax.devices()[:devices], seed=0, **options)
+def run_job(job, folder, devices=4, validation=None, **settings):
+    """The last state, with the parameters that `fit` returned."""
+    devices, config = jax.devices()[:devices], RunConfig(**settings)
+    params, progress = fit(job, Run(folder), devices, config, validation=validation)
+    saved, _ = checkpoints.restore(Run(folder), Placement(job.learner, devices).shapes)
+    return saved._replace(params=params), progress
 
 
 @pytest.mark.parametrize("devices", [1, 4])
@@ -167,6 +175,39 @@ def test_checkpoints_never_move_a_merge():
         assert all(call.start % 20 % 3 == 0 and len(call) <= 9 for call in calls)
 
 
+def test_tensorboard_shows_the_log_without_the_steps_that_a_stop_undid(tmp_path):
+    def crash(step):
+        if step == 18:
+            raise RuntimeError("the plug was pulled")
+        return step + 1000 * (step >= 10)
+
+    with pytest.raises(RuntimeError, match="plug"):
+        run_job(toy_job(crash, steps_per_call=1), tmp_path, checkpoint_every=10)
+    assert max(record["loss"] for record in read_metrics(tmp_path, "step")) > 1000
+    run_job(toy_job(steps_per_call=1), tmp_path, validation=nearness_to(7, every=20, patience=0))
+
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    for section, kind in {"train": "step", "epoch": "epoch", "valid": "valid"}.items():
+        drawn = [(event.step, event.value) for event in board.Scalars(f"{section}/loss")]
+        assert drawn == [(line["step"], line["loss"]) for line in read_metrics(tmp_path, kind)]
+    assert len(board.Scalars("train/tokens_per_second")) == 25
+
+
+def test_a_trace_is_of_the_steps_asked_for_and_changes_no_result(tmp_path):
+    state, _ = run_job(toy_job(), tmp_path, profile=3, tensorboard=False)
+    assert state.params["total"] == 4 * sum(range(25))
+    assert [record["step"] for record in read_metrics(tmp_path, "step")][:3] == [4, 7, 10]
+    assert not list(tmp_path.glob("tensorboard/events.*"))
+    [trace] = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(trace)).planes
+    assert any(
+        "psum" in e.name or "all-reduce" in e.name
+        for p in planes
+        for row in p.lines
+        for e in row.events
+    )
+
+
 def test_running_out_of_memory_names_the_remedy(tmp_path):
     def greedy(state, constants, batches, steps):
         hoard = jnp.sort(jnp.arange(2.0**20)[:, None] + jnp.full((1, 2**26), batches[0, 0]), axis=0)
@@ -179,4 +220,4 @@ def test_running_out_of_memory_names_the_remedy(tmp_path):
 def test_a_model_larger_than_memory_is_refused_before_it_is_made():
     huge = Learner(lambda key: State({"table": jnp.zeros((2**30, 2**16))}), advance)
     with pytest.raises(JaxembError, match=r"needs 281TB.*--dim"):
-        check_fits(toy_job()._replace(learner=huge), jax.devices()[0])
+        check_fits(toy_job()._replace(learner=huge), Hardware.of(jax.devices()))

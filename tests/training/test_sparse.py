@@ -147,10 +147,3 @@ def test_the_compiled_step_is_sparse(devices, local_steps, copies):
     # Local steps exchange no rows, so no device repeats another's scatter.
     gathers = re.search(r"\ball-gather(-start)?\(", compiled.as_text())
     assert bool(gathers) == (devices > 1 and local_steps == 1)
-
-
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_the_step_lowers_for_accelerators(platform):
-    made, state, blocks = setting_up(local_steps=3)
-    traced = under_shard_map(made, 4).trace(state, None, blocks, Steps(*np.int32([0, 6])))
-    assert "stablehlo.scatter" in traced.lower(lowering_platforms=(platform,)).as_text()

@@ -63,9 +63,10 @@ def job(config: BERTConfig, corpus: Corpus, hardware: Hardware) -> Job:
         return pretraining_sums(module, config, params, alphabet, batch, keys.examples, train=True)
 
     def batches_of(indices: Int[np.ndarray, "S B"], epoch: int, steps: range) -> Pairs:
-        shape = (indices.shape[1], DRAWS)  # Row by row, so that padding changes no other row.
+        # Row by row, so that padding changes no other row.
+        shape = (indices.shape[1] * hardware.hosts, DRAWS)
         draws = [np.random.default_rng([config.seed, 2, step]).random(shape) for step in steps]
-        return cells.pairs(indices, np.stack(draws))
+        return cells.pairs(indices, hardware.own(np.stack(draws)))
 
     return transformer_job(
         config,

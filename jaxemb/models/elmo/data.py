@@ -1,7 +1,7 @@
 """The corpus as windows of one stream, in which a line end parts each sentence from the next."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,14 @@ def _short_and_long(module: ELMo, forms: np.ndarray) -> tuple[list[np.ndarray], 
     return [forms[~long, :columns], forms[long]], long.argsort(kind="stable").argsort()
 
 
+# From the room that this host's windows need to that of every host's, whose shapes must be equal.
+Agree = Callable[[list[int]], list[list[int]]]
+
+
+def _alone(needed: list[int]) -> list[list[int]]:
+    return [needed]
+
+
 class WindowMaker:
     """Makes batches of `parts` x `rows` windows."""
 
@@ -64,11 +72,13 @@ class WindowMaker:
         self._groups, self._numbers = _short_and_long(module, forms)
         self._edges = np.cumsum([0, *map(len, self._groups)])
 
-    def on_ring(self, indices: Int[np.ndarray, "*S B"], shift: int) -> Windows:
+    def on_ring(
+        self, indices: Int[np.ndarray, "*S B"], shift: int, agree: Agree = _alone
+    ) -> Windows:
         """The corpus is a ring, so that windows can start `shift` tokens on and still be full."""
         real = np.repeat((indices != NOTHING)[..., None], self._width, axis=-1)
         ids = self._around(shift + indices * self._width)
-        return self._windows(np.where(real[..., :1], ids, LINE_END), real)
+        return self._windows(np.where(real[..., :1], ids, LINE_END), real, agree)
 
     def of_spans(self, spans: Sequence[range]) -> Windows:
         """Windows whose scored pairs end at these positions."""
@@ -82,11 +92,16 @@ class WindowMaker:
         positions = starts[..., None] + np.arange(self._width + 1)
         return self._corpus.take(positions % self._corpus.summary.ids)
 
-    def _windows(self, ids: Int[np.ndarray, "*B T+1"], scored: Bool[np.ndarray, "*B T"]) -> Windows:
+    def _windows(
+        self,
+        ids: Int[np.ndarray, "*B T+1"],
+        scored: Bool[np.ndarray, "*B T"],
+        agree: Agree = _alone,
+    ) -> Windows:
         found = [self._distinct(part) for part in ids.reshape(-1, self._rows * ids.shape[-1])]
         cuts = np.array([words.searchsorted(self._edges) for words, _ in found])
-        rooms = self._usual_rooms
-        while (full := rooms * self._rows < np.diff(cuts).max(axis=0)).any():
+        rooms, needed = self._usual_rooms, np.max(agree(np.diff(cuts).max(axis=0).tolist()), axis=0)
+        while (full := rooms * self._rows < needed).any():
             rooms = rooms + full * (rooms // 2 + 1)  # A new shape, which is compiled anew.
         starts = np.cumsum([0, *rooms]) * self._rows
         numbers, slots = np.zeros((len(found), starts[-1]), int), []

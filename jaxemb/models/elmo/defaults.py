@@ -7,6 +7,7 @@ from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.dense import with_compute_type
 
 _CPU_TOKENS_TO_SEE, _ACCELERATOR_TOKENS_TO_SEE = 5_500_000, 200_000_000
 _MOST_EPOCHS = 10
@@ -22,6 +23,7 @@ def count_windows(config: ELMoConfig, corpus: Corpus) -> int:
 
 def resolve(config: ELMoConfig, corpus: Corpus, hardware: Hardware) -> ELMoConfig:
     corpus.vocabulary.check_more_than_markers()
+    config = with_compute_type(config, hardware)
     on_cpu, windows = hardware.platform == "cpu", count_windows(config, corpus)
     wanted = (_CPU_TOKENS_TO_SEE if on_cpu else _ACCELERATOR_TOKENS_TO_SEE) / corpus.summary.ids
     config = with_default_epochs(config, wanted, least=1, most=_MOST_EPOCHS)

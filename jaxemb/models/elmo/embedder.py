@@ -3,14 +3,15 @@
 import functools
 import heapq
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxemb import parallel
 from jaxemb.batching import power_of_two
 from jaxemb.contracts import Params, Trained
 from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
@@ -18,7 +19,6 @@ from jaxemb.errors import check_string
 from jaxemb.models.elmo.characters import FILLER, columns_needed
 from jaxemb.models.elmo.data import END, START, forms_of
 from jaxemb.models.elmo.model import ELMo, Memories
-from jaxemb.parallel import full_precision
 from jaxemb.text.tokenizers import get_tokenizer
 
 _CPU_LANES, _ACCELERATOR_LANES = 64, 512
@@ -36,7 +36,8 @@ class ELMoEmbedder:
 
     def __init__(self, module: ELMo, trained: Trained[Any], words: str | None) -> None:
         """`words` names the tokenizer that cuts the text. The model's own still sets the case."""
-        self._module, self._params, self._vocabulary = module, trained.params, trained.vocabulary
+        self._module, self._vocabulary = module, trained.vocabulary
+        self._params = parallel.Spread(trained.params)
         self._split = (get_tokenizer(words) if words else trained.vocabulary.tokenizer).split
         self._on_cpu = jax.default_backend() == "cpu"
 
@@ -55,14 +56,18 @@ class ELMoEmbedder:
 
         owners = np.arange(len(words)) if pool == "word" else np.arange(len(texts)).repeat(lengths)
         layers = (self._module.layers + 1,) if index is None else ()
-        rows, width = len(words if pool == "word" else texts), self._module.dim // 2
-        sums: Any = np.zeros((2, power_of_two(rows + 1, _FEWEST_ROWS), *layers, width), np.float32)
+        vectors = np.zeros(
+            (len(words if pool == "word" else texts), *layers, self._module.dim), np.float32
+        )
         if words:
-            tokens = self._encode(forms_of(self._module, self._vocabulary, distinct))
-            owners = np.append(owners, rows)  # _NO_WORD picks this spare row.
-            for places, states in self._states(tokens, 2 + ids, lengths, index):
-                sums = _add(sums, owners[places], states)
-        vectors = np.concatenate(np.asarray(sums)[:, :rows], axis=-1)
+            self._add_states(
+                vectors,
+                owners,
+                forms_of(self._module, self._vocabulary, distinct),
+                2 + ids,
+                lengths,
+                index,
+            )
         if pool != "word":
             vectors = (vectors.T / np.maximum(lengths, 1).astype(np.float32)).T
         known = np.fromiter(map(self._knows, distinct), bool)
@@ -82,15 +87,54 @@ class ELMoEmbedder:
             advice = "Check that the text's language, case and --tokenizer suit the model."
             log.warning("%d of %d words %s. %s", unknown, len(known), fault, advice)
 
-    def _encode(self, forms: Int[np.ndarray, "N ..."]) -> Float[Array, "rows D"]:
+    def _add_states(
+        self,
+        vectors: np.ndarray,
+        owners: Int[np.ndarray, " words"],
+        forms: np.ndarray,
+        slots: Int[np.ndarray, " words"],
+        lengths: Int[np.ndarray, " texts"],
+        layer: int | None,
+    ) -> None:
+        """Gives each of `vectors` the sum of the states of the words that it owns."""
+        most = _CPU_LANES if self._on_cpu else _ACCELERATOR_LANES
+        devices, params = self._params.over(np.count_nonzero(lengths) / most)
+        places = _lanes(lengths, most, len(devices))
+        # A text lies in one lane, so each device adds up rows of its own. _NO_WORD has a spare one.
+        held = [np.unique(owners[own[own != _NO_WORD]]) for own in places[:, 0]]
+        spare = max(map(len, held))
+        seats = np.zeros(len(vectors), np.int32)
+        for rows in held:
+            seats[rows] = np.arange(len(rows))
+        seats = np.append(seats[owners], spare)
+
+        module = self._module if layer is None else self._module.clone(layers=layer)
+        run = _compiled(module, layer is None, devices)
+        tokens = parallel.replicate(self._encode(forms, params, devices), devices)
+        shape = (power_of_two(spare + 1, _FEWEST_ROWS), *vectors.shape[1:-1], module.dim // 2)
+        blank = (np.zeros((2, *shape), np.float32), module.blank_memories(places.shape[2]))
+        sums, memories = parallel.one_for_each(blank, devices)
+        openings = np.array([START, END])[:, None, None]
+        for steps in np.split(places, places.shape[3] // _STEPS, axis=3):
+            resets = steps == _NO_WORD
+            inputs = run.take(tokens, np.where(resets, openings, slots[steps]))
+            states, memories = run.read(params, inputs, resets, memories)
+            sums = run.add(sums, seats[steps], states)
+        for rows, own in zip(held, np.asarray(sums), strict=True):
+            vectors[rows] = np.concatenate(own[:, : len(rows)], axis=-1)
+
+    def _encode(
+        self, forms: Int[np.ndarray, "N ..."], params: Params, devices: tuple[Any, ...]
+    ) -> Float[np.ndarray, "rows D"]:
         """Words of like length go together, so that the CNN reads little filler."""
-        size = _CPU_WORDS if self._on_cpu else _ACCELERATOR_WORDS
-        size = _FEW * _FEW if len(forms) <= _FEW * _FEW else size
+        each = _CPU_WORDS if self._on_cpu else _ACCELERATOR_WORDS
+        each = _FEW * _FEW if len(forms) <= _FEW * _FEW else each
+        size, encode = each * len(devices), _encoder(self._module, devices)
         order = (forms != FILLER).reshape(len(forms), -1).sum(axis=1).argsort()
         blocks = [self._block(forms[order[n : n + size]], size) for n in range(0, len(forms), size)]
-        found = [_encode(self._module, self._params, block) for block in blocks]
+        found = [encode(params, block.reshape(-1, each, *block.shape[1:])) for block in blocks]
         rows = np.resize(order.argsort(), power_of_two(len(forms), _FEWEST_ROWS))
-        return jax.device_put(np.concatenate(found)[rows])
+        return np.concatenate(found).reshape(-1, found[0].shape[-1])[rows]
 
     def _block(self, forms: Int[np.ndarray, "N ..."], size: int) -> Int[np.ndarray, "size ..."]:
         forms = np.resize(forms, (size, *forms.shape[1:]))
@@ -100,28 +144,18 @@ class ELMoEmbedder:
         columns = min(power_of_two(needed, 2 * _FEW), self._module.word_length)
         return np.pad(forms[:, :needed], ((0, 0), (0, columns - needed)), constant_values=FILLER)
 
-    def _states(
-        self, tokens: Array, slots: np.ndarray, lengths: np.ndarray, layer: int | None
-    ) -> Iterator[tuple[np.ndarray, Array]]:
-        """Yields which word each direction read at each step, and its states there."""
-        places = _lanes(lengths, _CPU_LANES if self._on_cpu else _ACCELERATOR_LANES)
-        module = self._module if layer is None else self._module.clone(layers=layer)
-        memories = module.blank_memories(places.shape[1])
-        openings = np.array([START, END])[:, None, None]
-        for steps in np.split(places, places.shape[2] // _STEPS, axis=2):
-            inputs = _take(tokens, np.where(resets := steps == _NO_WORD, openings, slots[steps]))
-            states, memories = _read(module, layer is None, self._params, inputs, resets, memories)
-            yield steps, states
 
-
-def _lanes(lengths: Int[np.ndarray, " texts"], most: int) -> Int[np.ndarray, "2 B T"]:
+def _lanes(
+    lengths: Int[np.ndarray, " texts"], most: int, devices: int
+) -> Int[np.ndarray, "devices 2 B T"]:
     """Lays the texts end to end in lanes of about equal length, each after one _NO_WORD.
 
-    For each direction, it gives the words' places among all the texts' words.
+    For each device and direction, it gives the words' places among all the texts' words.
     """
     sizes = np.where(lengths > 0, lengths + 1, 0)
-    busy = min(most, max(1, int(sizes.sum() // sizes.max())))
-    count = 1 if busy == 1 else _FEW if busy < 2 * _FEW else power_of_two(busy + 1) // 2
+    busy = min(most, max(1, int(sizes.sum() // sizes.max()) // devices))
+    each = 1 if busy == 1 else _FEW if busy < 2 * _FEW else power_of_two(busy + 1) // 2
+    count = each * devices
     filled, seats = [(0, lane) for lane in range(count)], np.zeros((len(sizes), 2), np.int64)
     for text in np.argsort(-sizes, kind="stable").tolist():
         column, lane = seats[text] = filled[0]
@@ -131,32 +165,47 @@ def _lanes(lengths: Int[np.ndarray, " texts"], most: int) -> Int[np.ndarray, "2 
     within = words - (lengths.cumsum() - lengths).repeat(lengths)
     places = np.full((2, count, -(-max(filled)[0] // _STEPS) * _STEPS), _NO_WORD)
     places[0, lanes, columns + 1 + within] = places[1, lanes, columns + 1 + last - within] = words
-    return places
+    return places.reshape(2, devices, each, -1).swapaxes(0, 1)
 
 
-# These two are apart from `_read`, so that a new number of rows does not compile the LSTMs again.
-@jax.jit
-def _take(tokens: Array, slots: np.ndarray) -> Array:
+class _Compiled(NamedTuple):
+    """`take` and `add` are apart, so that a new number of rows does not compile `read` again."""
+
+    take: Any
+    read: Any
+    add: Any
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled(module: ELMo, every: bool, devices: tuple[Any, ...]) -> _Compiled:
+    @parallel.full_precision()
+    def read(
+        params: Params, inputs: Array, resets: Array, memories: Memories
+    ) -> tuple[Array, Memories]:
+        found: Any = module.apply({"params": params}, inputs, resets, memories, method="read")
+        outputs, after = found
+        states = jnp.stack(outputs, axis=3) if every else outputs[-1]
+        return states, jax.tree.map(lambda steps: steps[:, :, -1], after)
+
+    return _Compiled(
+        parallel.on_each(_take, devices, in_axes=(None, 0)),
+        parallel.on_each(read, devices, in_axes=(None, 0, 0, 0)),
+        parallel.on_each(_add, devices, donate_argnums=0),
+    )
+
+
+def _take(tokens: Array, slots: Array) -> Array:
     return tokens[slots]
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _add(sums: Array, rows: np.ndarray, states: Array) -> Array:
+def _add(sums: Array, rows: Array, states: Array) -> Array:
     return sums.at[np.arange(2)[:, None, None], rows].add(states)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision()
-def _encode(module: ELMo, params: Params, forms: Array) -> Any:
-    return module.apply({"params": params}, forms, method="encode")
+@functools.lru_cache(maxsize=16)
+def _encoder(module: ELMo, devices: tuple[Any, ...]) -> Any:
+    @parallel.full_precision()
+    def encode(params: Params, forms: Array) -> Any:
+        return module.apply({"params": params}, forms, method="encode")
 
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision()
-def _read(
-    module: ELMo, every: bool, params: Params, inputs: Array, resets: Array, memories: Memories
-) -> tuple[Array, Memories]:
-    found: Any = module.apply({"params": params}, inputs, resets, memories, method="read")
-    outputs, after = found
-    states = jnp.stack(outputs, axis=3) if every else outputs[-1]
-    return states, jax.tree.map(lambda steps: steps[:, :, -1], after)
+    return parallel.on_each(encode, devices, in_axes=(None, 0))

@@ -5,11 +5,11 @@ import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from jaxemb import hosts
 from jaxemb.contracts import Family, FolderFormat, Hardware, Job, Params, Scorer, Sums, Trained
 from jaxemb.embedding.batches import embed_texts
 from jaxemb.models.elmo import allennlp, data, defaults, tasks
@@ -20,7 +20,7 @@ from jaxemb.models.elmo.objective import language_sums
 from jaxemb.nn.sampled import Sampler
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.vocabulary import log_shares, unigram_loss
-from jaxemb.training.dense import Keys, adamw, dense, tokens_per_call
+from jaxemb.training.dense import Keys, adamw_learner, tokens_per_call
 from jaxemb.training.shuffling import Shuffle
 
 _SPAN, _CHUNK = 1, 1 << 22
@@ -44,18 +44,22 @@ def job(config: ELMoConfig, corpus: Corpus, hardware: Hardware) -> Job:
         sampling = (sampler, keys.shared) if sampler else None
         return language_sums(module, params, batch, keys=keys.examples, sampling=sampling)
 
+    def agree(needed: list[int]) -> list[list[int]]:
+        return hosts.gather(needed, "rooms") if hardware.hosts > 1 else [needed]
+
     def batches(steps: range) -> data.Windows:
         rng = np.random.default_rng([config.seed, 2, steps.start // shuffle.steps_per_epoch])
         shift = int(rng.integers(config.context))
-        return maker.on_ring(shuffle.indices(steps, multiple=parts), shift)
+        return maker.on_ring(hardware.own(shuffle.indices(steps, multiple=parts)), shift, agree)
 
     products = 9 * config.dim * config.cells * config.layers + config.dim * config.negative
     return Job(
-        learner=dense(
+        learner=adamw_learner(
+            config,
+            hardware,
             init,
             loss,
-            adamw(config, steps),
-            seed=config.seed,
+            steps=steps,
             accumulate=config.accumulate,
             constants=Sampler.if_smaller(counts, config.negative),
         ),
@@ -85,8 +89,7 @@ def embedder(trained: Trained[ELMoConfig], words: str | None) -> ELMoEmbedder:
 
 def word_vectors(trained: Trained[Any]) -> Float[np.ndarray, "V D"]:
     """Each word as a text by itself."""
-    on_device = trained._replace(params=jax.device_put(trained.params))
-    return embed_texts(embedder(on_device, None), ([w] for w in trained.vocabulary.words), None, -1)
+    return embed_texts(embedder(trained, None), ([w] for w in trained.vocabulary.words), None, -1)
 
 
 FAMILY = Family(

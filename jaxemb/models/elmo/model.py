@@ -190,7 +190,7 @@ def network(config: ELMoConfig, vocab_size: int) -> ELMo:
         "vocab_size": vocab_size,
         "filters": config.filter_shapes,
         "dropout": config.dropout or 0.0,
-        "dtype": jnp.dtype(config.dtype),
+        "dtype": jnp.dtype(config.compute_type),
     }
     names = {field.name for field in dataclasses.fields(ELMo)}
     return ELMo(**{name: value for name, value in settings.items() if name in names})

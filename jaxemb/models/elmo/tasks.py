@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from jaxemb.contracts import Trained
@@ -44,9 +43,7 @@ def backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -
         edges = np.cumsum([0, *map(len, distinct.values())])
         starts, forms = dict(zip(distinct, edges, strict=False)), list(ids)
         module = network(dataclasses.replace(trained.config, dtype="float32"), len(vocabulary))
-        embedder = ELMoEmbedder(
-            module, trained._replace(params=jax.device_put(trained.params)), None
-        )
+        embedder = ELMoEmbedder(module, trained, None)
         words = ([forms[id_] for id_ in text.tolist()] for text in distinct.values())
         layers, done = scratch((edges[-1], *shape), folder), 0
         with Meter("reading", total=len(layers), visible=folder is not None) as meter:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import TrainConfig, setting
+from jaxemb.config import setting
+from jaxemb.training.config import SparseConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class GloVeConfig(TrainConfig):
+class GloVeConfig(SparseConfig):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": {"dim": 32, "window": 5, "epochs": 10, "min_count": 1},
         # Pennington et al., section 4.2: for a corpus of billions of words.

@@ -3,12 +3,14 @@
 import dataclasses
 import math
 
+from jaxemb.batching import round_up
 from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.models.glove.config import GloVeConfig
 from jaxemb.models.glove.counts import LENGTH, Counts
 from jaxemb.parallel import host_memory, usable_cores
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.streams import with_rounds
 
 _PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
 _PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
@@ -16,6 +18,8 @@ _CORES_FOR_A_DEVICE = 2  # XLA keeps two busy on one step, which beats two devic
 _CPU_VALUES = 1 << 19  # For each device: its rows stay in the core's cache.
 _ACCELERATOR_BATCH = 1 << 18
 _MIN_STEPS = 1_000
+_MIN_ROUNDS = 200
+_ROUND_PAIRS_PER_WORD = 32  # For each device. A merge costs about as much as four pairs per word.
 
 
 def counts_of(corpus: Corpus) -> Counts:
@@ -45,7 +49,15 @@ def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeCon
         size = min(size, counts.segments * LENGTH)
         if config.epochs:  # Few counts still need many steps.
             size = min(size, _pairs_to_train(config, counts) // _MIN_STEPS)
-    return dataclasses.replace(config, batch_size=LENGTH * max(1, math.ceil(size / LENGTH)))
+        size = round_up(max(size, 1), hardware.devices * LENGTH)
+    segments = max(1, math.ceil(size / LENGTH))
+    config = dataclasses.replace(config, batch_size=LENGTH * segments)
+    # Merge as seldom as quality allows, but no less often than is cheap.
+    pairs = min(
+        _pairs_to_train(config, counts) // _MIN_ROUNDS,
+        _ROUND_PAIRS_PER_WORD * max(counts.vocab_size, 4096) * hardware.devices,
+    )
+    return with_rounds(config, hardware, examples=segments, steps=pairs // (LENGTH * segments))
 
 
 def _with_epochs(config: GloVeConfig, counts: Counts) -> GloVeConfig:

@@ -1,6 +1,7 @@
 """Joins GloVe's parts into a job for the shared loop."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from jaxemb.text.corpus import Corpus
 from jaxemb.training.rules import adagrad, gather
 from jaxemb.training.shuffling import NOTHING, Shuffle
 from jaxemb.training.sparse import RowProblem, sparse
+from jaxemb.training.streams import side_by_side
 
 # Stanford's AdaGrad has a steady rate of 1. A higher one that ends at 0 scores better.
 _RATE = 3.0
@@ -42,28 +44,46 @@ class Segments(NamedTuple):
 
 def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
     counts, size = defaults.counts_of(corpus), config.batch_size or LENGTH
-    shuffle = Shuffle(
-        counts.segments, batch_size=size // LENGTH, seed=config.seed, span=SPAN, chunk=_CHUNK
-    )
+    streams, per_round = config.streams or 1, config.local_steps or 1 if hardware.devices > 1 else 1
+    width = size // LENGTH // streams
+    # The streams take the file's spans in turn, and all visit theirs in one order.
+    span = SPAN if counts.segments > streams * _CHUNK // 4 else 1
+    each = counts.segments if streams == 1 else span * math.ceil(counts.segments / span / streams)
+    shuffle = Shuffle(each, batch_size=width, seed=config.seed, span=SPAN, chunk=_CHUNK)
     steps = config.total_steps(shuffle.steps_per_epoch)
 
     def batches(steps: range) -> Segments:
-        indices = shuffle.indices(steps, multiple=hardware.devices)
+        places = shuffle.indices(steps)
+
+        def of_stream(stream: int) -> Int[np.ndarray, "steps width"]:
+            found = (places // span * streams + stream) * span + places % span
+            return np.where((places == NOTHING) | (found >= counts.segments), NOTHING, found)
+
+        indices = side_by_side(of_stream, hardware, streams=streams, width=width, blank=NOTHING)
         found = counts.take(np.maximum(indices, 0))
         found["counts"][indices == NOTHING] = 0
         return Segments._make(found[name] for name in ("row", "partners", "counts"))
 
     return Job(
-        learner=learner(config, counts.vocab_size, symmetric=counts.symmetric, steps=steps),
+        learner=learner(
+            config,
+            counts.vocab_size,
+            symmetric=counts.symmetric,
+            steps=steps,
+            local_steps=per_round,
+        ),
         batches=batches,
         steps=steps,
         steps_per_epoch=shuffle.steps_per_epoch,
         tokens_per_step=corpus.summary.tokens / shuffle.steps_per_epoch,
         steps_per_call=_PAIRS_PER_CALL * hardware.devices // size,
+        steps_per_round=per_round,
     )
 
 
-def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int) -> Learner:
+def learner(
+    config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int, local_steps: int = 1
+) -> Learner:
     def init(key: PRNGKeyArray) -> Params:
         return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
 
@@ -80,6 +100,7 @@ def learner(config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int
         init,
         functools.partial(_problem, config, vocab_size, symmetric),
         adagrad(rate, first_totals),
+        local_steps=local_steps,
     )
 
 

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def prepare(config: GloVeConfig, corpus: Corpus, place: Workplace) -> Corpus:
+    if corpus.counts:  # Another process has counted.
+        return corpus
     ready_made = None if corpus.summary.ids else formats.find(place.files)
     # The words are the corpus's commonest, so their number says which they are.
     key = (corpus.summary.digest, len(corpus.vocabulary), None if ready_made else config.window)

@@ -7,6 +7,7 @@ from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.dense import with_compute_type
 
 _TOKENS_TO_SEE = 30_000_000
 _CPU_BATCH = 1024
@@ -17,7 +18,7 @@ _MIN_STEPS = 500
 
 def resolve(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> NNLMConfig:
     _check_learnable(config, corpus)
-    tokens = corpus.summary.ids
+    config, tokens = with_compute_type(config, hardware), corpus.summary.ids
     config = with_default_epochs(config, _TOKENS_TO_SEE / tokens, least=2, most=10)
     if config.batch_size:
         return config

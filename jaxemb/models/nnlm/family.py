@@ -20,7 +20,7 @@ from jaxemb.nn.losses import summed
 from jaxemb.nn.sampled import Sampler
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.vocabulary import log_shares, unigram_loss
-from jaxemb.training.dense import Keys, adamw, dense
+from jaxemb.training.dense import Keys, adamw_learner
 from jaxemb.training.shuffling import Shuffle, in_order
 
 _SPAN, _CHUNK = 1024, 1 << 22
@@ -30,7 +30,7 @@ _LOGITS_AT_ONCE = 1 << 22  # For each device, in scoring.
 
 def network(config: NNLMConfig, vocab_size: int) -> NNLM:
     shape = (config.dim, config.window, config.hidden, config.direct, config.tie)
-    return NNLM(vocab_size, *shape, dropout=config.dropout, dtype=jnp.dtype(config.dtype))
+    return NNLM(vocab_size, *shape, dropout=config.dropout, dtype=jnp.dtype(config.compute_type))
 
 
 def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
@@ -40,10 +40,10 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
 
     def batches(steps: range) -> Examples:
         positions = shuffle.indices(steps, multiple=hardware.devices * config.accumulate)
-        return examples_at(corpus, positions, config.window)
+        return examples_at(corpus, hardware.own(positions), config.window)
 
     return Job(
-        learner=learner(config, corpus.vocabulary.counts, steps=steps),
+        learner=learner(config, corpus.vocabulary.counts, hardware, steps=steps),
         batches=batches,
         steps=steps,
         steps_per_epoch=shuffle.steps_per_epoch,
@@ -53,7 +53,9 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
     )
 
 
-def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) -> Learner:
+def learner(
+    config: NNLMConfig, counts: Int[np.ndarray, " V"], hardware: Hardware, *, steps: int
+) -> Learner:
     module = network(config, len(counts))
 
     def init(key: PRNGKeyArray) -> Params:
@@ -61,11 +63,12 @@ def learner(config: NNLMConfig, counts: Int[np.ndarray, " V"], *, steps: int) ->
         # Starting as the unigram model keeps word frequency out of the vectors.
         return params | {"bias": jnp.asarray(log_shares(counts))}
 
-    return dense(
+    return adamw_learner(
+        config,
+        hardware,
         init,
         functools.partial(_loss, module),
-        adamw(config, steps),
-        seed=config.seed,
+        steps=steps,
         accumulate=config.accumulate,
         constants=Sampler.if_smaller(counts, config.negative),
     )

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import TrainConfig, setting
+from jaxemb.config import setting
 from jaxemb.errors import JaxembError
+from jaxemb.training.config import SparseConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class Word2VecConfig(TrainConfig):
+class Word2VecConfig(SparseConfig):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": {"dim": 32, "epochs": 5, "min_count": 1},
         # Mikolov et al. 2013b, section 4: for a corpus of a billion words or so.
@@ -38,12 +39,6 @@ class Word2VecConfig(TrainConfig):
         minimum=0,
     )
     learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", above=0)
-    local_steps: int | None = setting(
-        None,
-        "steps that each device takes alone between merges; 1 gives one device's result, slowly "
-        "(default: to suit the vocabulary)",
-        minimum=1,
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

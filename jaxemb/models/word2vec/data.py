@@ -1,7 +1,8 @@
 """Cuts the corpus into shuffled blocks of tokens. A step's blocks depend on seed and step alone.
 
-An epoch deals short spans of the corpus at random into chunks that fit in memory. Each chunk is
-subsampled, cut into blocks and shuffled, and lasts a fixed number of steps.
+An epoch deals short spans of the corpus at random into chunks that fit in memory, equally many for
+each stream. Each chunk is subsampled, cut into blocks and shuffled, and lasts a fixed number of
+steps.
 """
 
 import functools
@@ -11,15 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxemb.contracts import Hardware
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.sampling import Noise, keep_probabilities
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.counting import LINE_END
+from jaxemb.training.streams import side_by_side
 
 PADDING = -1
 
-_SPAN = 2048
-_SPANS_IN_CHUNK = 1024
+_SPAN, _SHORTEST_SPAN = 2048, 128
+_IDS_IN_MEMORY = 1 << 21  # Between the streams, unless that is too few for each:
+_STEPS_OF_IDS_IN_A_CHUNK, _MOST_IDS_IN_A_CHUNK = 64, 1 << 24  # its last step is part padding.
+_SPANS_IN_A_SMALL_CHUNK = 256  # Enough that chunks come out alike.
 
 
 class Blocks(NamedTuple):
@@ -41,48 +46,59 @@ def block_length(window: int) -> int:
 
 
 class BlockFeed:
-    """The batches of a run. The number of devices changes nothing in them but the padding."""
+    """A host's batches. The devices change nothing in the whole of them but the padding."""
 
-    def __init__(self, corpus: Corpus, config: Word2VecConfig, *, devices: int = 1) -> None:
-        counts = corpus.vocabulary.counts
+    def __init__(self, corpus: Corpus, config: Word2VecConfig, hardware: Hardware) -> None:
+        counts, ids = corpus.vocabulary.counts, corpus.summary.ids
         keep = keep_probabilities(counts, config.sample or 0)
-        length = block_length(config.window)
-        self._corpus, self._config, self._length = corpus, config, length
+        length, streams = block_length(config.window), config.streams or 1
+        self._corpus, self._config, self._hardware = corpus, config, hardware
+        self._length, self._streams = length, streams
         # UNKNOWN and LINE_END, being -2 and -1, look up the two zeros at the end.
         self._keep = np.append(keep, [0, 0]).astype(np.float32)
         self._noise = Noise.from_counts(counts)
-        self._spans = math.ceil(corpus.summary.ids / _SPAN)
-        self._chunks = math.ceil(self._spans / _SPANS_IN_CHUNK)
-        self._chunk = functools.lru_cache(maxsize=1)(self._make_chunk)
+        self._blocks_per_step = math.ceil((config.batch_size or 1) / length / streams)
+        self.batch_size = self._blocks_per_step * length * streams
+
+        wanted = max(_IDS_IN_MEMORY, _STEPS_OF_IDS_IN_A_CHUNK * self.batch_size) // streams
+        self._chunks = streams * math.ceil(ids / streams / min(wanted, _MOST_IDS_IN_A_CHUNK))
+        even = max(ids // self._chunks // _SPANS_IN_A_SMALL_CHUNK, _SHORTEST_SPAN)
+        self._span = min(even, _SPAN) if self._chunks > 1 else _SPAN
+        self._spans = math.ceil(ids / self._span)
+        self._latest: dict[int, tuple[int, Blocks]] = {}  # Each stream's chunk, with its turn.
+        self._order = functools.lru_cache(maxsize=1)(self._order_spans)
 
         # Shapes are fixed before the draw, so leave room for a chunk that keeps more than most.
         kept = float(keep @ counts) / self._chunks
-        room = kept * (1.01 if self._chunks > 1 else 1) + 3 * math.sqrt(kept) + 2 * length
-        self._blocks_per_step = math.ceil((config.batch_size or 1) / length)
-        self._empty_blocks = -self._blocks_per_step % devices
-        self.batch_size = self._blocks_per_step * length
-        self._steps_per_chunk = math.ceil(room / self.batch_size)
-        self.steps_per_epoch = self._chunks * self._steps_per_chunk
+        fullest = 1.01 * math.ceil(self._spans / self._chunks) * self._chunks / self._spans
+        room = kept * (fullest if self._chunks > 1 else 1) + 3 * math.sqrt(kept) + 2 * length
+        self._steps_per_chunk = math.ceil(room * streams / self.batch_size)
+        self.steps_per_epoch = self._chunks // streams * self._steps_per_chunk
 
     def batches(self, steps: range) -> Blocks:
         """The blocks of some consecutive steps, with axes [step, block, ...]."""
-        parts = []
-        size = self._steps_per_chunk
-        for chunk in range(steps.start // size, (steps.stop - 1) // size + 1):
-            wanted = slice(max(steps.start - chunk * size, 0), steps.stop - chunk * size)
-            parts.append([field[wanted] for field in self._chunk(chunk)])
-        blocks = Blocks(*map(np.concatenate, zip(*parts, strict=True)))
-        if not self._empty_blocks:
-            return blocks
-        edges = ((0, 0), (0, self._empty_blocks), (0, 0))
-        lines = np.pad(blocks.lines, edges, constant_values=PADDING)
-        return Blocks(*(np.pad(field, edges) for field in blocks))._replace(lines=lines)
+        parts, size = [], self._steps_per_chunk
+        for turn in range(steps.start // size, (steps.stop - 1) // size + 1):
+            wanted = slice(max(steps.start - turn * size, 0), steps.stop - turn * size)
+            parts.append(self._within_a_chunk(turn, wanted))
+        return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _within_a_chunk(self, turn: int, steps: slice) -> Blocks:
+        def read(stream: int) -> Blocks:
+            if self._latest.get(stream, (None,))[0] != turn:
+                self._latest[stream] = turn, self._make_chunk(turn * self._streams + stream)
+            return Blocks(*(field[steps] for field in self._latest[stream][1]))
+
+        sizes = {"streams": self._streams, "width": self._blocks_per_step}
+        return side_by_side(read, self._hardware, blank=Blocks._make([0, PADDING, 0, 0]), **sizes)
+
+    def _order_spans(self, epoch: int) -> Int[np.ndarray, " spans"]:
+        return np.random.default_rng([self._config.seed, 0, epoch]).permutation(self._spans)
 
     def _make_chunk(self, chunk: int) -> Blocks:
         epoch, index = divmod(chunk, self._chunks)
-        order = np.random.default_rng([self._config.seed, 0, epoch]).permutation(self._spans)
         rng = np.random.default_rng([self._config.seed, 1, chunk])
-        tokens, lines = self._subsample(rng, np.sort(order[index :: self._chunks]))
+        tokens, lines = self._subsample(rng, np.sort(self._order(epoch)[index :: self._chunks]))
 
         shape = (self._steps_per_chunk, self._blocks_per_step)
         # A fresh offset moves the blocks' edges, so that no pair is lost in every epoch.
@@ -105,7 +121,7 @@ class BlockFeed:
         self, rng: np.random.Generator, spans: Int[np.ndarray, " S"]
     ) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, " N"]]:
         """The kept tokens and their line numbers. Windows reach across the tokens dropped."""
-        ids = self._corpus.spans(spans * _SPAN, _SPAN)
+        ids = self._corpus.spans(spans * self._span, self._span)
         starts_line = ids == LINE_END
         starts_line[1:, 0] |= np.diff(spans) > 1
         kept = np.flatnonzero(rng.random(ids.shape, np.float32) < self._keep.take(ids))

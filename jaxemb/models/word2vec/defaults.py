@@ -1,6 +1,7 @@
 """The settings that depend on the corpus and the devices, for users who leave them open."""
 
 import dataclasses
+import math
 
 from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
@@ -10,6 +11,7 @@ from jaxemb.models.word2vec.data import block_length
 from jaxemb.models.word2vec.sampling import keep_probabilities
 from jaxemb.parallel import host_memory
 from jaxemb.text.corpus import Corpus
+from jaxemb.training.streams import with_rounds
 
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
@@ -32,14 +34,13 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2
     config = _for_corpus(config, corpus)
     batch_size = config.batch_size or _batch_size(config, corpus, hardware)
     config = dataclasses.replace(config, batch_size=batch_size)
-    if hardware.devices == 1 or config.local_steps:
-        return config
     # Merge as seldom as quality allows, but no less often than is cheap.
     tokens = min(
         _tokens_to_train(config, corpus) // _MIN_ROUNDS,
         _ROUND_TOKENS_PER_WORD * max(len(corpus.vocabulary), 4096) * hardware.devices,
     )
-    return dataclasses.replace(config, local_steps=max(1, tokens // batch_size))
+    blocks = math.ceil(batch_size / block_length(config.window))
+    return with_rounds(config, hardware, examples=blocks, steps=tokens // batch_size)
 
 
 def _check_learnable(corpus: Corpus) -> None:

@@ -26,9 +26,9 @@ _ROWS_PER_CALL = 1 << 21  # For each device: a second or two, in which a call's 
 
 
 def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
-    feed = BlockFeed(corpus, config, devices=hardware.devices)
+    feed = BlockFeed(corpus, config, hardware)
     steps = config.total_steps(feed.steps_per_epoch)
-    per_round = min(config.local_steps or 1, feed.steps_per_epoch) if hardware.devices > 1 else 1
+    per_round = config.local_steps or 1 if hardware.devices > 1 else 1
     rows_per_token = 16 if config.hierarchical_softmax else 2
     return Job(
         learner=learner(config, corpus.vocabulary.counts, steps=steps, local_steps=per_round),

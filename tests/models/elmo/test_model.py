@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import types
 
 import chex
 import jax
@@ -36,7 +37,8 @@ def random_params(module, scale=0.8):
     ],
 )
 def test_the_module_agrees_with_plain_loops_and_pads_with_zeros(backend, changes, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)  # Each has its own loop.
+    device = types.SimpleNamespace(platform=backend)
+    monkeypatch.setattr("jaxemb.parallel.target", lambda: device)  # Each has its own loop.
     config = dataclasses.replace(SMALL, **changes)
     params = random_params(module := network(config, 5))
     found = np.asarray(jax.jit(module.apply)({"params": params}, *module.spell(SENTENCES)))

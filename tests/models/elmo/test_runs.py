@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import jaxemb
+from jaxemb import parallel
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
@@ -58,6 +59,20 @@ def test_a_text_has_the_same_vectors_alone_and_among_others(model, stored):
     np.testing.assert_allclose(means[1], together[1][:, -1].mean(axis=0), atol=1e-5)
     np.testing.assert_allclose(means[0], model.embed(["hello"])[0], atol=1e-5)
     assert not means[2].any()
+
+
+def test_many_texts_go_to_every_device_and_come_back_in_order(model, stored, monkeypatch):
+    used, place = [], parallel.one_for_each
+    monkeypatch.setattr(
+        parallel, "one_for_each", lambda tree, on: used.append(on) or place(tree, on)
+    )
+    texts = [line.split()[: n % 9] for n, line in enumerate(topic_lines(200))]
+    words, means = model.embed(texts, pool="word"), model.embed(texts)
+    assert list(map(len, used)) == [4, 4]
+    for n in range(1, 200, 18):
+        np.testing.assert_allclose(words[n], oracle.layers(*stored, texts[n])[:, -1], atol=2e-5)
+    expected = [found.sum(axis=0) / max(len(found), 1) for found in words]
+    np.testing.assert_allclose(means, expected, atol=1e-5)
 
 
 def test_an_export_embeds_as_the_run_does_with_no_edits(run, model, cli):

@@ -1,9 +1,11 @@
 import itertools
 
 import chex
+import jax
 import numpy as np
 import pytest
 
+from jaxemb.contracts import Hardware
 from jaxemb.models.word2vec import data as feed_module
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import PADDING, BlockFeed
@@ -16,22 +18,22 @@ from tests.helpers import make_corpus, topic_lines
 def corpus(request, tmp_path, monkeypatch):
     if request.param == "many chunks":
         monkeypatch.setattr(feed_module, "_SPAN", 64)
-        monkeypatch.setattr(feed_module, "_SPANS_IN_CHUNK", 50)
+        monkeypatch.setattr(feed_module, "_MOST_IDS_IN_A_CHUNK", 64 * 50)
     return make_corpus(tmp_path, topic_lines())
 
 
-def feed_for(corpus, devices=1, **settings):
-    return BlockFeed(
-        corpus, Word2VecConfig(**{"batch_size": 80, "sample": 0} | settings), devices=devices
-    )
+def feed_for(corpus, devices=1, hosts=1, host=0, **settings):
+    config = Word2VecConfig(**{"batch_size": 80, "sample": 0} | settings)
+    return BlockFeed(corpus, config, Hardware("cpu", devices, hosts=hosts, host=host))
 
 
 def counts_in(blocks):
     return np.bincount(blocks.tokens[blocks.lines != PADDING])
 
 
-def test_without_subsampling_each_epoch_holds_every_token_once(corpus):
-    feed = feed_for(corpus)
+@pytest.mark.parametrize("streams", [1, 5])
+def test_without_subsampling_each_epoch_holds_every_token_once(corpus, streams):
+    feed = feed_for(corpus, streams=streams)
     size = feed.steps_per_epoch
     first, second = feed.batches(range(size)), feed.batches(range(size, 2 * size))
     np.testing.assert_array_equal(counts_in(first), corpus.vocabulary.counts)
@@ -66,6 +68,15 @@ def test_more_devices_add_only_padding(corpus):
     assert shared.tokens.shape[1] == 8
     chex.assert_trees_all_equal(tuple(alone), tuple(field[:, :5] for field in shared))
     assert (shared.lines[:, 5:] == PADDING).all()
+
+
+@pytest.mark.parametrize(("streams", "hosts"), [(1, 2), (5, 4), (5, 2)])
+def test_the_hosts_shares_make_up_the_batch(corpus, streams, hosts):
+    whole = feed_for(corpus, 4, streams=streams).batches(range(60))
+    shares = [
+        feed_for(corpus, 4, hosts, n, streams=streams).batches(range(60)) for n in range(hosts)
+    ]
+    chex.assert_trees_all_equal(whole, jax.tree.map(lambda *parts: np.hstack(parts), *shares))
 
 
 def test_window_weights_make_up_for_the_pairs_that_blocks_cut():

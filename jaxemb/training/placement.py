@@ -1,0 +1,103 @@
+"""Where a run's state lies, in the two forms that it takes.
+
+A checkpoint has global arrays of the model's own shapes, whatever the devices. `pmap` has arrays
+of one process's devices, in which the pieces of a split matrix lie along a first axis. Both forms
+of a whole array use the same memory.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxemb import parallel
+from jaxemb.contracts import Learner, Params, State
+from jaxemb.training.splitting import WHOLE, split_axis
+
+_GROUPS, _PIECES = "groups", "pieces"
+
+
+class Placement:
+    def __init__(self, learner: Learner, devices: Sequence[Any]) -> None:
+        self._learner, self._devices = learner, devices
+        self._mesh = Mesh(np.array(devices).reshape(-1, learner.pieces), (_GROUPS, _PIECES))
+        self.shapes = jax.tree.map(self._placed, jax.eval_shape(learner.init, jax.random.key(0)))
+        self.device_axes = device_axes(self.shapes, learner.pieces)
+
+    def _placed(self, leaf: Any) -> jax.ShapeDtypeStruct:
+        axis = split_axis(leaf.shape, self._learner.pieces)
+        spec = PartitionSpec() if axis == WHOLE else PartitionSpec(*[None] * axis, _PIECES)
+        return jax.ShapeDtypeStruct(
+            leaf.shape, leaf.dtype, sharding=NamedSharding(self._mesh, spec)
+        )
+
+    def first_state(self, seed: int, start: Params) -> State:
+        """It takes what parameters it can from `start`. No device makes more than its pieces."""
+
+        def without_start(state: State) -> State:
+            params, opt_state = state
+            return State({name: params[name] for name in params.keys() - start.keys()}, opt_state)
+
+        def put(array: Any, like: Any) -> jax.Array:
+            # A copy, since a step reuses the memory of its state.
+            return jax.make_array_from_callback(
+                like.shape, like.sharding, lambda piece: np.array(array[piece], like.dtype)
+            )
+
+        state = jax.jit(
+            lambda seed: without_start(self._learner.init(jax.random.key(seed))),
+            out_shardings=jax.tree.map(lambda leaf: leaf.sharding, without_start(self.shapes)),
+        )(np.uint32(seed))
+        given = jax.tree.map(put, start, {name: self.shapes.params[name] for name in start})
+        return state._replace(params=state.params | given)
+
+    def as_local(self, state: State) -> State:
+        own = parallel.local(self._devices)
+
+        def convert(array: jax.Array) -> jax.Array:
+            on = {shard.device: shard.data for shard in array.addressable_shards}
+            if split_axis(array.shape, self._learner.pieces) == WHOLE:
+                return _assemble(array.shape, parallel.local_sharding(own), map(on.get, own))
+            pieces = [on[device][None] for device in own]
+            shape = (len(own), *pieces[0].shape[1:])
+            return _assemble(shape, parallel.local_sharding(own, parallel.AXIS), pieces)
+
+        return jax.tree.map(convert, state)
+
+    def as_global(self, state: State) -> State:
+        return jax.tree.map(self._as_global, state, self.shapes)
+
+    def _as_global(self, array: jax.Array, like: Any) -> jax.Array:
+        is_split = array.ndim > like.ndim
+        pieces = (shard.data[0] if is_split else shard.data for shard in array.addressable_shards)
+        return _assemble(like.shape, like.sharding, pieces)
+
+    def whole_params(self, state: State) -> Params:
+        """From the local form, a whole copy on each of this process's devices."""
+
+        def join(array: jax.Array, like: Any) -> jax.Array:
+            if array.ndim == like.ndim:
+                return array
+            everywhere = NamedSharding(self._mesh, PartitionSpec())
+            whole = jax.jit(_same, out_shardings=everywhere)(self._as_global(array, like))
+            copies = (shard.data for shard in whole.addressable_shards)
+            return _assemble(like.shape, parallel.local_sharding(self._devices), copies)
+
+        return jax.tree.map(join, state.params, self.shapes.params)
+
+
+def device_axes(shapes: State, pieces: int) -> Any:
+    """For `pmap`: 0 where the local form has an axis of devices, and otherwise None."""
+    if pieces == 1:
+        return None
+    return jax.tree.map(lambda leaf: None if split_axis(leaf.shape, pieces) == WHOLE else 0, shapes)
+
+
+def _assemble(shape: tuple[int, ...], sharding: NamedSharding, arrays: Any) -> jax.Array:
+    return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+
+def _same(array: jax.Array) -> jax.Array:
+    return array

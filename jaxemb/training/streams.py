@@ -1,0 +1,53 @@
+"""The batches of a model of tables, as streams side by side, so that a host reads only its own.
+
+Each stream has a part of the corpus, and fills the same columns of every step. The batches depend
+on the number of streams, which a run keeps, and not on its hosts or devices.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxemb.batching import round_up
+from jaxemb.contracts import Hardware
+from jaxemb.training.config import SparseConfig
+
+Sparse = TypeVar("Sparse", bound=SparseConfig)
+
+
+def with_rounds(config: Sparse, hardware: Hardware, *, examples: int, steps: int) -> Sparse:
+    """Fills in the `steps` of a round, and streams that divide a step's `examples`."""
+    steps = config.local_steps or max(1, steps)
+    # Steps that are shared give one device's result, which takes one device's batches.
+    wanted = config.streams or (hardware.devices if steps > 1 else 1)
+    return dataclasses.replace(
+        config,
+        local_steps=steps if hardware.devices > 1 else config.local_steps,
+        streams=math.gcd(wanted, examples),
+    )
+
+
+def side_by_side(
+    read: Callable[[int], Any], hardware: Hardware, *, streams: int, width: int, blank: Any
+) -> Any:
+    """This host's columns, where `read(stream)` gives arrays [step, width, ...].
+
+    `blank` has the values that fill each array until its columns divide over the devices.
+    """
+    share = hardware.share(round_up(streams * width, hardware.devices))
+    first = min(share.start // width, streams - 1)
+    found = [read(stream) for stream in range(first, min(math.ceil(share.stop / width), streams))]
+
+    def join(filler: int, *parts: np.ndarray) -> np.ndarray:
+        own = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+        own = own[:, share.start - first * width : share.stop - first * width]
+        if not (missing := share.stop - share.start - own.shape[1]):
+            return own
+        edges = [(0, 0), (0, missing)] + [(0, 0)] * (own.ndim - 2)
+        return np.pad(own, edges, constant_values=filler)
+
+    return jax.tree.map(join, blank, *found)

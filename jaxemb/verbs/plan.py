@@ -1,0 +1,144 @@
+"""Compiles a config file's training step for a TPU slice, and says what it would take."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxemb import models
+from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
+from jaxemb.contracts import Hardware, Job, Workplace
+from jaxemb.errors import JaxembError
+from jaxemb.files import buckets
+from jaxemb.files.reading import PathLike
+from jaxemb.files.writing import local_path
+from jaxemb.planning import targets
+from jaxemb.planning.advice import remedies
+from jaxemb.planning.stand_in import made_up_lines
+from jaxemb.planning.step import compiled_cost, estimated_cost
+from jaxemb.pretraining.config import TransformerConfig, inherit
+from jaxemb.storage.run import Run
+from jaxemb.text import tfds
+from jaxemb.topologies import Topology, topology_named
+from jaxemb.verbs.experiment import read_experiment
+from jaxemb.verbs.load import count_parameters
+from jaxemb.verbs.reading import read_corpus
+from jaxemb.verbs.resuming import Request
+from jaxemb.verbs.train import open_corpus, read_parent
+
+_MANY_STEPS = 1_000_000
+_WORDS_FOR_SUBWORDS, _TOKENS_FOR_SUBWORDS = 1000, 500_000
+_SHOWN = ("batch_size", "accumulate", "dtype", "remat", "local_steps")
+
+log = logging.getLogger(__name__)
+
+
+def plan(
+    config: PathLike,
+    *,
+    topology: str | None = None,
+    corpus: str | Sequence[str] | None = None,
+    estimate: bool = False,
+    stand_in: bool = False,
+) -> dict[str, Any]:
+    """Whether a run fits a TPU slice, by compiling its training step. No TPU is needed.
+
+    Args:
+        config: A TOML file of settings, with model, corpus and out.
+        topology: Such as "v5e-8", in place of the file's.
+        corpus: In place of the file's.
+        estimate: Whether to do without the TPU's compiler, libtpu. Memory is then rough.
+        stand_in: Whether to leave the corpus unread, and plan for a large one with max_vocab
+            words. One on a bucket or in TFDS is never read.
+    """
+    experiment = read_experiment(local_path(config), {"topology": topology, "corpus": corpus})
+    if experiment.is_finetuning:
+        raise JaxembError(f"{config} is for finetune, and plan is for train.")
+    slice_ = topology_named(experiment.options.topology)
+    count = experiment.config.devices or slice_.chips
+    if count > slice_.chips:
+        raise JaxembError(
+            f"{config} asks for {count} devices, and {slice_.name} has {slice_.chips}."
+        )
+    devices = (targets.cpu_devices(count) if estimate else targets.tpu_devices(slice_))[:count]
+    hardware = tpu_hardware(slice_, count)
+    names = experiment.inputs["corpus"]
+    stand_in = stand_in or any(buckets.is_url(name) or tfds.is_name(name) for name in names)
+
+    with planned_job(
+        experiment.model, experiment.config, None if stand_in else names, hardware
+    ) as (resolved, job):
+        if not estimate:
+            log.info("Compiling for %s, which takes minutes for a large model.", slice_.name)
+        cost = (estimated_cost if estimate else compiled_cost)(job, devices)
+    fits = cost.was_accepted and (cost.memory or 0) <= hardware.memory
+    shapes = jax.eval_shape(job.learner.init, jax.random.key(0))
+    settings = {name: getattr(resolved, name) for name in _SHOWN if hasattr(resolved, name)}
+    return {
+        "fits": fits,
+        "bytes_per_device": cost.memory,
+        "bytes_available": slice_.generation.memory,
+        "state_bytes_per_device": cost.state,
+        "flops_per_step": cost.flops * count,
+        "bytes_sent_per_device": cost.bytes_sent,
+        "topology": slice_.name,
+        "devices": count,
+        "estimated": estimate,
+        "corpus": "stand-in" if stand_in else "read",
+        "parameters": count_parameters(shapes.params),
+        "steps": experiment.config.steps if stand_in else job.steps,
+        "settings": settings | {"state_pieces": job.learner.pieces},
+        "advice": [] if fits else remedies(resolved, job, cost, hardware),
+    }
+
+
+def tpu_hardware(topology: Topology, devices: int) -> Hardware:
+    return Hardware("tpu", devices, topology.generation.memory, has_bfloat16=True)
+
+
+@contextlib.contextmanager
+def planned_job(
+    model: str, config: Any, names: Sequence[str] | None, hardware: Hardware
+) -> Iterator[tuple[Any, Job]]:
+    """The settings and the job that `train` would come to on this corpus, or else on a stand-in."""
+    family, stand_in = models.family(model), names is None
+    with tempfile.TemporaryDirectory(prefix="jaxemb-") as folder:
+        run, init = Run(Path(folder)), getattr(config, "init", None)
+        parent = init and functools.cache(lambda: read_parent(model, init, run, None))
+        text: Any = [buckets.Name(name) for name in names or ()]
+        if stand_in:
+            config, text = _made_up(config)
+        source = open_corpus(text, config, run)
+        corpus = read_corpus(
+            Request(model, config, source, None, False, not stand_in, parent), run.tokens
+        )
+        config = inherit(config, parent().config) if parent else config
+        corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
+        config = family.resolve(config, corpus, hardware)
+        job = family.job(config, corpus, hardware)
+        # The end of the made-up text's short epochs would cut each call short.
+        yield config, job._replace(steps_per_epoch=job.steps) if stand_in else job
+
+
+def _made_up(config: TrainConfig) -> tuple[TrainConfig, Iterator[str]]:
+    """The settings under which made-up text gives the shapes of a large corpus, and that text."""
+    changes: dict[str, Any] = {"epochs": None, "steps": config.steps or _MANY_STEPS, "min_count": 1}
+    is_new = config.tokenizer in TOKENIZER_NAMES + LEARNT_TOKENIZERS
+    is_new = is_new and not getattr(config, "init", None)
+    if (is_new or not isinstance(config, TransformerConfig)) and not config.max_vocab:
+        raise JaxembError(
+            "The size of the vocabulary is unknown without reading the corpus. Set max_vocab, or "
+            "give --corpus files on this machine."
+        )
+    if not isinstance(config, TransformerConfig):
+        lines = made_up_lines(config.max_vocab or 0)
+        return dataclasses.replace(config, tokenizer="whitespace", **changes), lines
+    changes |= {"rows": config.rows or config.max_vocab} if is_new else {}
+    lines = made_up_lines(_WORDS_FOR_SUBWORDS, _TOKENS_FOR_SUBWORDS)
+    return dataclasses.replace(config, **changes), lines

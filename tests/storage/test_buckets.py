@@ -1,0 +1,85 @@
+"""Runs and inputs on gs://, against an emulator."""
+
+import gzip
+import shutil
+
+import pytest
+
+import jaxemb
+from jaxemb import JaxembError
+from jaxemb.files import buckets
+from jaxemb.files.reading import Decoding
+from jaxemb.storage.bucket_run import BucketRun
+from jaxemb.text.sources import open_source
+from tests.helpers import topic_lines
+
+
+def put(url, data):
+    buckets.remote_path(url).write_bytes(data)
+
+
+def names_in(url):
+    root = buckets.remote_path(url)
+    return {str(file.relative_to(root)) for file in buckets.files_under(root)}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("", "a b c d"), ("/x/", "b c d"), ("/*.txt", "a"), ("/*/b*", "b"), ("/**/*.txt", "a b d")],
+)
+def test_a_corpus_is_a_file_a_folder_or_a_glob(bucket, name, words):
+    files = {"a.txt": b"a", "x/b.txt": b"b", "x/c.gz": gzip.compress(b"c"), "x/y/d.txt": b"d"}
+    for file, data in (files | {"x/.hidden.txt": b"e", "run/run.json": b"{}"}).items():
+        put(f"{bucket}/{file}", data)
+    assert "".join(open_source(bucket + name, Decoding()).passages).split() == words.split()
+
+
+def test_a_run_is_whole_on_the_bucket_and_is_replaced_only_when_asked(bucket, tmp_path, caplog):
+    put(corpus := f"{bucket}/corpus.txt", "\n".join(topic_lines(200)).encode())
+
+    def train(**changes):
+        shutil.rmtree(tmp_path / "cache", ignore_errors=True)  # As on another machine.
+        settings = {"preset": "tiny", "steps": 5, "devices": 1, "tensorboard": False} | changes
+        return jaxemb.train("glove", corpus, out=f"{bucket}/run", **settings)
+
+    first = train()
+    put(f"{bucket}/run/notes.txt", b"mine")
+    assert (train().vectors == first.vectors).all()
+    with pytest.raises(JaxembError, match=f"{bucket}/run has other settings: --window was 5"):
+        train(window=2)
+    second = train(window=2, steps=3, overwrite=True)
+
+    kept = {name.partition("/")[0].partition("-")[0] for name in names_in(f"{bucket}/run")}
+    expected = "run.json result.json metrics.jsonl vectors.safetensors notes.txt"
+    assert kept == {*expected.split(), "tokenizer", "checkpoints", "counts"}
+    assert BucketRun(f"{bucket}/run").saved_steps() == [3]
+    shutil.rmtree(tmp_path / "cache")
+    loaded = jaxemb.load(f"{bucket}/run")
+    assert (loaded.vectors == second.vectors).all() and (loaded.vectors != first.vectors).any()
+    assert not list(tmp_path.rglob("counts-*"))  # Only `ratios` needs them.
+    assert loaded.ratios("cat0", "car0", ["cat1"])
+
+    buckets.remote_path(f"{bucket}/run/checkpoints/3/commit_success.txt").unlink()
+    assert BucketRun(f"{bucket}/run").saved_steps() == []
+
+
+@pytest.mark.parametrize("file", ["notes.txt", "run.json"])
+def test_a_folder_that_is_no_run_is_left_alone(bucket, file):
+    put(f"{bucket}/{file}", b"{}")
+    with pytest.raises(JaxembError, match="holds files and is not a run"):
+        jaxemb.train("word2vec", topic_lines(50), out=bucket, overwrite=True)
+    assert names_in(bucket) == {file}
+
+
+def test_a_vector_file_loads_and_a_changed_one_is_fetched_again(bucket):
+    for word in ("old", "new"):
+        put(f"{bucket}/v.txt", f"{word} 1 2\nother 3 4\n".encode())
+        assert jaxemb.load(f"{bucket}/v.txt").words == [word, "other"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("/none.txt", "No such file"), ("/../x", "not of the form gs://")]
+)
+def test_a_bad_name_is_refused(bucket, name, message):
+    with pytest.raises(JaxembError, match=message):
+        jaxemb.train("word2vec", bucket + name)
