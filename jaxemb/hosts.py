@@ -25,12 +25,27 @@ _MILLISECONDS_TO_FAIL_TOGETHER = 10_000
 Result = TypeVar("Result")
 
 _rounds: collections.Counter[str] = collections.Counter()
+_agreed = {"memory": 0}
 
 
 def connect(cpu_devices: int | None) -> None:
     """Joins the processes that the environment names. On CPUs they have so many devices in all."""
-    if not (address := os.environ.get(COORDINATOR)) or _client():
+    if (address := os.environ.get(COORDINATOR)) and not _client():
+        _initialize(address, cpu_devices)
+    if count() == 1:  # The others wait for this one's devices, which asking makes.
         return
+    stats = sys.modules["jax"].local_devices()[0].memory_stats() or {}
+    _agreed["memory"] = min(gather(stats.get("bytes_limit", 0)))
+    if not is_first():
+        logging.getLogger("jaxemb").setLevel(logging.ERROR)
+
+
+def least_memory() -> int:
+    """The bytes of the smallest accelerator of several hosts, or 0. All must plan for the same."""
+    return _agreed["memory"]
+
+
+def _initialize(address: str, cpu_devices: int | None) -> None:
     options = {} if address == DETECT else _named_processes(address)
     import jax
 
@@ -45,9 +60,6 @@ def connect(cpu_devices: int | None) -> None:
         raise JaxembError(
             f"Cannot join the other processes at {COORDINATOR}={address}: {error}"
         ) from None
-    jax.devices()  # The others wait for these, and would give up while the corpus is read.
-    if not is_first():
-        logging.getLogger("jaxemb").setLevel(logging.ERROR)
 
 
 def _named_processes(address: str) -> dict[str, Any]:
@@ -113,14 +125,15 @@ def _wait_for(key: str) -> Any:
 
 
 def together(work: Callable[[], Result]) -> Result:
-    """Each does `work` and waits for the rest. One's JaxembError or OSError is raised in all."""
+    """Each does `work` and waits for the rest. One's error is raised in all."""
     try:
         result = work()
-    except (JaxembError, OSError) as error:
-        gather(str(error) if is_first() else f"Process {index()}: {error}")
+    except Exception as error:
+        message = ("" if is_first() else f"Process {index()}: ") + (str(error) or repr(error))
+        gather({"message": message, "is_mistake": isinstance(error, JaxembError | OSError)})
         raise
     if failure := next(filter(None, gather(None)), None):
-        raise JaxembError(failure)
+        raise (JaxembError if failure["is_mistake"] else RuntimeError)(failure["message"])
     return result
 
 
@@ -128,6 +141,12 @@ def on_first(work: Callable[[], Result]) -> Result | None:
     """Once all have come this far, the first does `work` while the rest wait, and get None."""
     gather(None)
     return together(work if is_first() else lambda: None)
+
+
+def first_then_all(work: Callable[[], Result]) -> Result:
+    """The rest do `work` once the first has, which may have made what they need."""
+    done = on_first(lambda: [work()])
+    return together(lambda: done[0] if done else work())
 
 
 def all_have_failed() -> bool:

@@ -137,7 +137,8 @@ def host_memory() -> int:
 
 def device_memory(device: Any) -> int:
     """The bytes that a device has. A CPU's devices all share the same ones."""
-    return (device.memory_stats() or {}).get("bytes_limit") or host_memory()
+    own = (device.memory_stats() or {}).get("bytes_limit")
+    return hosts.least_memory() or own or host_memory()
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """Tests run on four CPU devices, with shapes in signatures checked."""
 
+import gc
 import importlib
 import json
 import os
 import shutil
+import socketserver
 import uuid
 from pathlib import Path
 
@@ -39,12 +41,23 @@ from jaxemb.cli.main import main  # noqa: E402
 from jaxemb.storage import checkpoints  # noqa: E402
 from tests import helpers  # noqa: E402
 
+# Tracing makes many short-lived objects, and a full collection visits all of PyTorch's too.
+gc.set_threshold(100_000, 20, 100)
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 @pytest.fixture(autouse=True)
 def _fresh_trace_counter():
     chex.clear_trace_counter()
+
+
+@pytest.fixture
+def optimised():
+    """For a test that would otherwise run for longer than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -131,6 +144,8 @@ def bucket_server():
 
     server = create_server("127.0.0.1", port := helpers.free_port(), True, default_bucket="bucket")
     address = f"127.0.0.1:{port}"
+    # TensorStore hangs up on answers that it no longer needs.
+    socketserver.BaseServer.handle_error = lambda *arguments: None
     server.start()
     yield {
         "STORAGE_EMULATOR_HOST": f"http://{address}",

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from jaxemb import JaxembError, models
-from jaxemb.config import build_config
+from jaxemb.config import build_config, read_toml
 from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.verbs.experiment import read_experiment
 from tests.helpers import ROOT
 
 
@@ -57,4 +58,7 @@ def test_no_negatives_are_needed_under_hierarchical_softmax(tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
 def test_the_experiments_are_valid(path):
     kind = models.config_type(path.name.partition("-")[0])
-    assert build_config(kind, preset=None, file=path, overrides={}) != kind()
+    if "out" in read_toml(path):
+        assert read_experiment(path, {}).config != kind()
+    else:
+        assert build_config(kind, preset=None, file=path, overrides={}) != kind()

@@ -93,7 +93,6 @@ def download(remote: Any, local: Path) -> Path:
 
 
 def upload(local: Path, remote: Any) -> None:
-    """An object appears whole or not at all, by itself."""
     with reporting_errors(remote):
         if not (remote.exists() and _is_current(local, remote.stat())):
             with local.open("rb") as source, remote.open("wb") as copy:

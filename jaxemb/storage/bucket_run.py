@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxemb import hosts
+from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import local_path
+from jaxemb.files.writing import PARTIAL_SUFFIX, local_path
 from jaxemb.storage.run import Run, RunRecord
 
 _COMMITTED = "commit_success.txt"  # A bucket cannot rename a folder, so Orbax writes this last.
@@ -22,6 +23,8 @@ _COMMITTED = "commit_success.txt"  # A bucket cannot rename a folder, so Orbax w
 def run_to_train(place: PathLike) -> Run:
     if not buckets.is_url(place):
         return Run(local_path(place))
+    if {*os.fspath(place)} & {*"*?["}:  # The bucket's client would list and delete by pattern.
+        raise JaxembError(f"The name of a run on a bucket cannot have *, ? or [, as {place} has.")
     # What a reader fetches must not replace the newer files of a trainer on the same machine.
     return BucketRun(place, "runs") if hosts.is_first() else BucketRun(place)
 
@@ -117,7 +120,8 @@ class BucketRun(Run):
 
     def _local_files(self, *entries: Path) -> list[Path]:
         ours = [entry for entry in entries if self._is_ours(entry.name)]
-        return [file for entry in ours for file in (entry, *entry.rglob("*")) if file.is_file()]
+        files = (file for entry in ours for file in (entry, *entry.rglob("*")) if file.is_file())
+        return [file for file in files if not file.name.endswith(PARTIAL_SUFFIX)]
 
     def _remove_remote(self, *entries: Any) -> None:
         for entry in entries:

@@ -20,6 +20,11 @@ from jaxemb.storage.run import Run
 
 _KEEP = 2
 
+# After these, an older checkpoint would be the wrong one to take.
+_NO_DAMAGE = re.compile(
+    "(?i)resource_exhausted|unavailable|deadline_exceeded|unauthenticated|permission.denied"
+)
+
 log = logging.getLogger(__name__)
 Restored = TypeVar("Restored")
 
@@ -114,6 +119,8 @@ def _newest(
         except Exception as error:  # Orbax reports damage with several types, Exception included.
             restored, fault = None, _cause(error) or type(error).__name__
         if fault := next(filter(None, agree(fault)), None):
+            if _NO_DAMAGE.search(fault):
+                raise JaxembError(f"Cannot read {_folder(run, step)} just now: {fault}.")
             log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), fault)
             continue
         if step != steps[0]:

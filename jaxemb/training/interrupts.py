@@ -33,8 +33,10 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
         restore()
 
     def asked() -> bool:
-        received.extend(filter(None, hosts.gather(received[0] if received else None)))
-        return bool(received)
+        # A signal that comes meanwhile is for the next test, or this process would stop alone.
+        agreed = [*filter(None, hosts.gather(received[0] if received else None))]
+        received.extend(agreed)
+        return bool(agreed)
 
     for number in previous:
         signal.signal(number, note)

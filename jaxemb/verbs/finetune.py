@@ -76,14 +76,8 @@ def finetune(
     """
     file, given = local_path(config) if config else None, settings | {"task": task}
     requested = build_config(FinetuneConfig, preset=None, file=file, overrides=given)
-    if not requested.task:
-        raise JaxembError(f"Give --task, one of: {', '.join(TASKS)}.")
-    flags = (requested.text_columns, requested.label_column, requested.header, requested.lenient)
-    wanted = Wanted(requested.task, True, *flags, requested.data_dir)
-    training = read_examples(train, wanted, requested.encoding, TRAINING)
-    learnt = task_of(requested.task, training)
-    held_out = read_examples(dev, wanted_for(learnt, wanted), requested.encoding)
-    check_labels(learnt, held_out)
+    hosts.connect(requested.devices)
+    learnt, training, held_out = hosts.first_then_all(lambda: _read(requested, train, dev))
 
     def work(run: Run) -> Model:
         record = hosts.on_first(
@@ -110,8 +104,21 @@ def finetune(
         lesson = Lesson(requested, learnt, training, held_out, model, trained, origins)
         return tune(run, record, lesson, show_progress=progress)
 
-    hosts.connect(requested.devices)
     return in_run(out, work)
+
+
+def _read(
+    config: FinetuneConfig, train: ExamplesLike, dev: ExamplesLike
+) -> tuple[Task, Examples, Examples]:
+    if not config.task:
+        raise JaxembError(f"Give --task, one of: {', '.join(TASKS)}.")
+    flags = (config.text_columns, config.label_column, config.header, config.lenient)
+    wanted = Wanted(config.task, True, *flags, config.data_dir)
+    training = read_examples(train, wanted, config.encoding, TRAINING)
+    learnt = task_of(config.task, training)
+    held_out = read_examples(dev, wanted_for(learnt, wanted), config.encoding)
+    check_labels(learnt, held_out)
+    return learnt, training, held_out
 
 
 def _read_source(

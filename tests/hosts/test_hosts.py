@@ -16,6 +16,7 @@ from jaxemb import JaxembError, hosts, models
 from jaxemb.storage.bucket_run import BucketRun
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
+from jaxemb.training.interrupts import deferred_interrupts
 from tests.helpers import command, effective_params, environment, free_port, read_metrics
 from tests.hosts import trainer
 
@@ -78,7 +79,8 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
         assert first[name]["summary"]["devices"] == 4
         assert first[name]["summary"] == second[name]["summary"]
         assert second[name]["sum"] == pytest.approx(model.vectors.sum(), abs=1e-3)
-        assert 0 < second[name]["read"] < 0.7 * read, name
+        sampled = 32 * 4 * 13 * (name == "elmo")  # Windows by which every host sizes its batches.
+        assert 0 < second[name]["read"] - sampled < 0.7 * (read - sampled), name
     assert first["gpt"]["summary"]["valid_loss"] == pytest.approx(
         alone["gpt"][0].summary["valid_loss"]
     )
@@ -161,3 +163,30 @@ def test_mistaken_variables_are_named(address, total, own, message, monkeypatch)
         monkeypatch.setenv(name, value)
     with pytest.raises(JaxembError, match=message):
         jaxemb.train("word2vec", ["a b"])
+
+
+def test_a_signal_during_the_processes_agreement_waits_for_the_next(monkeypatch):
+    def gather_and_be_warned(value):
+        monkeypatch.setattr(hosts, "gather", lambda value: [value])
+        signal.raise_signal(signal.SIGINT)
+        return [value]
+
+    monkeypatch.setattr(hosts, "gather", gather_and_be_warned)
+    with pytest.raises(KeyboardInterrupt), deferred_interrupts() as asked:
+        answers = [asked(), asked()]
+    assert answers == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("error", "told"), [(OSError("full"), JaxembError), (ValueError(), RuntimeError)]
+)
+def test_any_error_of_one_process_reaches_the_others(monkeypatch, error, told):
+    def fail():
+        raise error
+
+    monkeypatch.setattr(hosts, "gather", (sent := []).append)
+    with pytest.raises(type(error)):
+        hosts.together(fail)
+    monkeypatch.setattr(hosts, "gather", lambda value: [*sent, value])
+    with pytest.raises(told, match=r"full|ValueError"):
+        hosts.together(lambda: None)

@@ -10,6 +10,8 @@ from jaxemb import JaxembError
 from jaxemb.files import buckets
 from jaxemb.files.reading import Decoding
 from jaxemb.storage.bucket_run import BucketRun
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import Run
 from jaxemb.text.sources import open_source
 from tests.helpers import topic_lines
 
@@ -83,3 +85,17 @@ def test_a_vector_file_loads_and_a_changed_one_is_fetched_again(bucket):
 def test_a_bad_name_is_refused(bucket, name, message):
     with pytest.raises(JaxembError, match=message):
         jaxemb.train("word2vec", bucket + name)
+
+
+def test_a_name_that_would_be_taken_for_a_pattern_is_refused(bucket, corpus_file):
+    with pytest.raises(JaxembError, match=r"cannot have \*, \? or \["):
+        jaxemb.train("word2vec", corpus_file, out=f"{bucket}/run[1]")
+
+
+def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(finished_run, monkeypatch):
+    def refuse(*arguments, **options):
+        raise ValueError("UNAVAILABLE: All 32 retry attempts failed")
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", refuse)
+    with pytest.raises(JaxembError, match="just now: UNAVAILABLE"):
+        restore_params(Run(finished_run))

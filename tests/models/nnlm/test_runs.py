@@ -158,7 +158,7 @@ def test_a_huge_rate_ends_in_an_error(tmp_path):
     assert not Run(tmp_path).result()
 
 
-def test_penn_treebank_is_scored_as_published(data):
+def test_penn_treebank_is_scored_as_published(data, optimised):
     folder = data / "corpora/ptb"
     model = train(folder / "ptb.train.txt.gz", tokenizer="whitespace", steps=600, dim=16)
     [row] = model.evaluate(perplexity=folder / "ptb.test.txt.gz")

@@ -21,6 +21,7 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
     assert model.summary["devices"] == devices
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("batch_size", "settings"),
     [
@@ -71,7 +72,7 @@ def test_the_first_loss_is_that_of_six_coin_tosses(tmp_path):
     assert model.summary["loss"] == pytest.approx(6 * math.log(2), rel=2e-3)
 
 
-def test_real_text_gives_sensible_neighbours(data):
+def test_real_text_gives_sensible_neighbours(data, optimised):
     model = jaxemb.train("word2vec", data / "corpora/ptb/ptb.train.txt.gz", preset="tiny")
     assert model.words.count("<unk>") == 1
     days = {"tuesday", "wednesday", "thursday", "friday"}
