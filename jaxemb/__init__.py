@@ -22,12 +22,14 @@ if TYPE_CHECKING:
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.nn.sampled import sampled_softmax_loss
+    from jaxemb.verbs.compare import compare
     from jaxemb.verbs.finetune import finetune
     from jaxemb.verbs.launch import launch
     from jaxemb.verbs.load import load
     from jaxemb.verbs.model import Model
     from jaxemb.verbs.plan import plan
     from jaxemb.verbs.train import train
+    from jaxemb.verbs.vectorizer import Vectorizer
 
 __all__ = [
     "BERT",
@@ -39,9 +41,11 @@ __all__ = [
     "Model",
     "ScalarMix",
     "UnknownWordError",
+    "Vectorizer",
     "Word2Vec",
     "Word2VecTerms",
     "__version__",
+    "compare",
     "finetune",
     "glove_loss",
     "launch",
@@ -62,8 +66,10 @@ _HOMES = {
     "NNLM": "models.nnlm.model",
     "Model": "verbs.model",
     "ScalarMix": "models.elmo.mix",
+    "Vectorizer": "verbs.vectorizer",
     "Word2Vec": "models.word2vec.model",
     "Word2VecTerms": "models.word2vec.objective",
+    "compare": "verbs.compare",
     "finetune": "verbs.finetune",
     "glove_loss": "models.glove.objective",
     "launch": "verbs.launch",

@@ -49,6 +49,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def inherited_fields(config: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(config) if field.metadata["inherited"]]
+
+
 def field_type(field: dataclasses.Field[Any]) -> Any:
     """`int` for a field of type `int` or `int | None`."""
     return (typing.get_args(field.type) or (field.type,))[0]
@@ -112,8 +116,9 @@ class RunConfig(Settings):
 
     @classmethod
     def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A preset's settings, given the `others` that go with it."""
-        return cls.presets[name]
+        """A preset's settings, given the `others` that go with it. --init has its own shape."""
+        left_out = {field.name for field in inherited_fields(cls) if "init" in others}
+        return {key: value for key, value in cls.presets[name].items() if key not in left_out}
 
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch
@@ -150,6 +155,21 @@ class TrainConfig(RunConfig):
     def reads_spellings(self) -> bool:
         """Such a model makes use of a word outside its vocabulary too."""
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrowingConfig(TrainConfig):
+    """Those of a model with one vector for each word, which can start from any other's."""
+
+    init: str | None = setting(
+        None, "carry on from a run or a vector file, and add the corpus's words to its own"
+    )
+    freeze: bool = setting(False, "leave the vectors of --init as they are")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze and not self.init:
+            raise JaxembError("--freeze keeps the vectors of --init, so give that too.")
 
 
 Config = TypeVar("Config", bound=RunConfig)

@@ -15,6 +15,8 @@ from jaxemb.task import Task
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.passages import Passage
 from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.vectors.ngrams import Ngrams
+from jaxemb.vectors.table import VectorTable
 
 if TYPE_CHECKING:
     from jaxemb.text.subwords import Subwords
@@ -152,6 +154,13 @@ class Trained(NamedTuple, Generic[Config]):
     head: Head | None = None
 
 
+class Parent(NamedTuple):
+    """What --init names: its words' vectors, and its weights if it is the same kind of model."""
+
+    table: VectorTable
+    trained: Trained[Any] | None
+
+
 class Decoder(Protocol):
     """A language model that takes one token at a time. Equal ones share compiled code.
 
@@ -230,6 +239,9 @@ class Family(NamedTuple, Generic[Config]):
     prepare: Callable[[Config, Corpus, Workplace], Corpus] = lambda config, corpus, place: corpus
 
     # The abilities that only some models have.
+    ngrams: Callable[[Trained[Config]], Ngrams | None] | None = None
+    # The parameters to start from, for a vocabulary that grows. A table may lack its last rows.
+    carry_over: Callable[[Config, Parent, Vocabulary], Params] | None = None
     scorer: Callable[[Trained[Config], Hardware], Scorer] | None = None  # From left to right.
     masked_scorer: Callable[[Trained[Config], Hardware], Scorer] | None = None
     decoder: Callable[[Config, int], Decoder] | None = None  # Given the rows of its table.

@@ -1,4 +1,4 @@
-"""The peer: gensim's word2vec in its fastest mode, `corpus_file`, on every core.
+"""The peer: gensim's word2vec or FastText in its fastest mode, `corpus_file`, on every core.
 
 Usage: gensim_word2vec.py CORPUS OUT SETTINGS, where SETTINGS is JSON with jaxemb's names.
 """
@@ -7,13 +7,13 @@ import json
 import os
 import sys
 
-from gensim.models import Word2Vec
+from gensim.models import FastText, Word2Vec
 
 
 def main(corpus: str, out: str, settings_json: str) -> None:
     settings = json.loads(settings_json)
     hierarchical = settings["hierarchical_softmax"]
-    model = Word2Vec(
+    model = (FastText if settings.get("subwords") else Word2Vec)(
         corpus_file=corpus,
         workers=len(os.sched_getaffinity(0))
         if hasattr(os, "sched_getaffinity")

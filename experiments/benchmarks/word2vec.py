@@ -19,6 +19,7 @@ VARIANTS = {
     "cbow": {"mode": "cbow", "hierarchical_softmax": False},
     "skipgram-hs": {"mode": "skipgram", "hierarchical_softmax": True},
     "cbow-hs": {"mode": "cbow", "hierarchical_softmax": True},
+    "skipgram-subwords": {"mode": "skipgram", "hierarchical_softmax": False, "subwords": True},
 }
 
 

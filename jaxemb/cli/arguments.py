@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from jaxemb import models, topologies
+from jaxemb.comparing.options import CompareOptions
 from jaxemb.config import TOKENIZER_NAMES, Settings, TrainConfig, field_type, flag
 from jaxemb.errors import JaxembError, check_choice, suggest
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
-from jaxemb.vectors.names import ALL_FORMATS
+from jaxemb.vectors.names import ALL_FORMATS, METHODS
+from jaxemb.vectors.options import DistilOptions
 from jaxemb.version import VERSION
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
@@ -44,6 +46,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_senses(verbs)
     _add_embed(verbs)
     _add_evaluate(verbs)
+    _add_compare(verbs)
+    _add_align(verbs)
     _add_export(verbs)
     _add_generate(verbs)
     _add_fill_mask(verbs)
@@ -92,15 +96,16 @@ def _verb_on_source(
     verbs: Any, name: str, summary: str, *, writes: bool = False
 ) -> argparse.ArgumentParser:
     verb = _verb(verbs, name, summary, writes=writes)
-    _add_source(verb)
-    also = ", and skip and count a task's bad rows" * (name in ("predict", "evaluate"))
+    _add_source(verb, nargs="+" if name == "compare" else None)
+    also = ", and skip and count a task's bad rows" * (name in ("predict", "evaluate", "compare"))
     verb.add_argument("--lenient", action="store_true", help=f"keep invalid bytes as escapes{also}")
     return verb
 
 
-def _add_source(verb: argparse.ArgumentParser) -> None:
+def _add_source(verb: argparse.ArgumentParser, nargs: Any = None) -> None:
     verb.add_argument(
         "source",
+        nargs=nargs,
         metavar="SOURCE",
         help="a run, a vector file, an ELMo or Hugging Face folder, or hf:NAME",
     )
@@ -211,14 +216,36 @@ def _flag_options(field: dataclasses.Field[Any]) -> dict[str, Any]:
 def _add_queries(verbs: Any) -> None:
     _verb_on_source(verbs, "info", "describe a model")
     neighbors = _verb_on_source(verbs, "neighbors", "list the words nearest to a word")
-    neighbors.add_argument("word", metavar="WORD")
+    neighbors.add_argument("words", nargs="+", metavar="WORD", help="each gets its own answers")
+    for name, help in (("plus", "also be near this word"), ("minus", "be far from this word")):
+        help += "; may be repeated"
+        neighbors.add_argument(f"--{name}", action="append", default=[], metavar="WORD", help=help)
+    odd = _verb_on_source(verbs, "odd-one-out", "rank words by how little they fit the others")
+    odd.add_argument("words", nargs="+", metavar="WORD")
     analogy = _verb_on_source(verbs, "analogy", "complete: A is to B as C is to ?")
     similarity = _verb_on_source(verbs, "similarity", "give the cosine of two words or texts")
     for verb, names in ((analogy, "abc"), (similarity, "ab")):
         for name in names:
             verb.add_argument(name, metavar=name.upper())
     for verb in (neighbors, analogy):
-        verb.add_argument("--top", type=int, default=10, metavar="K", help="default: %(default)s")
+        _add_top(verb, 10)
+        help = "join the words by their sum, or by 3CosMul (default: add)"
+        verb.add_argument("--method", choices=METHODS, default="add", help=help)
+
+
+def _add_top(verb: argparse.ArgumentParser, default: int) -> None:
+    verb.add_argument("--top", type=int, default=default, metavar="K", help="default: %(default)s")
+
+
+def _add_align(verbs: Any) -> None:
+    summary = "turn vectors into another model's space, and list the words that moved"
+    verb = _verb_on_source(verbs, "align", summary, writes=True)
+    verb.add_argument("target", metavar="TARGET", help="the other SOURCE")
+    _add_top(verb, 10)
+    help = "use the N commonest shared words; 0 for all (default: %(default)s)"
+    verb.add_argument("--restrict", type=int, default=10_000, metavar="N", help=help)
+    verb.add_argument("--out", metavar="FILE", help="write the turned vectors, as `export` would")
+    verb.add_argument("--format", metavar="NAME", help="that of --out (default: by suffix)")
 
 
 def _add_file_of_texts(verb: argparse.ArgumentParser) -> None:
@@ -266,6 +293,19 @@ def _add_embed(verbs: Any) -> None:
 
 def _add_evaluate(verbs: Any) -> None:
     verb = _verb_on_source(verbs, "evaluate", "score a model on benchmark files or held-out text")
+    _add_benchmarks(verb, "labelled examples for a fine-tuned model")
+    _add_settings(verb, ColumnOptions)
+
+
+def _add_compare(verbs: Any) -> None:
+    summary = "score several models on the items that they share"
+    verb = _verb_on_source(verbs, "compare", summary, writes=True)
+    verb.add_argument("--report", metavar="X.html", help="also write a page that opens offline")
+    _add_benchmarks(verb, "labelled examples, for a frozen probe on each model")
+    _add_settings(verb, CompareOptions)
+
+
+def _add_benchmarks(verb: argparse.ArgumentParser, task_data: str) -> None:
     for name, layout in (("similarity", "word, word, rating"), ("analogy", "a b c d")):
         help = f"a file with lines of {layout}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="FILE", help=help)
@@ -287,7 +327,7 @@ def _add_evaluate(verbs: Any) -> None:
     ):
         help = f"text for {task}; may be repeated"
         verb.add_argument(f"--{name}", action="append", default=[], metavar="CORPUS", help=help)
-    help = "labelled examples for a fine-tuned model; may be repeated"
+    help = f"{task_data}; may be repeated"
     verb.add_argument("--task-data", action="append", default=[], metavar="FILE", help=help)
     verb.add_argument(
         "--stride",
@@ -306,7 +346,6 @@ def _add_evaluate(verbs: Any) -> None:
         help="ask and answer analogies among the N commonest words; 0 for all (default: 30000)",
     )
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of the files")
-    _add_settings(verb, ColumnOptions)
 
 
 def _add_export(verbs: Any) -> None:
@@ -317,6 +356,9 @@ def _add_export(verbs: Any) -> None:
     verb.add_argument(
         "--format", metavar="NAME", help=f"{', '.join(ALL_FORMATS)} (default: by suffix)"
     )
+    help = "for ELMo, GPT or BERT, average each word over its uses here (default: embed it alone)"
+    verb.add_argument("--corpus", nargs="+", action="extend", metavar="CORPUS", help=help)
+    _add_settings(verb, DistilOptions)
 
 
 def _add_generate(verbs: Any) -> None:
@@ -328,7 +370,7 @@ def _add_generate(verbs: Any) -> None:
 def _add_fill_mask(verbs: Any) -> None:
     verb = _verb_on_source(verbs, "fill-mask", "list BERT's likeliest tokens for each [MASK]")
     verb.add_argument("text", metavar="TEXT")
-    verb.add_argument("--top", type=int, default=5, metavar="K", help="default: %(default)s")
+    _add_top(verb, 5)
 
 
 def _add_ratios(verbs: Any) -> None:

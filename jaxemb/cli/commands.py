@@ -5,27 +5,27 @@ import math
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jaxemb
 from jaxemb import models
 from jaxemb.cli import display
+from jaxemb.comparing.options import CompareOptions
 from jaxemb.config import Settings
 from jaxemb.files.buckets import Name
-from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
-from jaxemb.vectors.names import WHOLE_MODELS
+from jaxemb.vectors.options import DistilOptions
 
 Outcome = tuple[Any, list[str]]
 
 _READING = ("text_field", "encoding", "lenient")
 
 
-def _load(args: Namespace) -> "jaxemb.Model":
-    return jaxemb.load(args.source, encoding=args.source_encoding, lenient=args.lenient)
+def _load(args: Namespace, source: str | None = None) -> "jaxemb.Model":
+    name = args.source if source is None else source
+    return jaxemb.load(name, encoding=args.source_encoding, lenient=args.lenient)
 
 
 def _named(args: Namespace, *names: str) -> dict[str, Any]:
@@ -37,25 +37,24 @@ def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
 
 
 def demo(args: Namespace) -> Outcome:
-    from jaxemb.verbs.demo import SHOWN_WORDS, train_demo
+    from jaxemb.verbs.demo import SHOWN_WORDS, run_demo
 
-    model = train_demo(args.out, overwrite=args.overwrite)
+    model, exported, report = run_demo(args.out, overwrite=args.overwrite)
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
-    exported = local_path(args.out) / "vectors.txt"
-    if args.overwrite or not exported.exists():
-        model.export(exported, overwrite=args.overwrite)
     lines = [
         "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",
         "",
         *(f"  {word:>8} -> {', '.join(n.word for n in found)}" for word, found in near.items()),
         "",
+        f"To see it beside GloVe, open {report} in a browser.",
         f"The vectors are in {exported}. Ask for more with:",
         f"  jaxemb neighbors {shlex.quote(args.out)} matrix",
         "Train on your own text with:",
         "  jaxemb train word2vec corpus.txt --out runs/mine",
     ]
     neighbors = {word: [n._asdict() for n in found] for word, found in near.items()}
-    return {"run": args.out, "vectors": str(exported), "neighbors": neighbors}, lines
+    written = {"run": args.out, "vectors": str(exported), "report": str(report)}
+    return written | {"neighbors": neighbors}, lines
 
 
 def train(args: Namespace) -> Outcome:
@@ -112,14 +111,34 @@ def info(args: Namespace) -> Outcome:
     return about, display.fields(about)
 
 
-def neighbors(args: Namespace) -> Outcome:
-    found = _load(args).neighbors(args.word, args.top)
+def _ranking(found: list[Any]) -> Outcome:
     return [neighbor._asdict() for neighbor in found], display.ranking(found)
+
+
+def neighbors(args: Namespace) -> Outcome:
+    found = _load(args).neighbors(args.words, args.top, **_named(args, "plus", "minus", "method"))
+    if len(found) == 1:
+        return _ranking(found[0])
+    each = dict(zip(args.words, map(_ranking, found), strict=True))
+    lines = [line for word, (_, shown) in each.items() for line in ("", word, *shown)]
+    return {word: records for word, (records, _) in each.items()}, lines[1:]
 
 
 def analogy(args: Namespace) -> Outcome:
-    found = _load(args).analogy(args.a, args.b, args.c, args.top)
-    return [neighbor._asdict() for neighbor in found], display.ranking(found)
+    return _ranking(_load(args).analogy(args.a, args.b, args.c, args.top, method=args.method))
+
+
+def odd_one_out(args: Namespace) -> Outcome:
+    return _ranking(_load(args).odd_one_out(args.words))
+
+
+def align(args: Namespace) -> Outcome:
+    model, target = _load(args), _load(args, args.target)
+    if args.out is not None:
+        turned = model.align(target, restrict=args.restrict)
+        turned.export(args.out, args.format, overwrite=args.overwrite)
+    found = model.moved(target, args.top, restrict=args.restrict)
+    return found, display.moves(found)
 
 
 def similarity(args: Namespace) -> Outcome:
@@ -156,6 +175,20 @@ def evaluate(args: Namespace) -> Outcome:
     return rows, display.scores(rows)
 
 
+def compare(args: Namespace) -> Outcome:
+    files = _named(args, "similarity", "analogy", "wic", "wic_train", "perplexity", "masked")
+    options = _named(
+        args, "report", "restrict", "stride", "source_encoding", "overwrite", *_READING
+    )
+    found = jaxemb.compare(
+        args.source,
+        task_data=list(map(Name, args.task_data)),
+        **files | options | _settings(args, CompareOptions),
+    )
+    wrote = [] if args.report is None else ["", f"Wrote the report to {args.report}"]
+    return found, display.comparison(found, found.about) + wrote
+
+
 def generate(args: Namespace) -> Outcome:
     model, options = _load(args), _settings(args, GenerationOptions)
     if len(args.prompts) > 1:
@@ -177,11 +210,23 @@ def ratios(args: Namespace) -> Outcome:
 
 
 def export(args: Namespace) -> Outcome:
-    model = _load(args)
-    path: Path = model.export(args.out, args.format, overwrite=args.overwrite)
-    written = {"out": str(path), "vocab_size": len(model), "dim": model.dim}
-    what = "the model" if args.format in WHOLE_MODELS else f"{len(model):,} words x {model.dim}"
-    return written, [f"Wrote {what} to {path}"]
+    from jaxemb.verbs import exporting  # `Model.export` does not say how many words it distilled.
+
+    model, options = (
+        _load(args),
+        _named(args, "lenient", "overwrite") | _settings(args, DistilOptions),
+    )
+    corpus = args.corpus and list(map(Name, args.corpus))
+    written = exporting.export(
+        model._lexicon, model._weights, args.out, args.format, corpus, **options
+    )
+    size, dim = (
+        (len(written.table.words), written.table.dim) if written.table else (len(model), model.dim)
+    )
+    what = f"{size:,} words x {dim}" if written.table else "the model"
+    return {"out": str(written.path), "vocab_size": size, "dim": dim}, [
+        f"Wrote {what} to {written.path}"
+    ]
 
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
@@ -189,5 +234,6 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
     for command in (
         *(demo, train, finetune, predict, info, neighbors, analogy, similarity, senses),
         *(embed, evaluate, export, generate, fill_mask, ratios, launch, plan),
+        *(compare, align, odd_one_out),
     )
 }

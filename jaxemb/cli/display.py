@@ -1,9 +1,12 @@
-"""Results as lines for a terminal. Words come last on a line, so wide characters align."""
+"""Results as lines for a terminal. Words come last on a line where they can, so that it aligns."""
 
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from jaxemb.comparing import table
 
 _REACH = 80  # Characters on either side of a word.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -61,6 +64,38 @@ def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
         lines.append(line(row["metric"], row, row["file"] + _method(row)))
         lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
     return lines
+
+
+def comparison(rows: table.Rows, about: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    def cell(row: Mapping[str, Any]) -> str:
+        if row["score"] is None:
+            return "n/a "
+        spread = " [{:.3f}, {:.3f}]".format(*row["interval"]) if row["interval"] else ""
+        return f"{row['score']:.3f}{spread}{'*' if row['standing'] in ('best', 'tied') else ' '}"
+
+    columns = [["", "", "model", *rows]]
+    for heading, found in zip(table.headings(rows), zip(*rows.values(), strict=True), strict=True):
+        columns.append([*(f"{line} " for line in heading), *map(cell, found)])
+    for key, name in (("parameters", "parameters"), ("words_per_second", "words/s")):
+        columns.append(["", "", name, *(_value(one[key]) for one in about.values())])
+    padded = [_padded(column, right=number > 0) for number, column in enumerate(columns)]
+    lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
+    key = "Brackets are 95% intervals. * is the best, and any whose gap to it may be noise."
+    return [*filter(None, lines), *(["", key] if columns[3:] else []), *table.notes(rows)]
+
+
+def _padded(cells: list[str], *, right: bool) -> list[str]:
+    cells = list(map(harmless, cells))
+    widths = [sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in cell) for cell in cells]
+    gaps = [" " * (max(widths) - width) for width in widths]
+    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def moves(found: Iterable[Mapping[str, Any]]) -> list[str]:
+    return ranking(
+        (f"{one['word']}: {', '.join(one['before'])} -> {', '.join(one['after'])}", one["score"])
+        for one in found
+    )
 
 
 def _method(row: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
+from jaxemb.text.phrases import join_words
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.vectors.table import VectorTable
 
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class StaticEmbedder:
-    """An unknown word is a zero vector, and means leave it out."""
+    """A word that not even its n-grams know is a zero vector, and means leave it out."""
 
     def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
         """Cuts raw text with the named tokenizer, or else the table's own, or else `words`."""
@@ -25,10 +26,8 @@ class StaticEmbedder:
         check_pool(pool, has_cls=False)
         split = [self.split(text) if isinstance(text, str) else given_words(text) for text in texts]
         words = [word for text in split for word in text]
-        rows = np.array([-1 if (row := self._table.find(w)) is None else row for w in words], int)
-        known, lengths = rows >= 0, np.array([len(text) for text in split], np.int64)
-        vectors = self._table.vectors[rows]
-        vectors[~known] = 0
+        vectors, known = self._table.look_up(words)
+        lengths = np.array([len(text) for text in split], np.int64)
         if pool != "word":
             vectors = _means(vectors, known, lengths)
         every = layer_index(layer, 1) is None
@@ -37,7 +36,10 @@ class StaticEmbedder:
     def split(self, text: str) -> list[str]:
         # A file of vectors may be cased, so a word as written comes before its normal form.
         tokens, rows = self._tokenizer.split(text), self._table.rows
-        return [token if token in rows else self._tokenizer.normalize(token) for token in tokens]
+        words = [token if token in rows else self._tokenizer.normalize(token) for token in tokens]
+        return (
+            join_words(words, self._tokenizer.phrases, rows) if self._tokenizer.phrases else words
+        )
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
         unknown, total = int((~known).sum()), len(known)

@@ -80,21 +80,28 @@ def _sectioned_questions(path: Path, rows: list[Row]) -> list[Question]:
     return questions
 
 
-def score_analogies(
-    table: VectorTable, questions: list[Question], file: str, *, restrict: int | None
-) -> Score:
-    """Scores the questions whose four words are among the first `restrict`, as are the answers."""
+def right_answers(
+    table: VectorTable, questions: list[Question], restrict: int | None
+) -> Float[np.ndarray, " Q"]:
+    """1 or 0, or NaN unless the four words are among the first `restrict`, as the answers are."""
     words = table.words[:restrict]
     rows = rows_ignoring_case(words)
     ids = np.array([[rows.get(word.lower(), -1) for word in q.words] for q in questions])
     covered = ids.min(axis=1) >= 0
-    correct = np.zeros(len(questions), bool)
+    correct = np.full(len(questions), np.nan)
     spellings = np.array([rows[word.lower()] for word in words])
     correct[covered] = _answer(unit(table.vectors[:restrict]), spellings, ids[covered])
+    return correct
+
+
+def score_analogies(
+    questions: list[Question], correct: Float[np.ndarray, " Q"], file: str
+) -> Score:
+    covered = ~np.isnan(correct)
 
     def tally(section: str, chosen: Bool[np.ndarray, " Q"]) -> SectionScore:
         count = int(covered[chosen].sum())
-        score = float(correct[chosen].sum() / count) if count else None
+        score = float(np.nansum(correct[chosen]) / count) if count else None
         return SectionScore(section=section, score=score, covered=count, total=int(chosen.sum()))
 
     sections = np.array([question.section for question in questions])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.labels import spearman
@@ -70,12 +71,19 @@ def _pair(row: Row, columns: list[int] | None) -> Pair | None:
     return Pair(fields[0], fields[1], float(fields[2].replace(",", ".")))
 
 
-def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
+def pair_cosines(table: VectorTable, pairs: list[Pair]) -> Float[np.ndarray, " N"]:
+    """NaN for a pair that is not covered."""
     rows = rows_ignoring_case(table.words)
-    covered = [pair for pair in pairs if {pair.first.lower(), pair.second.lower()} <= rows.keys()]
-    first = unit(table.vectors[[rows[pair.first.lower()] for pair in covered]])
-    second = unit(table.vectors[[rows[pair.second.lower()] for pair in covered]])
-    cosines, ratings = np.vecdot(first, second), [pair.rating for pair in covered]
-    cosines[(first == second).all(axis=1) & first.any(axis=1)] = 1  # Ties, whatever the rounding.
-    score = spearman(cosines.tolist(), ratings)
-    return Score(file=file, metric="spearman", score=score, covered=len(covered), total=len(pairs))
+    ids = np.array([[rows.get(word.lower(), -1) for word in pair[:2]] for pair in pairs])
+    covered, cosines = ids.min(axis=1) >= 0, np.full(len(pairs), np.nan)
+    first, second = unit(table.vectors[ids[covered].T])
+    is_same = (first == second).all(axis=1) & first.any(axis=1)  # Ties, whatever the rounding.
+    cosines[covered] = np.where(is_same, 1, np.vecdot(first, second))
+    return cosines
+
+
+def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
+    covered = ~np.isnan(cosines := pair_cosines(table, pairs))
+    ratings = [pair.rating for pair in itertools.compress(pairs, covered)]
+    score = spearman(cosines[covered].tolist(), ratings)
+    return Score(file=file, metric="spearman", score=score, covered=len(ratings), total=len(pairs))

@@ -2,17 +2,17 @@
 
 import re
 
+FASTTEXT_MAGIC = b"\xba\x16\x4f\x2f"
+# Early files have no magic number. They open with six small int32 settings, then the loss and the
+# model, each a number from 1 to 3.
+FASTTEXT = FASTTEXT_MAGIC + rb"|(?:...\x00){6}(?:[\x01-\x03]\x00\x00\x00){2}"
+
 _SIGNATURES = {
     rb"\x80[\x02-\x05]|\(dp\d+\n[SV]|c[\w.]+\n\w+\np\d+\n": (
         "a Python pickle, such as gensim's save() writes. Pickles can run code, so they are never "
         "opened; write the vectors with save_word2vec_format() instead"
     ),
-    rb"\xba\x16\x4f\x2f": "a fastText .bin model; use the .vec file that comes with it",
-    # Early fastText files have no magic number. They open with six small int32 settings,
-    # then the loss and the model, each a number from 1 to 3.
-    rb"(?:...\x00){6}(?:[\x01-\x03]\x00\x00\x00){2}": (
-        "a fastText .bin model in the early layout; use the .vec file that comes with it"
-    ),
+    FASTTEXT: "a fastText .bin model",
     rb"\x93NUMPY": "a NumPy .npy array, which holds no words",
     rb"\x89HDF": "an HDF5 file",
     rb"PK\x03\x04": "a zip archive; unpack it first",

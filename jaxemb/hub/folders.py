@@ -107,9 +107,11 @@ def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overw
             trained, _with_head(family.translation, head.task if head else None), folder
         )
         shutil.copymode(folder / CONFIG, folder / tensors.WEIGHTS)  # It is made owner-only.
-        write_subwords(
-            trained.vocabulary.subwords, folder, model_max_length=longest, model_input_names=inputs
-        )
+        subwords = trained.vocabulary.subwords
+        about: dict[str, Any] = {"model_max_length": longest, "model_input_names": inputs}
+        if pooling and "pad_token" not in subwords.specials:  # Texts are embedded in batches.
+            about["pad_token"] = subwords.specials.get("eos_token")
+        write_subwords(subwords, folder, **about)
         for name, content in pooling.files.items() if pooling else ():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)

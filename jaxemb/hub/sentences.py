@@ -89,6 +89,25 @@ def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
     return SentencePooling("+".join(modes), max_tokens, width, pool, _own_files(folder, found))
 
 
+def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
+    """What makes a plain transformer a model there, in the layout that every version reads."""
+    pooling = {"word_embedding_dimension": dim, "pooling_mode_mean_tokens": True}
+    files = {
+        MODULES: module_list(Transformer="", Pooling="1_Pooling"),
+        SETTINGS: json.dumps({"max_seq_length": positions}).encode(),
+        "1_Pooling/config.json": json.dumps(pooling).encode(),
+    }
+    return SentencePooling("mean", positions, dim, lambda states: states.mean(axis=0), files)
+
+
+def module_list(**paths: str) -> bytes:
+    listed = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(paths.items())
+    ]
+    return json.dumps(listed, indent=2).encode()
+
+
 def _modes(stored: Stored) -> dict[str, Step]:
     formulas = {name: formula for name, _, formula in _MODES}
     flagged = [name for name, flag, _ in _MODES if stored.get(f"pooling_mode_{flag}", False)]

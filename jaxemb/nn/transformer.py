@@ -88,7 +88,7 @@ class Block(nn.Module):
 
         norm = layer_norm(shape.norm_epsilon, "attention_norm")
         qkv = linear(3 * dim, shape.scale, name="qkv")(norm(states) if shape.pre_norm else states)
-        queries, own = self._heads(qkv)
+        queries, own = split_heads(qkv, shape.heads)
         if cache is not None and places is not None:
             found, cache = attend_next(queries, own, cache, places)
             found = _joined_heads(found)
@@ -108,13 +108,6 @@ class Block(nn.Module):
             states, linear(dim, shape.residual_scale, name="down")(hidden), norm, 2
         ), cache
 
-    def _heads(self, qkv: Float[Array, "B T 3*D"]) -> tuple[Array, Cache]:
-        queries, *own = (
-            part.reshape(*qkv.shape[:2], self.shape.heads, -1).swapaxes(1, 2)
-            for part in jnp.split(qkv, 3, axis=-1)
-        )
-        return queries, Cache(*own)
-
     def _attend(self, queries: Array, own: Cache, groups: Groups, keys: DropoutKeys) -> States:
         causal, rate = self.shape.causal, self.shape.attention_dropout
         if self.shape.fused_attention and (keys is None or not rate):
@@ -129,9 +122,17 @@ class Block(nn.Module):
             drawn = fork(keys, _FIRST_SHELF + index)
             drawn = None if keys is None else jax.random.split(drawn[0], len(places))
             groups = jnp.take(shelves.groups, places, mode="clip")
-            states = self._attend(*self._heads(at(qkv, places)), groups, drawn)
+            states = self._attend(*split_heads(at(qkv, places), self.shape.heads), groups, drawn)
             found.append(states.reshape(1, -1, states.shape[-1]))
         return at(jnp.concatenate(found, axis=1), shelves.back)
+
+
+def split_heads(qkv: Float[Array, "B T 3*D"], heads: int) -> tuple[Array, Cache]:
+    queries, *own = (
+        part.reshape(*qkv.shape[:2], heads, -1).swapaxes(1, 2)
+        for part in jnp.split(qkv, 3, axis=-1)
+    )
+    return queries, Cache(*own)
 
 
 def _joined_heads(heads: Float[Array, "B H T d"]) -> States:

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_file, check_free
 from jaxemb.polysemy.senses import Sense, by_group, in_context
+from jaxemb.vectors.table import principal_plane
 
 _WIDTH, _HEIGHT, _MARGIN, _LINE = 720, 400, 24, 20
 _EXAMPLES = 3
@@ -52,9 +53,7 @@ def draw(
 
 def _positions(vectors: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N 2"]:
     """The first two principal components, on one scale, in pixels."""
-    centred = vectors - vectors.mean(axis=0, dtype=np.float64)
-    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
-    points = np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
+    points = principal_plane(vectors)
     points -= (points.max(axis=0) + points.min(axis=0)) / 2
     middle = np.array([_WIDTH, _HEIGHT]) / 2
     # The floor keeps mere rounding from being spread over the page.

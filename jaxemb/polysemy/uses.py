@@ -15,7 +15,7 @@ from jaxemb.text.tokenizers import get_tokenizer
 
 _PART_OF_COMPOUNDS = regex.compile(r"\p{Han}{2,}")
 # GPT's first state is unlike all others, and a word with no space before it is another token.
-_OPENING = "\n "
+OPENING = "\n "
 
 
 class Use(NamedTuple):
@@ -56,7 +56,7 @@ def embed_uses(embedder: Embedder, uses: Iterable[Use], layer: Layer) -> Iterato
         text, start, stop = use
         before, inside, after = map(embedder.split, (text[:start], text[start:stop], text[stop:]))
         places.append(slice(len(before), len(before) + len(inside)))
-        return Segmented(_OPENING + text, before + inside + after)
+        return Segmented(OPENING + text, before + inside + after)
 
     for found in embed_batches(embedder, map(segmented, uses), "word", layer):
         for first in found.lengths.cumsum() - found.lengths:

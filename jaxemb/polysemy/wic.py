@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxemb.embedding.pooling import Embedder
 from jaxemb.errors import JaxembError
@@ -25,9 +25,10 @@ class Measured(NamedTuple):
 
     cosines: Float[np.ndarray, "N L"]
     same: Bool[np.ndarray, " N"]
+    places: Int[np.ndarray, " N"]  # In their file.
 
     def where(self, chosen: Bool[np.ndarray, " N"]) -> "Measured":
-        return Measured(self.cosines[chosen], self.same[chosen])
+        return Measured._make(field[chosen] for field in self)
 
 
 class Rule(NamedTuple):
@@ -75,17 +76,23 @@ def cross_validated(pairs: Measured) -> Iterator[tuple[Rule, Measured]]:
         yield fit(pairs.where(folds != fold)), pairs.where(folds == fold)
 
 
-def score_wic(embedder: Embedder, task: Task) -> Score:
-    """The accuracy at the layer that the training pairs prefer, and a section for each layer."""
+def score_wic(embedder: Embedder, task: Task) -> tuple[Score, Float[np.ndarray, " N"]]:
+    """The accuracy at the layer that the training pairs prefer, with a section for each layer.
+
+    Also whether each pair was right, which is NaN if it was not scored.
+    """
     scored = _measure(embedder, task.pairs, task.file)
     training = _measure(embedder, task.training, task.training_file) if task.training else scored
     covered, total = len(scored.same), len(task.pairs)
     row = Score(file=task.file, metric="accuracy", score=None, covered=covered, total=total)
+    right = np.full(total, np.nan)
     if not covered or len(training.same) < 2:
-        return row
+        return row, right
     whole = fit(training)
     parts = [(whole, scored)] if task.training else list(cross_validated(scored))
-    row["score"] = sum(int(rule.right(part)[:, rule.layer].sum()) for rule, part in parts) / covered
+    for rule, part in parts:
+        right[part.places] = rule.right(part)[:, rule.layer]
+    row["score"] = float(np.nanmean(right))
     row["layer"], row["threshold"] = whole.layer, float(whole.thresholds[whole.layer])
     row["chosen_on"] = task.training_file or "cross-validation"
     by_layer = np.concatenate([rule.right(part) for rule, part in parts]).mean(axis=0)
@@ -93,20 +100,21 @@ def score_wic(embedder: Embedder, task: Task) -> Score:
         SectionScore(section=f"layer {layer}", score=score, covered=covered, total=total)
         for layer, score in enumerate(by_layer.tolist())
     ]
-    return row
+    return row, right
 
 
 def _measure(embedder: Embedder, pairs: list[Pair], file: str) -> Measured:
     """Those whose two words the model knows."""
     found = embed_uses(embedder, (use for pair in pairs for use in pair[:2]), "all")
-    cosines, same = [], []
+    cosines, places = [], []
     with Meter(f"embedding {file}", total=len(pairs)) as meter:
-        for done, (first, second, pair) in enumerate(zip(found, found, pairs, strict=True), 1):
+        for done, (first, second) in enumerate(zip(found, found, strict=True), 1):
             if first.known and second.known:
                 cosines.append(_cosines(first.vector, second.vector))
-                same.append(pair.same)
+                places.append(done - 1)
             meter.update(done, f"{done:,} pairs")
-    return Measured(np.array(cosines), np.array(same, bool))
+    same = np.array([pairs[place].same for place in places], bool)
+    return Measured(np.array(cosines), same, np.array(places, int))
 
 
 def _cosines(a: Float[np.ndarray, "L D"], b: Float[np.ndarray, "L D"]) -> Float[np.ndarray, " L"]:

@@ -1,11 +1,10 @@
 """The settings that GPT and BERT share. Importing them needs no JAX."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-from jaxemb.config import flag, setting
+from jaxemb.config import setting
 from jaxemb.errors import JaxembError
 from jaxemb.training.config import DenseConfig
 
@@ -92,10 +91,9 @@ class TransformerConfig(DenseConfig):
 
     @classmethod
     def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The model that --init names has its own shape, which also limits the context."""
-        shape = {"context", *(field.name for field in inherited_fields(cls))}
-        left_out = shape if "init" in others else set()
-        return {key: value for key, value in cls.presets[name].items() if key not in left_out}
+        """The model that --init names also limits the context."""
+        preset = super().preset(name, others)
+        return {key: preset[key] for key in preset if key != "context" or "init" not in others}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,22 +104,3 @@ class TransformerConfig(DenseConfig):
                 f"--context is {self.context}, but the model has {self.positions} positions. "
                 "Lower --context."
             )
-
-
-Shaped = TypeVar("Shaped", bound=TransformerConfig)
-
-
-def inherited_fields(config: Any) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(config) if field.metadata["inherited"]]
-
-
-def inherit(config: Shaped, parent: Shaped) -> Shaped:
-    """`config` with the shape of the model that it starts from."""
-    fields = inherited_fields(config)
-    for field in fields:
-        if getattr(config, field.name) not in (field.default, getattr(parent, field.name)):
-            raise JaxembError(
-                f"{flag(field.name)} cannot be chosen, since --init {config.init} brings its own "
-                "shape and tokenizer. Leave it out."
-            )
-    return dataclasses.replace(config, **{f.name: getattr(parent, f.name) for f in fields})

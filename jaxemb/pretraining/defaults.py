@@ -4,17 +4,19 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import MAX_CPU_DEVICES, host_memory, usable_cores
-from jaxemb.pretraining.config import Shaped, TransformerConfig
+from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.text.corpus import Corpus
 from jaxemb.training.dense import with_compute_type
 
 _DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
+Shaped = TypeVar("Shaped", bound=TransformerConfig)
+
 _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positions.
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
 _ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.

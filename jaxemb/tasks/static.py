@@ -25,9 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def as_model(table: VectorTable) -> Trained[Any]:
-    counts = np.zeros(len(table.words), np.int64) if table.counts is None else table.counts
-    vocabulary = Vocabulary(table.tokenizer or _WORDS, table.words, counts)
-    return Trained(None, {"tokens": np.pad(table.vectors, ((0, 1), (0, 0)))}, vocabulary)
+    return Trained(None, {"tokens": np.pad(table.vectors, ((0, 1), (0, 0)))}, table.vocabulary())
 
 
 def as_table(trained: Trained[Any]) -> VectorTable:

@@ -21,9 +21,10 @@ from jaxtyping import Int
 
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import reporting_write_errors
-from jaxemb.text.counting import LINE_END, TokenCounter
+from jaxemb.text import phrases
+from jaxemb.text.counting import ID, LINE_END, TokenCounter
 from jaxemb.text.sources import Source
-from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
+from jaxemb.text.tokenizers import Pairs, Tokenizer, get_tokenizer
 from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 
 UNKNOWN = -2
@@ -31,7 +32,6 @@ UNKNOWN = -2
 ID_BITS = 24
 ID_MASK = (1 << ID_BITS) - 1
 
-_ID = np.dtype("<i4")
 _IDS_AT_ONCE = 1 << 18
 _UNSEGMENTED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}]{6}|\p{Han}[，。]\p{Han}")
 
@@ -74,11 +74,11 @@ class Corpus:
         """All the ids in order, `size` at a time."""
         for start in range(0, self.summary.ids, size):
             count = min(size, self.summary.ids - start)
-            yield np.fromfile(self.path, _ID, count, offset=start * _ID.itemsize)
+            yield np.fromfile(self.path, ID, count, offset=start * ID.itemsize)
 
     def _mapped(self) -> Int[np.ndarray, " N"]:
         # A map lasts for one call only, so that pages once read do not stay resident.
-        return np.asarray(np.memmap(self.path, _ID, mode="r"))
+        return np.asarray(np.memmap(self.path, ID, mode="r"))
 
     def as_words(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
         """Puts the markers' own ids in place of UNKNOWN and LINE_END."""
@@ -109,16 +109,31 @@ def build_corpus(
     min_count: int,
     max_vocab: int | None = None,
     keep_rare: bool = False,
+    search: phrases.PhraseSearch | None = None,
+    earlier: Vocabulary | None = None,
     report: Callable[[int], None] = lambda tokens: None,
 ) -> Corpus:
-    """Reads `source` once and writes its ids to `path`, calling `report` with the running count."""
+    """Reads `source` once and writes its ids to `path`, calling `report` with the running count.
+
+    `search` adds phrases to the tokenizer's. The words of `earlier` all stay, with their ids.
+    """
     counter, summary = _spool(source, path, tokenizer, report)
     _warn_if_unsegmented(counter)
-    words = _choose_words(counter, source.name, min_count)[:max_vocab]
-
+    learnt = _join_phrases(path, counter, tokenizer.phrases, search)
     if not counter.saw_raw_text:
         tokenizer = get_tokenizer("whitespace")  # Ready-made tokens were never normalised.
-    vocabulary = Vocabulary(tokenizer, words, counter.counts[[counter.ids[w] for w in words]])
+    tokenizer = dataclasses.replace(tokenizer, phrases=learnt) if learnt else tokenizer
+    earlier = earlier or Vocabulary(tokenizer, [], np.zeros(0, np.int64))
+    if learnt or earlier.words:  # The ids depend on these too.
+        more = json.dumps([summary.digest, phrases.as_json(learnt), earlier.words]).encode()
+        sizes = {"tokens": counter.tokens, "ids": path.stat().st_size // ID.itemsize}
+        summary = dataclasses.replace(summary, **sizes, digest=hashlib.sha256(more).hexdigest())
+
+    room = max_vocab and max(0, max_vocab - len(earlier))
+    words = earlier.words + _choose_words(counter, source.name, min_count, earlier)[:room]
+    counts = np.append(counter.counts, 0)[[counter.ids.get(word, -1) for word in words]]
+    counts[: len(earlier)] += earlier.counts
+    vocabulary = Vocabulary(tokenizer, words, counts, earlier=earlier.counts)
     corpus = _renumber(Corpus(path, vocabulary, summary), counter, keep_rare)
     if (dropped := corpus.summary.unknown / counter.tokens) > 0.5:
         log.warning(
@@ -150,8 +165,23 @@ def _spool(
     digest.update(json.dumps(list(counter.ids)).encode())
     if not counter.tokens:
         raise no_words(source.name)
-    stored = path.stat().st_size // _ID.itemsize
+    stored = path.stat().st_size // ID.itemsize
     return counter, CorpusSummary(counter.tokens, counter.lines, stored, digest.hexdigest())
+
+
+def _join_phrases(
+    path: Path, counter: TokenCounter, known: tuple[Pairs, ...], search: phrases.PhraseSearch | None
+) -> tuple[Pairs, ...]:
+    for pairs in known:
+        phrases.join_ids(path, counter, pairs)
+    if not search:
+        return known
+    for _ in range(search.passes):
+        if pairs := phrases.find_pairs(path, counter, search):
+            phrases.join_ids(path, counter, pairs)
+            known += (pairs,)
+    log.info("The tokenizer has %s phrases.", f"{sum(map(len, known)):,}")
+    return known
 
 
 def no_words(name: str) -> JaxembError:
@@ -160,15 +190,20 @@ def no_words(name: str) -> JaxembError:
 
 def holds(path: Path, summary: CorpusSummary) -> bool:
     """Whether the file of ids that `summary` describes is there and whole."""
-    return path.exists() and path.stat().st_size == summary.ids * _ID.itemsize
+    return path.exists() and path.stat().st_size == summary.ids * ID.itemsize
 
 
-def _choose_words(counter: TokenCounter, name: str, min_count: int) -> list[str]:
-    counts = counter.counts.tolist()
+def _choose_words(
+    counter: TokenCounter, name: str, min_count: int, earlier: Vocabulary
+) -> list[str]:
+    """The new ones, by rank."""
+    counts, least = counter.counts.tolist(), max(min_count, 1)  # Phrases may have used a word up.
     ranked = sorted(
-        (-counts[id_], word) for word, id_ in counter.ids.items() if counts[id_] >= min_count
+        (-counts[id_], word)
+        for word, id_ in counter.ids.items()
+        if counts[id_] >= least and word not in earlier.ids
     )
-    if not ranked:
+    if not ranked and earlier.ids.keys().isdisjoint(counter.ids):
         raise JaxembError(
             f"No word in {name} reaches --min-count {min_count}: of {counter.tokens:,} tokens "
             f"read, the most frequent word has a count of {max(counts):,}. "
@@ -180,7 +215,7 @@ def _choose_words(counter: TokenCounter, name: str, min_count: int) -> list[str]
 def append_ids(path: Path, ids: Int[np.ndarray, " N"]) -> None:
     # Only the write is guarded, so that an error in the user's own iterable stays theirs.
     with reporting_write_errors(path), path.open("ab") as file:
-        file.write(ids.astype(_ID, copy=False).data)
+        file.write(ids.astype(ID, copy=False).data)
 
 
 def _renumber(corpus: Corpus, counter: TokenCounter, keep_rare: bool) -> Corpus:
@@ -191,13 +226,13 @@ def _renumber(corpus: Corpus, counter: TokenCounter, keep_rare: bool) -> Corpus:
     rare = [word for word in counter.ids if word not in ids] if keep_rare else []
     seen |= {counter.ids[word]: UNKNOWN - number for number, word in enumerate(rare, 1)}
     # The entry after the last id is the one that LINE_END, being -1, looks up.
-    final = np.full(counter.ids.issued + 1, UNKNOWN, _ID)
+    final = np.full(counter.ids.issued + 1, UNKNOWN, ID)
     final[list(seen)], final[LINE_END] = list(seen.values()), LINE_END
     # Plain writes, since a full disk kills a process that writes through a memory map.
     with reporting_write_errors(path), path.open("r+b") as file:
-        while block := file.read(_IDS_AT_ONCE * _ID.itemsize):
+        while block := file.read(_IDS_AT_ONCE * ID.itemsize):
             file.seek(-len(block), 1)
-            file.write(final[np.frombuffer(block, _ID)].data)
+            file.write(final[np.frombuffer(block, ID)].data)
         file.flush()
         os.fsync(file.fileno())
     vocabulary = dataclasses.replace(corpus.vocabulary, rare=rare)

@@ -14,6 +14,7 @@ from jaxemb.text.passages import Passage
 from jaxemb.text.tokenizers import Tokenizer
 
 LINE_END = -1
+ID = np.dtype("<i4")  # As a file holds one.
 
 _LINE_MARK = "\0"  # No source lets a NUL through, so it can stand for a line end.
 _BATCH_CHARACTERS = 1 << 23

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 SUBWORDS = "subwords"  # The name of every tokenizer that is stored and not built in.
 CASED = "cased"  # That of a published ELMo: `words`, as they are written.
+PHRASE_JOINT = "_"
+
+Pairs = frozenset[tuple[str, str]]
 
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
 _POSSESSIVE = rf"['’][sS](?!{_LETTER})"
@@ -46,7 +49,7 @@ def _split_words(text: str) -> list[str]:
     if text.isascii():
         return _split_ascii(text)
     tokens = _WORD.findall(text)
-    if not _HAN.search(text):
+    if not has_chinese(text):
         return tokens
     return [word for run in tokens for word in (split_han(run) if _HAN.match(run) else [run])]
 
@@ -56,6 +59,16 @@ def split_han(run: str) -> list[str]:
     import rjieba  # It loads a dictionary, which text without Chinese never needs.
 
     return rjieba.cut(run)
+
+
+def has_chinese(text: str) -> bool:
+    return bool(_HAN.search(text))
+
+
+def is_mostly_chinese(words: list[str]) -> bool:
+    """Judged by a few hundred from all over the list."""
+    sample = words[:: 1 + len(words) // 500]
+    return 2 * sum(map(has_chinese, sample)) > len(sample)
 
 
 def _split_ascii(text: str) -> list[str]:
@@ -83,7 +96,8 @@ class Tokenizer:
     """Cuts text into tokens, none of which crosses white space.
 
     `split` gives the tokens as they are written, and `normalize` gives one's vocabulary form.
-    `join` writes tokens as text again.
+    `join` writes tokens as text again. `phrases` has, for each pass, the pairs of tokens that
+    become one afterwards.
     """
 
     name: str
@@ -91,6 +105,7 @@ class Tokenizer:
     normalize: Callable[[str], str] = str
     join: Callable[[list[str]], str] = " ".join
     subwords: "Subwords | None" = None
+    phrases: tuple[Pairs, ...] = ()
 
     def __call__(self, text: str) -> list[str]:
         return [self.normalize(token) for token in self.split(text)]

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.writing import write_json
+from jaxemb.text import phrases
 from jaxemb.text.tokenizers import SUBWORDS, Tokenizer, get_tokenizer
 
 if TYPE_CHECKING:
@@ -28,12 +29,16 @@ class Vocabulary:
     A language model's also has UNKNOWN_WORD and LINE_END_WORD, last if its corpus lacked them.
     That of GPT or BERT has the labels of its tokenizer's ids instead. `rare` has the corpus's
     other words, for a model that reads their spellings.
+
+    One that has grown from another model's begins with that one's words, in their order. `earlier`
+    has their counts there, which are part of `counts`.
     """
 
     tokenizer: Tokenizer
     words: list[str]
     counts: Int[np.ndarray, " V"]
     rare: list[str] = field(default_factory=list)
+    earlier: Int[np.ndarray, " E"] = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @classmethod
     def of_subwords(cls, subwords: "Subwords", counts: np.ndarray | None = None) -> "Vocabulary":
@@ -48,6 +53,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
+    @property
+    def new_counts(self) -> Int[np.ndarray, " V"]:
+        """Those in this model's own corpus."""
+        return self.counts - np.pad(self.earlier, (0, len(self) - len(self.earlier)))
+
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {word: id_ for id_, word in enumerate(self.words)}
@@ -56,6 +66,9 @@ class Vocabulary:
     def bytes_seen(self) -> frozenset[int] | None:
         """The UTF-8 bytes of the corpus's words, or None if these words are not from a corpus."""
         return frozenset("".join(self.words + self.rare).encode()) if self.counts.any() else None
+
+    def before_growing(self) -> "Vocabulary":
+        return Vocabulary(self.tokenizer, self.words[: len(self.earlier)], self.earlier)
 
     def check_two_words(self, model: str) -> None:
         if len(self) < 2:
@@ -75,7 +88,7 @@ class Vocabulary:
         extra = {UNKNOWN_WORD: unknown, LINE_END_WORD: line_ends}
         counts = dict(zip(self.words, self.counts.tolist(), strict=True))
         counts |= {marker: counts.get(marker, 0) + count for marker, count in extra.items()}
-        return Vocabulary(self.tokenizer, list(counts), np.array(list(counts.values())), self.rare)
+        return replace(self, words=list(counts), counts=np.array(list(counts.values())))
 
     def save(self, folder: Path) -> None:
         if self.tokenizer.subwords:
@@ -83,15 +96,24 @@ class Vocabulary:
 
             write_subwords(self.subwords, folder)
         record = {"tokenizer": self.tokenizer.name, "words": self.words, "rare": self.rare}
-        write_json(folder / _FILE, record | {"counts": self.counts.tolist()}, indent=None)
+        numbers = {"counts": self.counts.tolist(), "earlier": self.earlier.tolist()}
+        learnt = {"phrases": phrases.as_json(self.tokenizer.phrases)}
+        write_json(folder / _FILE, record | numbers | learnt, indent=None)
+
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / _FILE).exists()
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         try:
             record = json.loads((folder / _FILE).read_bytes())
             counts = np.array(record["counts"], np.int64)
+            earlier = np.array(record.get("earlier", []), np.int64)
             tokenizer = _stored_tokenizer(record["tokenizer"], folder)
-            return cls(tokenizer, record["words"], counts, record.get("rare", []))
+            if learnt := phrases.from_json(record.get("phrases", ())):
+                tokenizer = replace(tokenizer, phrases=learnt)
+            return cls(tokenizer, record["words"], counts, record.get("rare", []), earlier)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
 

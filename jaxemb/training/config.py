@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from jaxemb.config import RunConfig, TrainConfig, setting
+from jaxemb.config import GrowingConfig, RunConfig, TrainConfig, setting
+from jaxemb.errors import JaxembError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,14 @@ class DenseConfig(DescentConfig, TrainConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseConfig(TrainConfig):
+class SparseConfig(GrowingConfig):
+    phrases: bool = setting(False, "join words that belong together, such as new_york")
+    phrase_threshold: float = setting(
+        0.6, "the NPMI of a phrase: 0 is chance, and 1 is never apart", above=0, below=1
+    )
+    phrase_passes: int = setting(
+        1, "each pass may join earlier phrases to longer ones", minimum=1, maximum=4
+    )
     local_steps: int | None = setting(
         None,
         "steps that each device takes alone between merges; 1 gives one device's result, slowly "
@@ -63,3 +71,9 @@ class SparseConfig(TrainConfig):
         minimum=1,
         maximum=65_536,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        usual = (SparseConfig.phrase_threshold, SparseConfig.phrase_passes)
+        if (self.phrase_threshold, self.phrase_passes) != usual and not self.phrases:
+            raise JaxembError("--phrase-threshold and --phrase-passes need --phrases.")

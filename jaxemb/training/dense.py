@@ -79,17 +79,24 @@ def adamw_learner(
     *,
     steps: int,
     narrow: Callable[[Params], Params] = lambda params: params,
+    freeze: Callable[[Params], Params] | None = None,
     **options: Any,
 ) -> Learner:
-    """`dense` with AdamW. `narrow` rounds the weights that `loss` uses only in the compute type."""
+    """`dense` with AdamW. `narrow` rounds the weights that `loss` uses only in the compute type.
+
+    `freeze` zeroes some of a step's updates. It sees whole matrices, so the state is not split.
+    """
     split = None
-    if hardware.devices > 1 and config.split_state is not False:
+    if hardware.devices > 1 and config.split_state is not False and not freeze:
         shapes = jax.eval_shape(init, jax.random.key(0))
         size = _BYTES_FOR_A_WEIGHT * sum(leaf.size for leaf in jax.tree.leaves(shapes))
         wanted = config.split_state or (hardware.platform != "cpu" and size > hardware.memory / 2)
         if wanted and (pieces := count_pieces(shapes, hardware.devices)) > 1:
             split = Split(shapes, pieces, hardware.devices, narrow)
-    return dense(init, loss, adamw(config, steps, split), seed=config.seed, split=split, **options)
+    optimizer = adamw(config, steps, split)
+    if freeze:
+        optimizer = optax.chain(optimizer, optax.stateless(lambda updates, _: freeze(updates)))
+    return dense(init, loss, optimizer, seed=config.seed, split=split, **options)
 
 
 def dense(

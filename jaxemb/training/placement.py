@@ -34,7 +34,13 @@ class Placement:
         )
 
     def first_state(self, seed: int, start: Params) -> State:
-        """It takes what parameters it can from `start`. No device makes more than its pieces."""
+        """It takes what parameters and rows it can from `start`. No device makes more than its
+        pieces.
+        """
+        wanted = self.shapes.params
+        arrays = {name: value for name, value in start.items() if hasattr(value, "shape")}
+        short = {name: rows for name, rows in arrays.items() if rows.shape != wanted[name].shape}
+        start = {name: value for name, value in start.items() if name not in short}
 
         def without_start(state: State) -> State:
             params, opt_state = state
@@ -50,7 +56,10 @@ class Placement:
             lambda seed: without_start(self._learner.init(jax.random.key(seed))),
             out_shardings=jax.tree.map(lambda leaf: leaf.sharding, without_start(self.shapes)),
         )(np.uint32(seed))
-        given = jax.tree.map(put, start, {name: self.shapes.params[name] for name in start})
+        given = jax.tree.map(put, start, {name: wanted[name] for name in start})
+        for name, rows in short.items():
+            fill = jax.jit(_with_first_rows, out_shardings=wanted[name].sharding, donate_argnums=0)
+            given[name] = fill(state.params[name], np.asarray(rows, wanted[name].dtype))
         return state._replace(params=state.params | given)
 
     def as_local(self, state: State) -> State:
@@ -97,6 +106,10 @@ def device_axes(shapes: State, pieces: int) -> Any:
 
 def _assemble(shape: tuple[int, ...], sharding: NamedSharding, arrays: Any) -> jax.Array:
     return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+
+def _with_first_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
+    return table.at[: len(rows)].set(rows)
 
 
 def _same(array: jax.Array) -> jax.Array:

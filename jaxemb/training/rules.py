@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 # How hard SGD's rate is bounded. It keeps word2vec stable at 32,768 tokens a step.
 LOAD_BOUND = 0.3
@@ -69,6 +69,11 @@ def adagrad(schedule: Callable[[Any], Any], first_totals: Float[ArrayLike, " D"]
 def gather(table: Array, ids: Int[Array, "*N"]) -> Array:
     """The rows of ids that are known to be in range."""
     return table.at[ids].get(mode=_IN_BOUNDS)
+
+
+def held_still(rows: Array, frozen: Bool[ArrayLike, "..."]) -> Array:
+    """The same values, of which the `frozen` ones get no gradient."""
+    return jnp.where(frozen, jax.lax.stop_gradient(rows), rows)
 
 
 def _subtract(table: Table, rows: RowGradients, rate: Array, bound: float) -> Table:

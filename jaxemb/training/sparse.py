@@ -5,7 +5,7 @@ each, or take rounds of local steps on their own copies and then merge their cha
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -43,8 +43,12 @@ def sparse(
     *,
     constants: Any = (),
     local_steps: int = 1,
+    settle: Callable[[Any, Params, Params, Array], Params] | None = None,
 ) -> Learner:
-    """A learner for `init`'s tables, given `problem(constants, batch)`."""
+    """A learner for `init`'s tables, given `problem(constants, batch)`.
+
+    `settle(constants, before, after, first_step)` ends each round, also on one device.
+    """
 
     def start(key: PRNGKeyArray) -> State:
         tables = init(key)
@@ -52,24 +56,30 @@ def sparse(
 
     def advance(state: State, constants: Any, batches: Any, steps: Steps) -> tuple[State, Sums]:
         several = jax.lax.axis_size(AXIS) > 1
+        apart = several and local_steps > 1
+
+        def work_of(index: Array) -> RowProblem:
+            return problem(constants, jax.tree.map(lambda batch: batch[index], batches))
 
         def step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            state, sums = carry
-            work = problem(constants, jax.tree.map(lambda batch: batch[index], batches))
-            shared = several and local_steps == 1
+            (state, sums), work, shared = carry, work_of(index), several and not apart
             state, loss = _descend(state, work, rule, steps.first + index, shared=shared)
             return state, sums + jnp.stack([loss, work.examples], dtype=sums.dtype)
 
         def round_of_steps(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            stop = jnp.minimum((index + 1) * local_steps, steps.number)
-            state, sums = jax.lax.fori_loop(index * local_steps, stop, step, carry)
-            tables = jax.tree.map(merge_tables, carry[0].params, state.params)
-            add_totals = functools.partial(merge_tables, merge=add_changes)
-            totals = jax.tree.map(add_totals, carry[0].opt_state, state.opt_state)
-            return State(tables, totals), sums
+            first, before = index * local_steps, carry[0]
+            stop = jnp.minimum(first + local_steps, steps.number)
+            state, sums = jax.lax.fori_loop(first, stop, step, carry)
+            if apart:
+                moved = jax.eval_shape(lambda: work_of(first).ids)
+                state = _merge(before, state, moved)
+            if settle:
+                tables = settle(constants, before.params, state.params, steps.first + first)
+                state = state._replace(params=tables)
+            return state, sums
 
         carry = (state, jnp.zeros(2, jnp.float32))
-        if several and local_steps > 1:
+        if apart or settle:
             rounds = (steps.number + local_steps - 1) // local_steps
             state, sums = jax.lax.fori_loop(0, rounds, round_of_steps, carry)
         else:
@@ -80,17 +90,26 @@ def sparse(
     return Learner(start, advance, constants)
 
 
+def _merge(before: State, after: State, names: Iterable[str]) -> State:
+    tables, totals = map(dict, after)
+    add_totals = functools.partial(merge_tables, merge=add_changes)
+    for name in names:
+        tables[name] = merge_tables(before.params[name], tables[name])
+        totals[name] = jax.tree.map(add_totals, before.opt_state[name], totals[name])
+    return State(tables, totals)
+
+
 def _descend(
     state: State, work: RowProblem, rule: Rule, step: Array, *, shared: bool
 ) -> tuple[State, Array]:
-    rows = {name: gather(table, work.ids[name]) for name, table in state.params.items()}
+    rows = {name: gather(state.params[name], ids) for name, ids in work.ids.items()}
     losses, pull_back = jax.vjp(lambda rows: work.losses(rows, state.params), rows)
     [gradients] = pull_back(jnp.ones_like(losses))
     loads = work.loads(gradients, losses)
     found = {name: RowGradients(work.ids[name], gradients[name], loads[name]) for name in rows}
     if shared:
         found = jax.lax.all_gather(found, AXIS, tiled=True)
-    tables, totals = {}, {}
-    for name, table in state.params.items():
-        tables[name], totals[name] = rule.update(table, state.opt_state[name], found[name], step)
+    tables, totals = map(dict, state)
+    for name in rows:
+        tables[name], totals[name] = rule.update(tables[name], totals[name], found[name], step)
     return State(tables, totals), losses.sum()

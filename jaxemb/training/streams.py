@@ -19,14 +19,16 @@ from jaxemb.training.config import SparseConfig
 Sparse = TypeVar("Sparse", bound=SparseConfig)
 
 
-def with_rounds(config: Sparse, hardware: Hardware, *, examples: int, steps: int) -> Sparse:
+def with_rounds(
+    config: Sparse, hardware: Hardware, *, examples: int, steps: int, also_alone: bool = False
+) -> Sparse:
     """Fills in the `steps` of a round, and streams that divide a step's `examples`."""
     steps = config.local_steps or max(1, steps)
     # Steps that are shared give one device's result, which takes one device's batches.
     wanted = config.streams or (hardware.devices if steps > 1 else 1)
     return dataclasses.replace(
         config,
-        local_steps=steps if hardware.devices > 1 else config.local_steps,
+        local_steps=steps if hardware.devices > 1 or also_alone else config.local_steps,
         streams=math.gcd(wanted, examples),
     )
 

@@ -11,8 +11,8 @@ from typing import IO
 from jaxemb.errors import check_choice
 from jaxemb.files.reading import Decoding, decode_blocks, display_name, open_bytes, split_lines
 from jaxemb.files.writing import atomic_file, atomic_folder, reporting_write_errors
-from jaxemb.vectors import array_formats, binary_format, text_format
-from jaxemb.vectors.names import ALL_FORMATS
+from jaxemb.vectors import array_formats, binary_format, fasttext, text_format
+from jaxemb.vectors.names import FORMATS
 from jaxemb.vectors.projector import write_projector
 from jaxemb.vectors.rows import check_finite
 from jaxemb.vectors.table import VectorTable
@@ -35,6 +35,9 @@ def read_vectors(path: Path, decoding: Decoding) -> tuple[VectorTable, str]:
             return _read_seekable(array_formats.read_npz, stream, path), "npz"
         if array_formats.is_safetensors(head):
             return _read_seekable(array_formats.read_safetensors, stream, path), "safetensors"
+        if fasttext.is_fasttext(head):
+            read = functools.partial(fasttext.read_fasttext, decoding=decoding)
+            return _read_seekable(read, stream, path), "fasttext"
         if binary_format.is_binary(head):
             return binary_format.read_binary(stream, name, decoding), "word2vec-binary"
         return text_format.read_text(split_lines(decode_blocks(stream, name, decoding)), name)
@@ -54,7 +57,7 @@ def _read_seekable(
 
 
 def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
-    check_choice("format", format, ALL_FORMATS)
+    check_choice("format", format, FORMATS)
     check_finite("The table", table.words, table.vectors)
     if format == "projector":
         with atomic_folder(path, overwrite=overwrite) as folder:

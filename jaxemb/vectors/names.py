@@ -1,4 +1,4 @@
-"""The export formats' names, apart from their code so that `--help` stays quick."""
+"""The names of formats and methods, apart from their code so that `--help` stays quick."""
 
 from pathlib import Path
 
@@ -6,8 +6,9 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.reading import COMPRESSED_SUFFIXES
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
-HF, ELMO = WHOLE_MODELS = ("hf", "elmo")  # These are not tables.
-ALL_FORMATS = FORMATS + WHOLE_MODELS
+HF, ELMO, SENTENCES = ("hf", "elmo", "sentence-transformers")  # Not tables.
+METHODS = ("add", "mul")  # Of joining several words in a query.
+ALL_FORMATS = (*FORMATS, HF, ELMO, SENTENCES)
 
 _BY_SUFFIX = {
     ".txt": "word2vec",

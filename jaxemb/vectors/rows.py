@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.text.tokenizers import Tokenizer
+from jaxemb.vectors.ngrams import Ngrams
 from jaxemb.vectors.table import VectorTable
 
 MAX_DIM = 65_536
@@ -23,7 +24,8 @@ def checked_table(
     vectors: Float[np.ndarray, "N D"],
     *,
     tokenizer: Tokenizer | None = None,
-    counts: Int[np.ndarray, " M"] | None = None,
+    counts: Int[np.ndarray, " N"] | None = None,
+    ngrams: Ngrams | None = None,
 ) -> VectorTable:
     """A table of the rows read from the file `name`. Of repeated words the first is kept."""
     if len(words) != len(vectors):
@@ -31,8 +33,6 @@ def checked_table(
     if not vectors.size:
         raise JaxembError(f"{name} holds no vectors.")
     check_finite(name, words, vectors)
-    if counts is not None and len(counts) != len(words):
-        counts = None
     if len(set(words)) < len(words):
         first_rows: dict[str, int] = {}
         keep = np.array([first_rows.setdefault(word, row) == row for row, word in enumerate(words)])
@@ -43,7 +43,7 @@ def checked_table(
         )
         words, vectors = list(first_rows), vectors[keep]
         counts = None if counts is None else counts[keep]
-    return VectorTable(words, vectors, tokenizer, counts)
+    return VectorTable(words, vectors, tokenizer, counts, ngrams)
 
 
 def check_finite(name: str, words: list[str], vectors: Float[np.ndarray, "N D"]) -> None:

@@ -1,35 +1,32 @@
-"""One vector for each word, and the cosine queries on them."""
+"""One vector for each word."""
 
 import difflib
 import functools
 import itertools
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from jaxemb.errors import JaxembError, UnknownWordError, excerpt
-from jaxemb.text.tokenizers import Tokenizer
+from jaxemb.errors import JaxembError, UnknownWordError, check_string, excerpt
+from jaxemb.text.tokenizers import PHRASE_JOINT, Tokenizer, get_tokenizer
+from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.vectors.ngrams import Ngrams
 
 _SPELLING_CANDIDATES = 200_000
-
-
-class Neighbor(NamedTuple):
-    word: str
-    score: float
-
-
-def check_top(top: int) -> None:
-    if top < 1:
-        raise JaxembError(f"--top must be at least 1, not {top}.")
 
 
 def unit(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N D"]:
     """Scales vectors to length 1. Zero vectors stay zero."""
     lengths = _lengths(vectors)[..., None]
     return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+
+
+def principal_plane(vectors: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N 2"]:
+    """The first two principal components."""
+    centred = vectors - vectors.mean(axis=0, dtype=np.float64)
+    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+    return np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
 
 
 def _lengths(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N"]:
@@ -41,13 +38,15 @@ def _lengths(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N"]:
 class VectorTable:
     """Distinct words, frequent ones first, with their float32 vectors.
 
-    `tokenizer` and `counts` are None where a file does not record them.
+    `tokenizer` and `counts` are None where a file does not record them. `ngrams` give vectors to
+    other words too.
     """
 
     words: list[str]
     vectors: Float[np.ndarray, "V D"]
     tokenizer: Tokenizer | None = None
     counts: Int[np.ndarray, " V"] | None = None
+    ngrams: Ngrams | None = None
 
     @property
     def dim(self) -> int:
@@ -58,16 +57,33 @@ class VectorTable:
         return dict(zip(self.words, itertools.count()))
 
     @functools.cached_property
-    def _inverse_lengths(self) -> Float[np.ndarray, " V"]:
-        lengths = _lengths(self.vectors)
+    def inverse_lengths(self) -> Float[np.ndarray, " V"]:
+        if not np.isfinite(lengths := _lengths(self.vectors)).all():  # Read by memory map.
+            raise JaxembError("The vectors hold NaN or infinity, so their file is damaged.")
         return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+
+    def vocabulary(self) -> Vocabulary:
+        counts = np.zeros(len(self.words), np.int64) if self.counts is None else self.counts
+        return Vocabulary(self.tokenizer or get_tokenizer("words"), self.words, counts)
 
     def find(self, word: str) -> int | None:
         """The row of `word` as it is written, or else as training would have written it."""
         row = self.rows.get(word)
         if row is None and self.tokenizer:
-            return self.rows.get(self.tokenizer.normalize(word))
+            parts = word.split() if self.tokenizer.phrases else [word]
+            return self.rows.get(PHRASE_JOINT.join(map(self.tokenizer.normalize, parts)))
         return row
+
+    def look_up(self, words: list[str]) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray, " N"]]:
+        """The words' vectors, by their n-grams if need be, and which have one. The rest are 0."""
+        rows = np.array([-1 if (row := self.find(word)) is None else row for word in words], int)
+        vectors, known = self.vectors[rows], rows >= 0
+        vectors[others := np.flatnonzero(~known)] = 0
+        if self.ngrams and len(others):
+            normalize = self.tokenizer.normalize if self.tokenizer else str
+            check_string("".join(unseen := [normalize(words[n]) for n in others]), "A word")
+            vectors[others], known[others] = self.ngrams.spell(unseen)
+        return vectors, known
 
     def row(self, word: str) -> int:
         """Like `find`, but an unknown word is an error that offers near spellings."""
@@ -82,6 +98,8 @@ class VectorTable:
         )
 
     def vector(self, word: str) -> Float[np.ndarray, " D"]:
+        if self.ngrams and isinstance(word, str) and (found := self.look_up([word]))[1][0]:
+            return found[0][0]
         return self.vectors[self.row(word)]
 
     def _near_spellings(self, word: str) -> list[str]:
@@ -96,28 +114,3 @@ class VectorTable:
             return -difflib.SequenceMatcher(a=other, b=word.lower()).ratio(), self.rows[other]
 
         return list(dict.fromkeys(recased + sorted(near, key=closest_then_commonest)))[:5]
-
-    def neighbors(self, word: str, top: int, asked: "VectorTable | None" = None) -> list[Neighbor]:
-        """`asked` is another table to take the query's vector from."""
-        return self._nearest((asked or self).vector(word), top, exclude={self.find(word)})
-
-    def analogy(
-        self, a: str, b: str, c: str, top: int, asked: "VectorTable | None" = None
-    ) -> list[Neighbor]:
-        """The words nearest to b - a + c, each of length 1, leaving out those three."""
-        unit_a, unit_b, unit_c = unit(np.stack([(asked or self).vector(w) for w in (a, b, c)]))
-        return self._nearest(unit_b - unit_a + unit_c, top, exclude=set(map(self.find, (a, b, c))))
-
-    def _nearest(
-        self, query: Float[np.ndarray, " D"], top: int, *, exclude: Collection[int | None]
-    ) -> list[Neighbor]:
-        check_top(top)
-        if not query.any():
-            raise JaxembError("The query's vector is zero, so no word is nearer than another.")
-        scores = np.clip(self.vectors @ unit(query) * self._inverse_lengths, -1, 1)
-        wanted = min(top + len(exclude), len(scores))
-        best = np.sort(np.argpartition(-scores, wanted - 1)[:wanted])
-        ranked = [
-            row for row in best[np.argsort(-scores[best], kind="stable")] if row not in exclude
-        ]
-        return [Neighbor(self.words[row], float(scores[row])) for row in ranked[:top]]

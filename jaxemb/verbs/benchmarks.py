@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.analogy import Question, read_questions, score_analogies
+from jaxemb.evaluation.analogy import Question, read_questions, right_answers, score_analogies
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import Pair, read_pairs, score_similarity
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.polysemy.wic import Task, with_training
 from jaxemb.polysemy.wic_files import files_in, read_wic
+from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
 
 Files = PathLike | Iterable[PathLike]
@@ -40,11 +41,15 @@ def read_benchmarks(
 def score_words(lexicon: Lexicon, files: Benchmarks, restrict: int) -> list[Score]:
     rows = []
     for name, pairs in files.similarity:
-        table = lexicon.to_score(word.lower() for pair in pairs for word in pair[:2])
-        rows.append(score_similarity(table, pairs, name))
+        rows.append(score_similarity(table_for(lexicon, pairs), pairs, name))
     for name, asked in files.analogy:
-        rows.append(score_analogies(lexicon.to_search(), asked, name, restrict=restrict or None))
+        correct = right_answers(lexicon.to_search(), asked, restrict or None)
+        rows.append(score_analogies(asked, correct, name))
     return rows
+
+
+def table_for(lexicon: Lexicon, pairs: list[Pair]) -> VectorTable:
+    return lexicon.to_score(word.lower() for pair in pairs for word in pair[:2])
 
 
 def _named(files: Files) -> list[tuple[str, Path]]:

@@ -5,12 +5,16 @@ import itertools
 from collections.abc import Iterable
 
 import numpy as np
+import regex
 
 from jaxemb.embedding.batches import embed_batches
 from jaxemb.errors import JaxembError
+from jaxemb.evaluation.scores import rows_ignoring_case
 from jaxemb.progress import Meter
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.weights import Weights
+
+_WHOLE_WORD = regex.compile(r"\w[\w'.-]*")
 
 
 class Lexicon:
@@ -40,8 +44,17 @@ class Lexicon:
         return self._spelt(words)
 
     def to_score(self, words: Iterable[str]) -> VectorTable:
-        """Likewise, but without the words whose characters it never learnt."""
+        """Likewise, but without the words whose characters it never learnt. Case is ignored."""
+        if self.listed.ngrams:
+            rows, distinct = rows_ignoring_case(self.listed.words), list(dict.fromkeys(words))
+            listed = [self.listed.words[rows[word]] if word in rows else word for word in distinct]
+            vectors, known = self.listed.look_up(listed)
+            return VectorTable(list(itertools.compress(distinct, known)), vectors[known])
         return self._spelt(words, only_known=True)
+
+    def whole_words(self) -> list[str]:
+        """Those of the listed words that are neither pieces, special tokens nor punctuation."""
+        return list(filter(_WHOLE_WORD.fullmatch, self.listed.words))
 
     def _spelt(self, words: Iterable[str], *, only_known: bool = False) -> VectorTable:
         if not (self._weights and self._weights.read_spellings):

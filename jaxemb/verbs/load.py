@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxemb import models
-from jaxemb.config import stored_settings
+from jaxemb.config import inherited_fields, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
 from jaxemb.files.reading import Decoding, PathLike, visible_files
 from jaxemb.hub import download
-from jaxemb.pretraining.config import inherited_fields
 from jaxemb.storage.bucket_run import BucketRun
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.tasks.config import FinetuneConfig
@@ -152,7 +151,8 @@ def load_run(run: Run, record: RunRecord) -> Model:
         log.warning("%s has not finished training. These are its vectors so far.", run)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     about["config"] = record.config
-    return Model(Lexicon(table, weights), about, result and result["summary"], weights)
+    summary, metrics = result and result["summary"], run.absolute().metrics
+    return Model(Lexicon(table, weights), about, summary, weights, metrics=metrics)
 
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:
@@ -173,9 +173,11 @@ def word_table(model: str, trained: "Trained[Any]") -> VectorTable:
     family, vocabulary = models.family(model), trained.vocabulary
     vectors = family.word_vectors(trained) if family.word_vectors else family.table(trained.params)
     counts = vocabulary.counts if vocabulary.counts.any() else None
-    return VectorTable(
-        vocabulary.words, np.asarray(vectors)[: len(vocabulary)], vocabulary.tokenizer, counts
+    vectors, ngrams = (
+        np.asarray(vectors)[: len(vocabulary)],
+        family.ngrams and family.ngrams(trained),
     )
+    return VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts, ngrams or None)
 
 
 def count_parameters(params: "Params") -> int:

@@ -1,16 +1,14 @@
 """The object that `train`, `finetune` and `load` return."""
 
-import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxemb import models
 from jaxemb.embedding.batches import embed_file, embed_texts
 from jaxemb.embedding.pooling import Embedder, Layer, Text
 from jaxemb.embedding.static import StaticEmbedder
@@ -27,27 +25,30 @@ from jaxemb.polysemy.wic import score_wic
 from jaxemb.tasks.config import ColumnOptions
 from jaxemb.text.passages import file_texts
 from jaxemb.text.sources import CorpusLike
-from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.names import ELMO, HF, format_for
-from jaxemb.vectors.table import Neighbor, check_top, unit
+from jaxemb.vectors.aligning import aligned, shared_words
+from jaxemb.vectors.queries import check_restrict, check_top
+from jaxemb.vectors.table import unit
+from jaxemb.verbs import exporting
 from jaxemb.verbs.benchmarks import Files, read_benchmarks, score_words
 from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
+from jaxemb.verbs.words import Words
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Filler
+    from jaxemb.embedding.attention import Attention
 
 log = logging.getLogger(__name__)
 
 
-class Model:
+class Model(Words):
     """A run, a vector file or a published model. `model["king"]` is a vector; `in` tests a word.
 
     The words of GPT and BERT are their tokens, with the vectors that enter the first layer. Only
     `embed`, `similarity`, `senses` and WiC see context. ELMo's vectors are those of each word as a
-    text by itself, and it gives one for a word outside its vocabulary too.
+    text by itself. It gives one for a word outside its vocabulary too, as do models of n-grams.
 
     `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
     with held-out text valid_loss, best_step and more). It is None for a vector file or
@@ -61,38 +62,22 @@ class Model:
         summary: dict[str, Any] | None = None,
         weights: Weights | None = None,
         predictor: Predictor | None = None,
+        metrics: Path | None = None,
     ) -> None:
-        self._lexicon, self._about, self.summary, self._weights = lexicon, about, summary, weights
-        self._predictor = predictor
+        super().__init__(lexicon)
+        self._about, self.summary, self._weights = about, summary, weights
+        self._predictor, self._metrics = predictor, metrics
 
     @property
     def _is_contextual(self) -> bool:
         return bool(self._weights and self._weights.are_contextual)
 
-    @functools.cached_property
-    def words(self) -> list[str]:
-        """Every word, in the order of `vectors`: for a trained model, the commonest first."""
-        return list(self)  # A copy, so that sorting it cannot mislabel the rows.
-
-    @property
-    def vectors(self) -> Float[np.ndarray, "V D"]:
-        return self._lexicon.table.vectors
-
     @property
     def dim(self) -> int:
         return self._about.get("dim") or self._lexicon.table.dim
 
-    def __len__(self) -> int:
-        return len(self._lexicon.listed.words)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lexicon.listed.words)
-
-    def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._lexicon.listed.find(word) is not None
-
-    def __getitem__(self, word: str) -> Float[np.ndarray, " D"]:
-        return self._lexicon.to_look_up([word]).vector(word).copy()
+    def __deepcopy__(self, memo: Any) -> "Model":
+        return self  # It never changes, and scikit-learn's `clone` would copy its weights.
 
     def __repr__(self) -> str:
         return f"<jaxemb.Model {self._about['model']}: {len(self):,} words x {self.dim}>"
@@ -103,13 +88,15 @@ class Model:
         task = self._predictor.about() if self._predictor else {}
         return {"model": self._about["model"], **sizes, **task, **self._about}
 
-    def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:
-        """The other words with the largest cosine to `word`, as (word, score)."""
-        return self._lexicon.to_search().neighbors(word, top, self._lexicon.to_look_up([word]))
+    def align(self, target: "Model", *, restrict: int = 10_000) -> "Model":
+        """These vectors, turned into the space of `target`. Their cosines stay as they are.
 
-    def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbor]:
-        """The best answers to "a is to b as c is to what?", as (word, score)."""
-        return self._lexicon.to_search().analogy(a, b, c, top, self._lexicon.to_look_up([a, b, c]))
+        The turn is fitted on the `restrict` commonest of the shared words, or all if it is 0.
+        """
+        tables = self._lexicon.to_search(), target._lexicon.to_search()
+        return Model(
+            Lexicon(aligned(*tables, shared_words(*tables, restrict))), {"model": "vectors"}
+        )
 
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
@@ -221,8 +208,7 @@ class Model:
         `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
         `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
         """
-        if restrict < 0:
-            raise JaxembError(f"--restrict must be at least 0, not {restrict}.")
+        check_restrict(restrict)
         decoding = Decoding(encoding, lenient)
         files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
         ColumnOptions.check_names(columns)
@@ -248,7 +234,7 @@ class Model:
             source = held_out_source(weights.model, masked, *reading)
             of_corpora += score_masked(scorer, weights, source)
         of_words = score_words(self._lexicon, files, restrict)
-        of_uses = [score_wic(self._embedder(None), task) for task in files.wic]
+        of_uses = [score_wic(self._embedder(None), task)[0] for task in files.wic]
         return [*of_words, *of_uses, *of_corpora]
 
     def senses(
@@ -327,6 +313,15 @@ class Model:
         fill, weights = ability(self._weights, "fill_masks", "fill-mask")
         return fill(weights.on_device, text, top)
 
+    def attention(self, text: str) -> "Attention":
+        """GPT's or BERT's `tokens` for a text, and its `weights` [layer, head, from, to]."""
+        ability(self._weights, "translation", "attention")
+        from jaxemb.embedding.attention import attention_in
+
+        network, weights = ability(self._weights, "network", "attention")
+        trained = weights.on_device
+        return attention_in(network(trained.config, len(trained.vocabulary)), trained, text)
+
     def flax(self) -> tuple[Any, dict[str, Any]]:
         """A language model's Flax module and its variables, for `module.apply(variables, ...)`."""
         network, weights = ability(self._weights, "network", "flax()")
@@ -342,23 +337,20 @@ class Model:
         given_a, given_b = shares(weights.trained, [first, second])[..., rows]
         return ratio_rows(words, given_a, given_b)
 
-    def export(self, out: PathLike, format: str | None = None, *, overwrite: bool = False) -> Path:
+    def export(
+        self,
+        out: PathLike,
+        format: str | None = None,
+        *,
+        corpus: CorpusLike | None = None,
+        lenient: bool = False,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> Path:
         """Writes the vectors for another tool, or with "hf" or "elmo" the whole model.
 
-        Without `format`, the suffix of `out` decides.
+        Without `format`, the suffix of `out` decides. A contextual model gives each word its mean
+        over `corpus`, or else its vector as a text by itself. `options` are the command's flags.
         """
-        path = local_path(out)
-        if (format := format or format_for(path)) == HF:
-            _, weights = ability(self._weights, "translation", "--format hf")
-            from jaxemb.hub.folders import write_model
-
-            write_model(weights.trained, models.family(weights.model), path, overwrite=overwrite)
-            return path
-        if format == ELMO:
-            own, weights = ability(self._weights, "folder_format", "--format elmo")
-            own.write(weights.trained, path, overwrite)
-            return path
-        write_vectors(self._lexicon.to_search(), path, format, overwrite=overwrite)
-        if self._is_contextual:
-            log.warning("%s has the tokens' vectors alone, without context or layers.", path)
-        return path
+        options |= {"lenient": lenient, "overwrite": overwrite}
+        return exporting.export(self._lexicon, self._weights, out, format, corpus, **options).path

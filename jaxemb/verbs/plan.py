@@ -22,15 +22,16 @@ from jaxemb.planning import targets
 from jaxemb.planning.advice import remedies
 from jaxemb.planning.stand_in import made_up_lines
 from jaxemb.planning.step import compiled_cost, estimated_cost
-from jaxemb.pretraining.config import TransformerConfig, inherit
+from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.storage.run import Run
 from jaxemb.text import tfds
 from jaxemb.topologies import Topology, topology_named
 from jaxemb.verbs.experiment import read_experiment
 from jaxemb.verbs.load import count_parameters
+from jaxemb.verbs.parents import inherit, read_parent
 from jaxemb.verbs.reading import read_corpus
 from jaxemb.verbs.resuming import Request
-from jaxemb.verbs.train import open_corpus, read_parent
+from jaxemb.verbs.train import open_corpus
 
 _MANY_STEPS = 1_000_000
 _WORDS_FOR_SUBWORDS, _TOKENS_FOR_SUBWORDS = 1000, 500_000
@@ -118,7 +119,7 @@ def planned_job(
         corpus = read_corpus(
             Request(model, config, source, None, False, not stand_in, parent), run.tokens
         )
-        config = inherit(config, parent().config) if parent else config
+        config = inherit(config, parent()) if parent else config
         corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
         config = family.resolve(config, corpus, hardware)
         job = family.job(config, corpus, hardware)

@@ -18,11 +18,13 @@ from jaxemb.progress import Meter, abbreviate
 from jaxemb.text import running
 from jaxemb.text.corpus import Corpus, build_corpus, encode_corpus, no_words
 from jaxemb.text.passages import DOCUMENT_END, Seams
+from jaxemb.text.phrases import PhraseSearch
 from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.text.subword_corpus import store_subwords
 from jaxemb.text.tfds import HELD_OUT
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
 from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.training.config import SparseConfig
 from jaxemb.verbs.resuming import Request
 
 if TYPE_CHECKING:
@@ -45,14 +47,15 @@ def held_out_source(
     return open_source(corpus, decoding, seams=seams_for(models.config_type(model)), **options)
 
 
-def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) -> Corpus:
-    """`stored` is the tokenizer of a run that is carried on."""
+def read_corpus(request: Request, path: Path, stored: Vocabulary | None = None) -> Corpus:
+    """`stored` is the vocabulary of a run that is carried on."""
     model, config = request.model, request.config
     if own := models.read_own_format(model, config, request.source.files, path):
         return own
+    earlier, tokenizer = _handed_down(request, stored)
     with (
         Meter("reading", visible=request.show_progress) as meter,
-        _with_subwords(request, stored, path.parent, meter) as (source, subwords),
+        _with_subwords(request, tokenizer, path.parent, meter) as (source, subwords),
     ):
 
         def report(tokens: int) -> None:
@@ -61,7 +64,8 @@ def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) 
         if subwords and isinstance(config, TransformerConfig):
             corpus = _store(model, config, source, path, subwords, report)
         else:
-            tokenizer = subwords.as_tokenizer() if subwords else get_tokenizer(config.tokenizer)
+            if not tokenizer:
+                tokenizer = subwords.as_tokenizer() if subwords else get_tokenizer(config.tokenizer)
             corpus = build_corpus(
                 source,
                 path,
@@ -69,11 +73,38 @@ def read_corpus(request: Request, path: Path, stored: "Subwords | None" = None) 
                 min_count=config.min_count,
                 max_vocab=config.max_vocab,
                 keep_rare=config.reads_spellings,
+                search=None if stored else _phrase_search(config),
+                earlier=earlier,
                 report=report,
             )
         meter.say(f"read {corpus.summary.tokens:,} tokens; {len(corpus.vocabulary):,} words kept")
     has_markers = config.predicts_text and not isinstance(config, TransformerConfig)
     return corpus.with_markers() if has_markers else corpus
+
+
+def _handed_down(
+    request: Request, stored: Vocabulary | None
+) -> tuple[Vocabulary | None, Tokenizer | None]:
+    """The words and the tokenizer that come from the run so far, or from --init."""
+    config = request.config
+    if stored:
+        return stored.before_growing(), stored.tokenizer
+    if not request.parent:
+        return None, None
+    table = request.parent().table
+    if isinstance(config, TransformerConfig):
+        assert table.tokenizer and table.tokenizer.subwords
+        return None, _adapted(table.tokenizer.subwords, config).as_tokenizer()
+    tokenizer = table.tokenizer if config.tokenizer == TrainConfig.tokenizer else None
+    if tokenizer and config.predicts_text:  # Its prompts and scores go word by word.
+        tokenizer = dataclasses.replace(tokenizer, phrases=())
+    return table.vocabulary(), tokenizer
+
+
+def _phrase_search(config: TrainConfig) -> PhraseSearch | None:
+    if not (isinstance(config, SparseConfig) and config.phrases):
+        return None
+    return PhraseSearch(config.phrase_passes, config.phrase_threshold, config.min_count)
 
 
 def read_held_out(
@@ -104,13 +135,17 @@ def _store(
 
 @contextlib.contextmanager
 def _with_subwords(
-    request: Request, stored: "Subwords | None", folder: Path, meter: Meter
+    request: Request, known: Tokenizer | None, folder: Path, meter: Meter
 ) -> "Iterator[tuple[Source, Subwords | None]]":
     """The run's tokenizer unless it is built in, and the source, which learning one uses up."""
     config, source = request.config, request.source
     transformer = config if isinstance(config, TransformerConfig) else None
-    if stored or request.parent or config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
-        yield source, stored or _adapted(request, transformer)
+    if known:
+        yield source, known.subwords
+        return
+    if config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
+        given = _given(config.tokenizer)
+        yield source, _adapted(given, transformer) if transformer else given
         return
     if not transformer and config.tokenizer in TOKENIZER_NAMES:
         yield source, None
@@ -135,11 +170,7 @@ def _with_subwords(
         yield dataclasses.replace(source, passages=spool.passages()), subwords
 
 
-def _adapted(request: Request, transformer: TransformerConfig | None) -> "Subwords":
-    parent = request.parent
-    given = parent().vocabulary.subwords if parent else _given(request.config.tokenizer)
-    if not transformer:
-        return given
+def _adapted(given: "Subwords", transformer: TransformerConfig) -> "Subwords":
     if transformer.lowercase is False and given.lowers_case:
         raise JaxembError("The given tokenizer lower-cases, so leave out --no-lowercase.")
     given = given.lower_cased() if transformer.lowercase else given

@@ -11,7 +11,7 @@ from jaxemb.text.corpus import Corpus
 from jaxemb.text.sources import Source
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Trained
+    from jaxemb.contracts import Parent
 
 
 class Request(NamedTuple):
@@ -23,9 +23,7 @@ class Request(NamedTuple):
     valid: Source | None
     overwrite: bool
     show_progress: bool
-    parent: "Callable[[], Trained[Any]] | None" = (
-        None  # Reads --init, which resuming does not need.
-    )
+    parent: "Callable[[], Parent] | None" = None  # Reads --init, which resuming does not need.
 
 
 def record_to_continue(

@@ -17,12 +17,12 @@ from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.text.tfds import HELD_OUT, TRAINING
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs import reading, resuming
-from jaxemb.verbs.load import load, load_run
+from jaxemb.verbs.load import load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.runs import in_run, is_run, shared_record
+from jaxemb.verbs.parents import read_parent
+from jaxemb.verbs.runs import in_run, shared_record
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Trained
     from jaxemb.verbs.fitting import Training
 
 NO_SOURCE = Source("no corpus", iter(()))
@@ -101,19 +101,6 @@ def _with_sources(
     return request._replace(config=named, source=source, valid=held_out)
 
 
-def read_parent(model: str, source: str, run: Run, devices: int | None) -> "Trained[Any]":
-    if is_run(source, run):
-        raise JaxembError("--init and --out are the same run, which would be lost. Change --out.")
-    from jaxemb.parallel import split_cpu
-
-    split_cpu(devices)  # Loading starts JAX.
-    weights = load(source)._weights
-    if not weights or weights.model != model:
-        found = weights.model if weights else "a vector file"
-        raise JaxembError(f"--init {source} is {found}, and {model} can start only from {model}.")
-    return weights.trained
-
-
 def open_corpus(
     corpus: CorpusLike,
     config: TrainConfig,
@@ -141,8 +128,8 @@ def _prepare(run: Run, request: resuming.Request) -> "Training | None":
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
     if not (corpus := record and _stored_corpus(run, record, request.source)):
-        goes_on = record and not request.overwrite and (run.tokenizer / "tokenizer.json").exists()
-        corpus = read(Vocabulary.load(run.tokenizer).tokenizer.subwords if goes_on else None)
+        goes_on = record and not request.overwrite and Vocabulary.is_in(run.tokenizer)
+        corpus = read(Vocabulary.load(run.tokenizer) if goes_on else None)
     valid = _read_held_out(run, request, corpus.vocabulary)
     if record and not resuming.has_same_text(run, record, request, corpus, valid):
         record = None

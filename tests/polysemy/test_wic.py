@@ -110,7 +110,7 @@ def test_the_threshold_is_the_best_that_a_full_search_finds():
     rng = np.random.default_rng(0)
     cosines = rng.uniform(-1, 1, (60, 4)).round(1)
     same = rng.random(60) < 0.5 + 0.4 * cosines[:, 2]
-    rule = wic.fit(measured := wic.Measured(cosines, same))
+    rule = wic.fit(measured := wic.Measured(cosines, same, np.arange(len(same))))
     best = [max(((c > t) == same).sum() for t in np.arange(-1.05, 1.1, 0.1)) for c in cosines.T]
     assert rule.right(measured).sum(axis=0).tolist() == best and rule.layer == 2
 
@@ -119,7 +119,7 @@ def test_the_training_pairs_choose_both_the_threshold_and_the_layer():
     training = pairs_at([[0.1, 1], [0.2, 1], [1.1, 1], [1.2, 1]], [1, 1, 0, 0])
     scored = pairs_at([[0.3, 0], [0.8, 0], [0.9, 2], [1, 2]], [1, 1, 0, 0])
     task = wic.Task("dev", scored + pairs_at([[0, 0]], [1], word="?"))
-    row = wic.score_wic(Angles(), wic.with_training(task, "train", training + scored * 5))
+    row, _ = wic.score_wic(Angles(), wic.with_training(task, "train", training + scored * 5))
     assert (row["score"], row["layer"], row["covered"], row["total"]) == (0.75, 0, 4, 5)
     assert row["threshold"] == pytest.approx((np.cos(0.2) + np.cos(1.1)) / 2)
     assert [section["score"] for section in row["sections"]] == [0.75, 0.5]
@@ -128,16 +128,16 @@ def test_the_training_pairs_choose_both_the_threshold_and_the_layer():
 
 
 def fitted_on_itself(task):
-    return wic.score_wic(Angles(), task._replace(training=task.pairs))["score"]
+    return wic.score_wic(Angles(), task._replace(training=task.pairs))[0]["score"]
 
 
 def test_cross_validation_finds_a_signal_and_does_not_fit_noise():
     rng, same = np.random.default_rng(0), np.arange(40) % 2
     noise = [wic.Task("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
     assert np.mean([fitted_on_itself(task) for task in noise]) > 0.6
-    assert np.mean([wic.score_wic(Angles(), task)["score"] for task in noise]) < 0.55
+    assert np.mean([wic.score_wic(Angles(), task)[0]["score"] for task in noise]) < 0.55
     angles = rng.uniform(0, 1, (40, 3)) + np.outer(1 - same, [0, 2, 0])
-    row = wic.score_wic(Angles(), wic.Task("dev", pairs_at(angles, same)))
+    row, _ = wic.score_wic(Angles(), wic.Task("dev", pairs_at(angles, same)))
     assert (row["score"], row["layer"], row["chosen_on"]) == (1, 1, "cross-validation")
 
 

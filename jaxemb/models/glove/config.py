@@ -22,12 +22,14 @@ class GloVeConfig(SparseConfig):
     batch_size: int | None = setting(
         None, "pairs a step, over all devices (default: to suit them)", minimum=1, maximum=2**24
     )
-    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536)
+    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536, inherited=True)
     window: int = setting(15, "the furthest that a context word can be", minimum=1, maximum=256)
     x_max: float = setting(10.0, "the count from which a pair has full weight", above=0)
     alpha: float = setting(0.75, "the power by which smaller counts weigh less", minimum=0)
     learning_rate: float = setting(0.1, "the vectors' first AdaGrad rate", minimum=1e-9)
-    output: str = setting("sum", "the vectors are W + W~, or W alone", choices=("sum", "word"))
+    output: str = setting(
+        "sum", "the vectors are W + W~, or W alone", choices=("sum", "word"), inherited=True
+    )
     memory: float = setting(
         1.0, "gigabytes that counting may use before it spills to disk", above=0, may_change=True
     )

@@ -48,7 +48,7 @@ def count_rows(
 
     found = partial_rows()
     if corpus.summary.ids > piece_size:
-        most = np.minimum(2 * window * corpus.vocabulary.counts, size)
+        most = np.minimum(2 * window * corpus.vocabulary.new_counts, size)
         entries = (rows.entries() for rows in found)
         found = sum_on_disk(entries, most, width=size, memory=memory // 2, scratch=scratch)
     return (Rows(first, values / _SCALE) for first, values in found)

@@ -1,6 +1,7 @@
 """Joins GloVe's parts into a job for the shared loop."""
 
 import functools
+import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,9 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Trained
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Parent, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.models.glove import defaults
 from jaxemb.models.glove.config import GloVeConfig
@@ -19,7 +20,8 @@ from jaxemb.models.glove.model import GloVe, Parts
 from jaxemb.models.glove.objective import glove_weight
 from jaxemb.models.glove.preparing import prepare
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.rules import adagrad, gather
+from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.training.rules import adagrad, gather, held_still
 from jaxemb.training.shuffling import NOTHING, Shuffle
 from jaxemb.training.sparse import RowProblem, sparse
 from jaxemb.training.streams import side_by_side
@@ -32,6 +34,8 @@ _BIAS_WARMUP = 500
 _TINY = 1e-20
 _CHUNK = 1 << 16  # Segments that are shuffled together.
 _PAIRS_PER_CALL = 1 << 21  # For each device.
+
+log = logging.getLogger(__name__)
 
 
 class Segments(NamedTuple):
@@ -71,6 +75,7 @@ def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
             symmetric=counts.symmetric,
             steps=steps,
             local_steps=per_round,
+            frozen=len(corpus.vocabulary.earlier) * config.freeze,
         ),
         batches=batches,
         steps=steps,
@@ -82,30 +87,47 @@ def job(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> Job:
 
 
 def learner(
-    config: GloVeConfig, vocab_size: int, *, symmetric: bool, steps: int, local_steps: int = 1
+    config: GloVeConfig,
+    vocab_size: int,
+    *,
+    symmetric: bool,
+    steps: int,
+    local_steps: int = 1,
+    frozen: int = 0,
 ) -> Learner:
     def init(key: PRNGKeyArray) -> Params:
         return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
 
-    is_bias = np.tile(np.arange(config.dim + 1) == config.dim, 2)
+    is_bias = _is_bias(config.dim)
+    # Vectors that are already trained should move only once the biases fit the new counts.
+    warmup = 1 if config.init else min(_BIAS_WARMUP, _FALLING_SHARE * steps)
 
     def rate(step: Array) -> Array:
         falling = jnp.minimum(1, (steps - step) / (_FALLING_SHARE * steps))
-        rising = jnp.minimum(1, (step + 1) / min(_BIAS_WARMUP, _FALLING_SHARE * steps))
+        rising = jnp.minimum(1, (step + 1) / warmup)
         return _RATE * falling * jnp.where(is_bias, rising, 1)
 
     # As in Stanford's rule, the biases are the faster, which keeps frequency out of the vectors.
     first_totals = np.where(is_bias, 1, (_RATE / config.learning_rate) ** 2)
     return sparse(
         init,
-        functools.partial(_problem, config, vocab_size, symmetric),
+        functools.partial(_problem, config, vocab_size, symmetric, frozen),
         adagrad(rate, first_totals),
         local_steps=local_steps,
     )
 
 
+def _is_bias(dim: int) -> Bool[np.ndarray, " 2*(D+1)"]:
+    return np.tile(np.arange(dim + 1) == dim, 2)
+
+
 def _problem(
-    config: GloVeConfig, vocab_size: int, symmetric: bool, constants: None, batch: Segments
+    config: GloVeConfig,
+    vocab_size: int,
+    symmetric: bool,
+    frozen: int,
+    constants: None,
+    batch: Segments,
 ) -> RowProblem:
     """Only a segment's own word learns, both as a word and as a context.
 
@@ -122,9 +144,12 @@ def _problem(
         return jnp.where(row < vocab_size, as_word, as_context)
 
     def losses(rows: Params, tables: Params) -> Array:
-        partners = gather(tables["rows"], batch.partners)
+        own, partners = rows["rows"], gather(tables["rows"], batch.partners)
+        if frozen:
+            is_old = batch.rows % vocab_size < frozen
+            own = held_still(own, is_old[:, None] & ~_is_bias(config.dim)[None])
         each_pair = jax.vmap(jax.vmap(pair_loss, (None, None, 0, 0)))
-        return each_pair(batch.rows, rows["rows"], partners, batch.counts).sum(axis=1) / 2
+        return each_pair(batch.rows, own, partners, batch.counts).sum(axis=1) / 2
 
     def loads(gradients: Params, losses: Array) -> dict[str, Array]:
         """A bias's curvature is the segment's weight. The vectors' is at least |g|^2 / (2 loss),
@@ -140,6 +165,14 @@ def _problem(
         loads=loads,
         examples=jnp.sum(batch.counts > 0, dtype=jnp.float32) / (1 if symmetric else 2),
     )
+
+
+def carry_over(config: GloVeConfig, parent: Parent, vocabulary: Vocabulary) -> Params:
+    if parent.trained:
+        return parent.trained.params
+    log.info("Only the words' vectors carry over from %s. The biases are new.", config.init)
+    half = parent.table.vectors / (2 if config.output == "sum" else 1)
+    return {"rows": np.tile(np.pad(half, ((0, 0), (0, 1))), 2)}
 
 
 def word_vectors(trained: Trained[GloVeConfig]) -> Float[np.ndarray, "V D"]:
@@ -174,5 +207,6 @@ FAMILY = Family(
     job=job,
     table=lambda params: params["rows"],
     word_vectors=word_vectors,
+    carry_over=carry_over,
     context_shares=context_shares,
 )

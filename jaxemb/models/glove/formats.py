@@ -74,6 +74,8 @@ def read_corpus(config: GloVeConfig, files: Sequence[Path], ids: Path) -> Corpus
     """A corpus with the files' vocabulary and digest, and no text."""
     if not (found := find(files)):
         return None
+    if config.init or config.phrases:
+        raise JaxembError("--init and --phrases need text, and these are ready-made counts.")
     vocabulary = _read_vocabulary(found.vocabulary, Decoding(config.encoding, config.lenient))
     digest = hashlib.sha256(json.dumps(vocabulary.words).encode())
     for entries in _read_entries(found, len(vocabulary), _RECORDS_AT_ONCE):

@@ -79,7 +79,7 @@ def _count(
             "sentence or a paragraph on each line, and check --min-count and --tokenizer."
         )
     size, memory = len(corpus.vocabulary), round(config.memory * 1e9)
-    total = None if ready_made else int(corpus.vocabulary.counts.sum())
+    total = None if ready_made else int(corpus.vocabulary.new_counts.sum())
     with (
         reporting_write_errors(path),
         tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name}", path.parent) as scratch,

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import setting
+from jaxemb.config import GrowingConfig, setting
 from jaxemb.training.config import DenseConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class NNLMConfig(DenseConfig):
+class NNLMConfig(DenseConfig, GrowingConfig):
     predicts_text: ClassVar[bool] = True
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": {"dim": 32, "hidden": 32, "window": 3, "epochs": 3, "min_count": 1},
@@ -23,11 +23,17 @@ class NNLMConfig(DenseConfig):
     batch_size: int | None = setting(
         None, "words to predict in a step (default: to suit the devices)", minimum=1, maximum=2**22
     )
-    dim: int = setting(256, "length of a word's vector", minimum=1, maximum=65_536)
-    window: int = setting(4, "the n - 1 words before the one to predict", minimum=1, maximum=256)
-    hidden: int = setting(256, "width of the tanh layer", minimum=1, maximum=65_536)
-    direct: bool = setting(False, "also connect the context's vectors straight to the softmax")
-    tie: bool = setting(True, "use the word vectors as the softmax's weights too (default: on)")
+    dim: int = setting(256, "length of a word's vector", minimum=1, maximum=65_536, inherited=True)
+    window: int = setting(
+        4, "the n - 1 words before the one to predict", minimum=1, maximum=256, inherited=True
+    )
+    hidden: int = setting(256, "width of the tanh layer", minimum=1, maximum=65_536, inherited=True)
+    direct: bool = setting(
+        False, "also connect the context's vectors straight to the softmax", inherited=True
+    )
+    tie: bool = setting(
+        True, "use the word vectors as the softmax's weights too (default: on)", inherited=True
+    )
     dropout: float = setting(
         0.25, "the share of the context and the tanh layer to drop", minimum=0, below=1
     )

@@ -1,17 +1,17 @@
 """Joins the NNLM's parts into a job for the shared loop, a scorer and a decoder."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Scorer, Sums, Trained
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Parent, Scorer, Sums, Trained
 from jaxemb.models.nnlm import defaults
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.models.nnlm.data import Examples, examples_at
@@ -19,13 +19,15 @@ from jaxemb.models.nnlm.model import NNLM
 from jaxemb.nn.losses import summed
 from jaxemb.nn.sampled import Sampler
 from jaxemb.text.corpus import Corpus
-from jaxemb.text.vocabulary import log_shares, unigram_loss
+from jaxemb.text.vocabulary import Vocabulary, log_shares, unigram_loss
 from jaxemb.training.dense import Keys, adamw_learner
 from jaxemb.training.shuffling import Shuffle, in_order
 
 _SPAN, _CHUNK = 1024, 1 << 22
 _EXAMPLES_PER_CALL = 1 << 15  # For each device: a second or two on a CPU.
 _LOGITS_AT_ONCE = 1 << 22  # For each device, in scoring.
+
+log = logging.getLogger(__name__)
 
 
 def network(config: NNLMConfig, vocab_size: int) -> NNLM:
@@ -43,7 +45,7 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
         return examples_at(corpus, hardware.own(positions), config.window)
 
     return Job(
-        learner=learner(config, corpus.vocabulary.counts, hardware, steps=steps),
+        learner=learner(config, corpus.vocabulary, hardware, steps=steps),
         batches=batches,
         steps=steps,
         steps_per_epoch=shuffle.steps_per_epoch,
@@ -54,9 +56,12 @@ def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:
 
 
 def learner(
-    config: NNLMConfig, counts: Int[np.ndarray, " V"], hardware: Hardware, *, steps: int
+    config: NNLMConfig, vocabulary: Vocabulary, hardware: Hardware, *, steps: int
 ) -> Learner:
-    module = network(config, len(counts))
+    module, counts = network(config, len(vocabulary)), vocabulary.counts
+
+    def freeze(updates: Params) -> Params:
+        return updates | {"words": updates["words"].at[: len(vocabulary.earlier)].set(0)}
 
     def init(key: PRNGKeyArray) -> Params:
         params = module.init(key, jnp.zeros(config.window, jnp.int32))["params"]
@@ -69,9 +74,17 @@ def learner(
         init,
         functools.partial(_loss, module),
         steps=steps,
+        freeze=freeze if config.freeze else None,
         accumulate=config.accumulate,
         constants=Sampler.if_smaller(counts, config.negative),
     )
+
+
+def carry_over(config: NNLMConfig, parent: Parent, vocabulary: Vocabulary) -> Params:
+    if parent.trained:
+        return parent.trained.params
+    log.info("Only the words' vectors carry over from %s. The network is new.", config.init)
+    return {"words": parent.table.vectors}
 
 
 def _bind(module: NNLM, params: Params) -> Callable[..., Any]:
@@ -142,6 +155,7 @@ FAMILY = Family(
     resolve=defaults.resolve,
     job=job,
     table=lambda params: params["words"],
+    carry_over=carry_over,
     scorer=scorer,
     network=network,
     decoder=lambda config, rows: ContextDecoder(network(config, rows)),

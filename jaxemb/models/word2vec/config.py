@@ -9,6 +9,11 @@ from jaxemb.errors import JaxembError
 from jaxemb.training.config import SparseConfig
 
 
+def _ngram(which: str) -> Any:
+    help = f"characters in an n-gram of --subwords: {which}"
+    return setting(None, help, minimum=1, maximum=32)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Word2VecConfig(SparseConfig):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -28,7 +33,7 @@ class Word2VecConfig(SparseConfig):
         "predict a word from each neighbour, or from their mean",
         choices=("skipgram", "cbow"),
     )
-    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536)
+    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536, inherited=True)
     window: int = setting(5, "the furthest that a context word can be", minimum=1, maximum=256)
     negative: int = setting(5, "noise words for each prediction", minimum=0, maximum=1024)
     hierarchical_softmax: bool = setting(False, "predict through a Huffman tree instead of noise")
@@ -39,6 +44,11 @@ class Word2VecConfig(SparseConfig):
         minimum=0,
     )
     learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", above=0)
+    subwords: bool = setting(
+        False, "learn character n-grams too, which give vectors to unseen words"
+    )
+    min_ngram: int | None = _ngram("the shortest (default: 3, or 1 for Chinese)")
+    max_ngram: int | None = _ngram("the longest (default: 6, or 4 for Chinese)")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +60,12 @@ class Word2VecConfig(SparseConfig):
         if self.sample is not None and self.sample >= 1:
             raise JaxembError(
                 f"--sample is a share of the tokens, such as 1e-4, not {self.sample}."
+            )
+        if (self.min_ngram or self.max_ngram) and not (self.subwords or self.init):
+            raise JaxembError("--min-ngram and --max-ngram are for --subwords, so give that too.")
+        if self.min_ngram and self.max_ngram and self.min_ngram > self.max_ngram:
+            raise JaxembError(
+                f"--min-ngram {self.min_ngram} is above --max-ngram {self.max_ngram}."
             )
 
 

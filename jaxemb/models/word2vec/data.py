@@ -69,7 +69,7 @@ class BlockFeed:
         self._order = functools.lru_cache(maxsize=1)(self._order_spans)
 
         # Shapes are fixed before the draw, so leave room for a chunk that keeps more than most.
-        kept = float(keep @ counts) / self._chunks
+        kept = float(keep @ corpus.vocabulary.new_counts) / self._chunks
         fullest = 1.01 * math.ceil(self._spans / self._chunks) * self._chunks / self._spans
         room = kept * (fullest if self._chunks > 1 else 1) + 3 * math.sqrt(kept) + 2 * length
         self._steps_per_chunk = math.ceil(room * streams / self.batch_size)

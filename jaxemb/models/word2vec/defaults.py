@@ -8,9 +8,10 @@ from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import block_length
-from jaxemb.models.word2vec.sampling import keep_probabilities
+from jaxemb.models.word2vec.sampling import kept_counts
 from jaxemb.parallel import host_memory
 from jaxemb.text.corpus import Corpus
+from jaxemb.text.tokenizers import is_mostly_chinese
 from jaxemb.training.streams import with_rounds
 
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
@@ -31,7 +32,7 @@ def useful_cores(config: Word2VecConfig, corpus: Corpus) -> int:
 
 def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2VecConfig:
     _check_learnable(corpus)
-    config = _for_corpus(config, corpus)
+    config = _with_ngram_lengths(_for_corpus(config, corpus), corpus.vocabulary.words)
     batch_size = config.batch_size or _batch_size(config, corpus, hardware)
     config = dataclasses.replace(config, batch_size=batch_size)
     # Merge as seldom as quality allows, but no less often than is cheap.
@@ -40,7 +41,9 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2
         _ROUND_TOKENS_PER_WORD * max(len(corpus.vocabulary), 4096) * hardware.devices,
     )
     blocks = math.ceil(batch_size / block_length(config.window))
-    return with_rounds(config, hardware, examples=blocks, steps=tokens // batch_size)
+    return with_rounds(
+        config, hardware, examples=blocks, steps=tokens // batch_size, also_alone=config.subwords
+    )
 
 
 def _check_learnable(corpus: Corpus) -> None:
@@ -59,11 +62,22 @@ def _for_corpus(config: Word2VecConfig, corpus: Corpus) -> Word2VecConfig:
     return with_default_epochs(config, _TOKENS_TO_SEE / corpus.summary.tokens, least=5, most=30)
 
 
+def _with_ngram_lengths(config: Word2VecConfig, words: list[str]) -> Word2VecConfig:
+    if not config.subwords:
+        return config
+    # Most Chinese words have two characters, and would share none of fastText's usual n-grams.
+    usual = (1, 4) if is_mostly_chinese(words) else (3, 6)
+    shortest = config.min_ngram or min(usual[0], config.max_ngram or usual[0])
+    longest = config.max_ngram or max(usual[1], shortest)
+    if max(map(len, words)) + 2 < shortest:
+        raise JaxembError(f"No word is long enough for --min-ngram {shortest}. Lower it.")
+    return dataclasses.replace(config, min_ngram=shortest, max_ngram=longest)
+
+
 def _tokens_to_train(config: Word2VecConfig, corpus: Corpus) -> int:
     if config.steps:
         return config.steps * (config.batch_size or _CPU_BATCH)
-    counts = corpus.vocabulary.counts
-    return round(keep_probabilities(counts, config.sample or 0) @ counts) * (config.epochs or 1)
+    return round(kept_counts(corpus.vocabulary, config.sample or 0).sum()) * (config.epochs or 1)
 
 
 def _batch_size(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> int:

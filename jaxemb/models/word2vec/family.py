@@ -3,23 +3,28 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxemb.contracts import Family, Hardware, Job, Learner, Params
+from jaxemb.contracts import Family, Hardware, Job, Learner, Params, Trained
 from jaxemb.models.word2vec import defaults, objective
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import BlockFeed, Blocks
 from jaxemb.models.word2vec.huffman import Paths, huffman_paths
 from jaxemb.models.word2vec.model import Word2Vec
+from jaxemb.models.word2vec.ngrams import Sharing, spellings_for
+from jaxemb.models.word2vec.sampling import kept_counts
+from jaxemb.models.word2vec.starting import carry_over
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.rules import sgd
+from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.training.rules import LOAD_BOUND, held_still, sgd
 from jaxemb.training.sparse import RowProblem, sparse
+from jaxemb.vectors.ngrams import Ngrams
 
 _FINAL_RATE = 1e-4  # As a share of the first.
 _ROWS_PER_CALL = 1 << 21  # For each device: a second or two, in which a call's set-up is lost.
@@ -28,10 +33,10 @@ _ROWS_PER_CALL = 1 << 21  # For each device: a second or two, in which a call's 
 def job(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Job:
     feed = BlockFeed(corpus, config, hardware)
     steps = config.total_steps(feed.steps_per_epoch)
-    per_round = config.local_steps or 1 if hardware.devices > 1 else 1
+    per_round = config.local_steps or 1 if hardware.devices > 1 or config.subwords else 1
     rows_per_token = 16 if config.hierarchical_softmax else 2
     return Job(
-        learner=learner(config, corpus.vocabulary.counts, steps=steps, local_steps=per_round),
+        learner=learner(config, corpus.vocabulary, steps=steps, local_steps=per_round),
         batches=feed.batches,
         steps=steps,
         steps_per_epoch=feed.steps_per_epoch,
@@ -48,35 +53,74 @@ def _untrained_loss(config: Word2VecConfig, vocab_size: int) -> float:
     return terms * math.log(2)
 
 
-def learner(config: Word2VecConfig, counts: np.ndarray, *, steps: int, local_steps: int) -> Learner:
-    module = Word2Vec(len(counts), config.dim, config.window, config.negative, config.mode)
+class Constants(NamedTuple):
+    paths: Paths | None
+    sharing: Sharing | None
+
+
+def learner(
+    config: Word2VecConfig, vocabulary: Vocabulary, *, steps: int, local_steps: int
+) -> Learner:
+    module = Word2Vec(len(vocabulary), config.dim, config.window, config.negative, config.mode)
+    spellings = spellings_for(config, vocabulary)
+    frozen = len(vocabulary.earlier) * config.freeze
+    rates = optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps)
 
     def init(key: PRNGKeyArray) -> Params:
-        return module.init(key, jnp.zeros(1, jnp.int32))["params"]
+        params = module.init(key, jnp.zeros(1, jnp.int32))["params"]
+        if spellings:
+            params["ngrams"] = jnp.zeros((spellings.uses.shape[1], config.dim), jnp.float32)
+        return params
 
-    rates = optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps)
+    def settle(constants: Constants, before: Params, after: Params, step: Array) -> Params:
+        assert constants.sharing
+        old, pace = before["inputs"], LOAD_BOUND * rates(step)
+        inputs, ngrams = constants.sharing.share(old, after["inputs"], after["ngrams"], pace)
+        return after | {"inputs": inputs.at[:frozen].set(old[:frozen]), "ngrams": ngrams}
+
+    paths = huffman_paths(vocabulary.counts) if config.hierarchical_softmax else None
+    sharing = spellings and Sharing.of(spellings, _loads(config, vocabulary) * local_steps)
     return sparse(
         init,
-        functools.partial(_problem, config),
+        functools.partial(_problem, config, frozen),
         sgd(rates),
-        constants=huffman_paths(counts) if config.hierarchical_softmax else None,
+        constants=Constants(paths, sharing),
         local_steps=local_steps,
+        settle=settle if sharing else None,
     )
 
 
-def _problem(config: Word2VecConfig, paths: Paths | None, blocks: Blocks) -> RowProblem:
+def _loads(config: Word2VecConfig, vocabulary: Vocabulary) -> Float[np.ndarray, " V"]:
+    """The weight of the terms that move each word in a step. A token has W + 1 neighbours."""
+    kept = kept_counts(vocabulary, config.sample or 0)
+    return kept / kept.sum() * (config.batch_size or 1) * (config.window + 1)
+
+
+def ngram_vectors(trained: Trained[Word2VecConfig]) -> Ngrams | None:
+    spellings = spellings_for(trained.config, trained.vocabulary)
+    return spellings and spellings.with_vectors(np.asarray(trained.params["ngrams"]))
+
+
+def _problem(
+    config: Word2VecConfig, frozen: int, constants: Constants, blocks: Blocks
+) -> RowProblem:
     def each_block(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         return jax.vmap(functools.partial(function, mode=config.mode, **options))
 
     output_ids, terms = each_block(
-        objective.block_terms, paths=paths, window=config.window, negative=config.negative
+        objective.block_terms, paths=constants.paths, window=config.window, negative=config.negative
     )(blocks)
     input_loads, output_loads = each_block(objective.row_loads)(terms)
     block_losses = each_block(objective.word2vec_loss, whole_gradient=True)
 
+    def losses(rows: Params, tables: Params) -> Array:
+        inputs = rows["inputs"]
+        inputs = held_still(inputs, blocks.tokens[..., None] < frozen) if frozen else inputs
+        return block_losses(inputs, rows["outputs"], terms)
+
     return RowProblem(
         ids={"inputs": jnp.asarray(blocks.tokens), "outputs": output_ids},
-        losses=lambda rows, tables: block_losses(rows["inputs"], rows["outputs"], terms),
+        losses=losses,
         loads=lambda gradients, losses: {"inputs": input_loads, "outputs": output_loads},
         examples=each_block(objective.predictions)(terms).sum(),
     )
@@ -87,4 +131,6 @@ FAMILY = Family(
     resolve=defaults.resolve,
     job=job,
     table=lambda params: params["inputs"],
+    ngrams=ngram_vectors,
+    carry_over=carry_over,
 )

@@ -18,8 +18,9 @@ class Paths(NamedTuple):
 
 
 def huffman_paths(counts: Int[np.ndarray, " V"]) -> Paths:
-    """Builds the tree for at least two words, given in order of falling count."""
-    size = len(counts)
+    """Builds the tree for at least two words."""
+    size, order = len(counts), np.argsort(-counts, kind="stable")
+    counts = np.maximum(counts[order], 1)  # Words that never occur would hang in one long chain.
     root = 2 * size - 2
     weights, parents, signs = counts.tolist(), [root] * (root + 1), [0] * (root + 1)
     # Both queues are sorted already: the leaves from the end, the inner nodes as they are made.
@@ -36,7 +37,7 @@ def huffman_paths(counts: Int[np.ndarray, " V"]) -> Paths:
         weights.append(weight)
 
     parent_of, sign_of = np.array(parents, np.int32), np.array(signs, np.int8)
-    levels: list[np.ndarray] = [np.arange(size)]
+    levels: list[np.ndarray] = [order.argsort()]
     while (levels[-1] != root).any():
         levels.append(parent_of[levels[-1]])
     children = np.stack(levels[:-1], axis=1)

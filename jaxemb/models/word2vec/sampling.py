@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxemb.text.vocabulary import Vocabulary
+
 NOISE_POWER = 0.75
 
 
@@ -15,8 +17,13 @@ def keep_probabilities(counts: Int[np.ndarray, " V"], sample: float) -> Float[np
     """
     if sample == 0:
         return np.ones(len(counts))
-    ratio = sample * counts.sum() / counts
+    ratio = sample * counts.sum() / np.maximum(counts, 1)
     return np.minimum(1, np.sqrt(ratio) + ratio)
+
+
+def kept_counts(vocabulary: Vocabulary, sample: float) -> Float[np.ndarray, " V"]:
+    """How often each word is expected in an epoch."""
+    return keep_probabilities(vocabulary.counts, sample) * vocabulary.new_counts
 
 
 class Noise(NamedTuple):

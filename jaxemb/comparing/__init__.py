@@ -1,0 +1,1 @@
+"""Several models side by side: scores on the same items, and the report."""

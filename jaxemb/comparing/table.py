@@ -1,0 +1,32 @@
+"""What the terminal's table and the report's have in common."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+_KINDS = {"wic": "word in context"}
+
+Rows = Mapping[str, Sequence[Mapping[str, Any]]]
+
+
+def headings(rows: Rows) -> list[list[str]]:
+    """For each measure: its file, what is measured, and on how many items."""
+    found = []
+    for column in zip(*rows.values(), strict=True):
+        first, covered = column[0], {row["covered"] for row in column} - {0}
+        kind, name = _KINDS.get(first["kind"], first["kind"]), PurePath(first["file"]).name
+        what = kind if kind == first["metric"] else f"{kind}, {first['metric']}"
+        total = max(row["total"] for row in column)
+        items = f"{max(covered, default=0):,} of {total:,}" if len(covered) < 2 else "own items"
+        found.append([name.partition(".")[0] or name, what, items])
+    return found
+
+
+def notes(rows: Rows) -> list[str]:
+    found = []
+    for (name, *_), column in zip(headings(rows), zip(*rows.values(), strict=True), strict=True):
+        by_note: dict[str, list[str]] = {}
+        for source, row in zip(rows, column, strict=True):
+            by_note.setdefault(row["note"], []).append(source)
+        found += [f"{name}, {', '.join(who)}: {note}." for note, who in by_note.items() if note]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,129 @@
+"""Training with character n-grams: a word's vector is the mean of its own and its n-grams'.
+
+fastText gathers and moves some twenty rows for each token. Here the steps move the means alone,
+as in plain word2vec. After each round, a word's change goes to its n-grams, and theirs comes back
+to all the words that have them.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+from scipy.sparse import csr_array
+
+from jaxemb.batching import round_up
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.training.rules import gather
+from jaxemb.vectors.ngrams import Ngrams, hash_ngrams
+
+# The most words' worth of change that an n-gram takes in a round. A merge of devices' changes may
+# overshoot too, and from 2 on the two together would diverge.
+MOST_WORDS = 1.4
+
+_SEGMENT, _SEGMENTS_AT_ONCE = 4, 512
+
+
+class Spellings(NamedTuple):
+    """A vocabulary's n-grams. Those that are in the same words learn alike, and share a row.
+
+    `uses[word, row]` is how often each of the row's n-grams is in the word.
+    """
+
+    lengths: tuple[int, int]
+    keys: UInt32[np.ndarray, " K"]
+    rows: Int[np.ndarray, " K"]
+    uses: Any
+
+    @classmethod
+    def of(cls, words: Sequence[str], shortest: int, longest: int) -> "Spellings":
+        owners, hashes = hash_ngrams(words, shortest, longest)
+        keys, numbers = np.unique(hashes, return_inverse=True)
+        marks = np.zeros(len(keys), np.uint64)  # A sum of random numbers stands for a set of words.
+        np.add.at(marks, numbers, np.random.PCG64(0).random_raw(len(words))[owners])
+        _, firsts, rows = np.unique(marks, return_index=True, return_inverse=True)
+        entries = (np.ones(len(owners), np.float32), (owners, numbers))
+        uses = csr_array(entries, (len(words), len(keys)))[:, firsts]
+        return cls((shortest, longest), keys, rows.astype(np.int32), uses)
+
+    def with_vectors(self, vectors: Float[np.ndarray, "G D"]) -> Ngrams:
+        return Ngrams(*self.lengths, vectors, self.keys, self.rows)
+
+
+def spellings_for(config: Word2VecConfig, vocabulary: Vocabulary) -> Spellings | None:
+    if not (config.subwords and config.min_ngram and config.max_ngram):
+        return None
+    return Spellings.of(vocabulary.words, config.min_ngram, config.max_ngram)
+
+
+class Sparse(NamedTuple):
+    """A sparse matrix as short runs of one row's entries, in groups of equally many runs."""
+
+    rows: Int[Any, "groups N"]
+    columns: Int[Any, "groups N S"]
+    values: Float[Any, "groups N S"]
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Sparse":
+        sizes = np.diff((matrix := csr_array(matrix)).indptr)
+        room = round_up(sizes, _SEGMENT)
+        places = np.arange(matrix.nnz) + (room.cumsum() - room - matrix.indptr[:-1]).repeat(sizes)
+        total = round_up(max(1, room.sum()), _SEGMENT * _SEGMENTS_AT_ONCE)
+        rows, columns, values = (np.zeros(total, kind) for kind in (np.int32, np.int32, np.float32))
+        rows[places] = np.arange(len(sizes)).repeat(sizes)
+        columns[places], values[places] = matrix.indices, matrix.data
+        shape = (-1, _SEGMENTS_AT_ONCE, _SEGMENT)
+        return cls(rows.reshape(shape)[..., 0], columns.reshape(shape), values.reshape(shape))
+
+    def add_product(self, total: Float[Array, "R D"], table: Float[Array, "C D"]) -> Array:
+        def add(total: Array, part: Any) -> tuple[Array, None]:
+            sums = sum(
+                part.values[:, entry, None] * gather(table, part.columns[:, entry])
+                for entry in range(_SEGMENT)
+            )
+            return total.at[part.rows].add(sums, mode="promise_in_bounds"), None
+
+        return jax.lax.scan(add, total, self)[0]
+
+
+class Sharing(NamedTuple):
+    """What carries changes from words to n-grams and back.
+
+    `loads` has the weight of the terms that move each word in a round.
+    """
+
+    to_ngrams: Sparse
+    to_words: Sparse
+    own_shares: Float[Any, " V"]
+    loads: Float[Any, " V"]
+
+    @classmethod
+    def of(cls, spellings: Spellings, loads: Float[np.ndarray, " V"]) -> "Sharing":
+        weights = spellings.uses * np.bincount(spellings.rows)[None, :]
+        shares = 1 / (1 + weights.sum(axis=1))
+        to_ngrams, to_words = map(Sparse.of, (spellings.uses.T, weights * shares[:, None]))
+        return cls(to_ngrams, to_words, shares.astype(np.float32), loads.astype(np.float32))
+
+    def share(
+        self,
+        before: Float[Array, "V D"],
+        after: Float[Array, "V D"],
+        ngrams: Float[Array, "G D"],
+        pace: Array,
+    ) -> tuple[Float[Array, "V D"], Float[Array, "G D"]]:
+        """The words' and the n-grams' vectors after a round that moved the words alone.
+
+        As in fastText, an n-gram takes the whole change of each of its words. But all of those
+        were made from one stale point, and would overshoot. A word that has gone the share
+        1 - exp(-pace * load) of its way counts as so much of a word, and the sum is scaled down
+        to MOST_WORDS of them.
+        """
+        changes = jnp.column_stack([after - before, -jnp.expm1(-pace * self.loads)])
+        zeros = jnp.zeros((len(ngrams), changes.shape[1]), ngrams.dtype)
+        sums = self.to_ngrams.add_product(zeros, changes)
+        moves = sums[:, :-1] / jnp.maximum(1, sums[:, -1:] / MOST_WORDS)
+        own = before + self.own_shares[:, None] * changes[:, :-1]
+        return self.to_words.add_product(own, moves), ngrams + moves

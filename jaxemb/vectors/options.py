@@ -1,0 +1,19 @@
+"""How `export` makes a table of a contextual model. Importing this needs no NumPy."""
+
+from dataclasses import dataclass
+
+from jaxemb.config import DATA_DIR_HELP, Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistilOptions(Settings):
+    layer: int | None = setting(None, "the layer to take (default: a quarter of the way up)")
+    contexts: int = setting(
+        10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
+    )
+    min_count: int = setting(1, "leave out words of --corpus that are rarer than this", minimum=0)
+    max_vocab: int = setting(50_000, "keep only this many words of --corpus", minimum=1)
+    tokens: bool = setting(False, "write the table of tokens that enters the model instead")
+    text_field: str = setting("text", "the field of JSON Lines or TFDS that holds the text")
+    encoding: str = setting("utf-8", "the corpus's text encoding")
+    data_dir: str | None = setting(None, DATA_DIR_HELP)

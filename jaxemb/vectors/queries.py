@@ -1,0 +1,86 @@
+"""Searches of a table by cosine."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxemb.batching import batches_by_size
+from jaxemb.errors import JaxembError, check_choice
+from jaxemb.vectors.names import METHODS
+from jaxemb.vectors.table import VectorTable, unit
+
+_SCORES_AT_ONCE = 1 << 26
+_EPSILON = 1e-6  # gensim's. The paper has 0.001.
+
+
+class Neighbor(NamedTuple):
+    word: str
+    score: float
+
+
+class Query(NamedTuple):
+    """Vectors to be near, and to be far from. The `given` rows are no answer."""
+
+    plus: Float[np.ndarray, "P D"]
+    minus: Float[np.ndarray, "M D"]
+    given: frozenset[int | None] = frozenset()
+
+
+def check_top(top: int) -> None:
+    if top < 1:
+        raise JaxembError(f"--top must be at least 1, not {top}.")
+
+
+def check_restrict(restrict: int) -> None:
+    if restrict < 0:
+        raise JaxembError(f"--restrict must be at least 0, not {restrict}.")
+
+
+def nearest(
+    table: VectorTable, queries: Sequence[Query], top: int, method: str = "add"
+) -> list[list[Neighbor]]:
+    """By the cosine to sum(plus) - sum(minus), each of length 1, or with "mul" by 3CosMul.
+
+    That is prod(s(plus)) / (prod(s(minus)) + 1e-6), where s = (1 + cosine) / 2 (Levy and Goldberg
+    2014, eq. 4).
+    """
+    check_top(top)
+    check_choice("method", method, METHODS)
+    found = []
+    probes = [_probes(query, method) for query in queries]
+    for query, cosines in zip(queries, _cosines(table, probes), strict=True):
+        scores = cosines[0]
+        if method == "mul":
+            near, far = np.split((1 + cosines) / 2, [len(query.plus)])
+            scores = near.prod(axis=0) / (far.prod(axis=0) + _EPSILON)
+        wanted = min(top + len(query.given), len(scores))
+        best = np.sort(np.argpartition(-scores, wanted - 1)[:wanted])
+        ranked = best[np.argsort(-scores[best], kind="stable")].tolist()
+        answers = [row for row in ranked if row not in query.given][:top]
+        found.append([Neighbor(table.words[row], float(scores[row])) for row in answers])
+    return found
+
+
+def _probes(query: Query, method: str) -> Float[np.ndarray, "N D"]:
+    plus, minus = unit(query.plus), unit(query.minus)
+    probes = np.vstack([plus, minus] if method == "mul" else [plus.sum(0) - minus.sum(0)])
+    if not probes.any():
+        raise JaxembError("The query's vector is zero, so no word is nearer than another.")
+    return unit(probes)
+
+
+def _cosines(table: VectorTable, probes: list[np.ndarray]) -> Iterator[Float[np.ndarray, "N V"]]:
+    """Many queries share one pass over the table."""
+    for batch in batches_by_size(probes, len, _SCORES_AT_ONCE // len(table.words)):
+        cosines = np.vstack(batch) @ table.vectors.T
+        cosines *= table.inverse_lengths
+        yield from np.split(cosines.clip(-1, 1, out=cosines), np.cumsum([*map(len, batch)])[:-1])
+
+
+def oddest_first(words: Sequence[str], vectors: Float[np.ndarray, "N D"]) -> list[Neighbor]:
+    """Each word's cosine to the mean of all, when each has length 1."""
+    vectors = unit(vectors)
+    scores = (vectors @ unit(vectors.mean(axis=0))).clip(-1, 1).tolist()
+    return sorted(map(Neighbor, words, scores), key=lambda found: found.score)

@@ -1,0 +1,208 @@
+"""Several models, measured on the same items."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxemb import models
+from jaxemb.comparing.intervals import Compared, Measure, judge
+from jaxemb.comparing.options import CompareOptions
+from jaxemb.comparing.probe import probe
+from jaxemb.comparing.report import check_writable, write_report
+from jaxemb.errors import JaxembError
+from jaxemb.evaluation.analogy import right_answers
+from jaxemb.evaluation.scores import Score
+from jaxemb.evaluation.similarity import pair_cosines
+from jaxemb.files.reading import Decoding, PathLike
+from jaxemb.files.writing import local_path
+from jaxemb.labelled.examples import Examples, Wanted
+from jaxemb.labelled.reading import ExamplesLike, read_examples
+from jaxemb.polysemy.wic import score_wic
+from jaxemb.text.sources import CorpusLike
+from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.vectors.queries import check_restrict
+from jaxemb.verbs import exhibits
+from jaxemb.verbs.benchmarks import Benchmarks, Files, read_benchmarks, table_for
+from jaxemb.verbs.load import load
+from jaxemb.verbs.model import Model
+
+_TIMED_TEXTS, _TIMED_WORDS, _TIMED_SECONDS = 100, 20, 0.2
+_OWN_TOKENS = "each is over its own tokens and vocabulary, so they cannot be ranked"
+
+Column = dict[str, Compared]
+
+
+class Comparison(dict[str, list[Compared]]):
+    """Each source's rows, in one order. `about` has its size and speed, as does each row."""
+
+    about: dict[str, dict[str, Any]]
+
+
+def compare(
+    sources: Iterable[PathLike | Model] | Mapping[str, PathLike | Model],
+    *,
+    similarity: Files = (),
+    analogy: Files = (),
+    wic: Files = (),
+    wic_train: PathLike | None = None,
+    task_data: ExamplesLike | Files | None = None,
+    perplexity: Files = (),
+    masked: Files = (),
+    report: PathLike | None = None,
+    restrict: int = 30_000,
+    stride: int | None = None,
+    text_field: str = "text",
+    encoding: str = "utf-8",
+    source_encoding: str = "utf-8",
+    lenient: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Comparison:
+    """Scores models as `Model.evaluate` does, but on the items that all of them cover.
+
+    Args:
+        sources: Models, or whatever `load` takes, in a list or by name.
+        task_data: Labelled examples, or files of them, for a frozen probe on each model.
+        report: An HTML file to write, which opens offline.
+        **options: The command's other flags, with underscores.
+    """
+    CompareOptions.check_names(options)
+    chosen = CompareOptions(**{name: value for name, value in options.items() if value is not None})
+    check_restrict(restrict)
+    if page := report is not None and local_path(report):
+        check_writable(page, overwrite=overwrite)
+    decoding = Decoding(encoding, lenient)
+    files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
+    flags = (chosen.text_columns, chosen.label_column, chosen.header, lenient, chosen.data_dir)
+    labelled = [
+        read_examples(one, Wanted(chosen.task, True, *flags), encoding) for one in _each(task_data)
+    ]
+    uses = exhibits.given_uses(chosen, decoding, text_field)
+    named = _load_all(sources, source_encoding, lenient)
+
+    columns = list(_on_benchmarks(named, files, restrict))
+    embedders = {name: model._embedder(None) for name, model in named.items() if labelled}
+    scores, most = chosen.task == "similarity", chosen.probe_examples
+    columns += [probe(embedders, examples, scores=scores, most=most) for examples in labelled]
+    reading: Any = {"text_field": text_field, "encoding": encoding, "lenient": lenient}
+    reading["data_dir"] = chosen.data_dir
+    for kind, corpora in (("perplexity", perplexity), ("masked", masked)):
+        for corpus in _each(corpora):
+            columns += _on_text(named, kind, corpus, stride, reading)
+
+    words = exhibits.common_words(named, max(chosen.report_words, _TIMED_TEXTS * _TIMED_WORDS))
+    result = Comparison({name: [column[name] for column in columns] for name in named})
+    result.about = {
+        name: _about(model, _timed_texts(labelled, words)) for name, model in named.items()
+    }
+    for name, rows in result.items():
+        for row in rows:
+            row["source"] = result.about[name]
+    if page:
+        shown = exhibits.gather(named, result, result.about, words, uses, chosen)
+        write_report(shown, page, overwrite=overwrite)
+    return result
+
+
+def _each(given: Any) -> list[Any]:
+    """One file, several, or examples that are in no file."""
+    if given is None or isinstance(given, str | os.PathLike):
+        return [] if given is None else [given]
+    given = list(given) if isinstance(given, list | tuple | Iterator) else [given]
+    return given if all(isinstance(one, str | os.PathLike) for one in given) else [given]
+
+
+def _load_all(sources: Any, encoding: str, lenient: bool) -> dict[str, Model]:
+    if not isinstance(sources, Mapping):
+        listed, sources = (
+            [sources] if isinstance(sources, str | os.PathLike | Model) else sources,
+            {},
+        )
+        for number, source in enumerate(listed, 1):
+            name = (
+                f"{number}: {source._about['model']}"
+                if isinstance(source, Model)
+                else os.fspath(source)
+            )
+            if name in sources:
+                raise JaxembError(f"{name} is given twice.")
+            sources[name] = source
+    if not sources:
+        raise JaxembError("Give compare at least one model.")
+    return {
+        str(name): one if isinstance(one, Model) else load(one, encoding=encoding, lenient=lenient)
+        for name, one in sources.items()
+    }
+
+
+def _on_benchmarks(named: dict[str, Model], files: Benchmarks, restrict: int) -> Iterator[Column]:
+    def each(outcomes: Callable[..., np.ndarray], *arguments: Any) -> dict[str, np.ndarray]:
+        return {name: outcomes(model, *arguments) for name, model in named.items()}
+
+    def cosines(model: Model, pairs: list[Any]) -> np.ndarray:
+        return pair_cosines(table_for(model._lexicon, pairs), pairs)
+
+    def answers(model: Model, asked: list[Any]) -> np.ndarray:
+        if not len(model):
+            return np.full(len(asked), np.nan)
+        return right_answers(model._lexicon.table, asked, restrict or None)
+
+    for file, pairs in files.similarity:
+        ratings = np.array([pair.rating for pair in pairs])
+        yield judge(Measure("similarity", file, len(pairs), ratings), each(cosines, pairs))
+    for file, asked in files.analogy:
+        yield judge(Measure("analogy", file, len(asked)), each(answers, asked))
+    for task in files.wic:
+        right = each(lambda model, task: score_wic(model._embedder(None), task)[1], task)
+        yield judge(Measure("wic", task.file, len(task.pairs)), right)
+
+
+def _on_text(
+    named: dict[str, Model], kind: str, corpus: CorpusLike, stride: int | None, reading: Any
+) -> Iterator[Column]:
+    """Language models cut text in their own ways, so there are no shared items to resample."""
+    ability, found = "scorer" if kind == "perplexity" else "masked_scorer", {}
+    for name, model in named.items():
+        if model._weights and getattr(models.family(model._weights.model), ability):
+            has_windows = hasattr(model._weights.trained.config, "stride")
+            asked = reading | {kind: corpus, "stride": stride if has_windows else None}
+            found[name] = {row["metric"]: row for row in model.evaluate(**asked)}
+    unable = f"cannot {'predict the next token' if kind == 'perplexity' else 'fill masks'}"
+    for metric in dict.fromkeys(itertools.chain(*found.values())) or [kind]:
+        rows: dict[str, Score] = {name: own[metric] for name, own in found.items() if metric in own}
+        alike = (
+            len({(len(named[name]), row["covered"], row["total"]) for name, row in rows.items()})
+            < 2
+        )
+        column: Any = {name: Measure(kind, str(corpus), 0).blank(unable, metric) for name in named}
+        for name, row in rows.items():
+            column[name] |= row | {
+                "own_covered": row["covered"],
+                "note": None if alike else _OWN_TOKENS,
+            }
+        yield column
+
+
+def _timed_texts(labelled: list[Examples], words: list[str]) -> list[str]:
+    """The user's own, or else lines of common words."""
+    if labelled:
+        return [item.texts[0] for item in labelled[0].items[:_TIMED_TEXTS]]
+    endless = itertools.cycle(words or ["a"])
+    return [" ".join(itertools.islice(endless, _TIMED_WORDS)) for _ in range(_TIMED_TEXTS)]
+
+
+def _about(model: Model, texts: list[str]) -> dict[str, Any]:
+    """Speed is that of embedding texts, once compiled."""
+    embedder, info = model._embedder(None), model.info()
+    embedder(texts, None, -1)
+    start, rounds = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < _TIMED_SECONDS:
+        embedder(texts, None, -1)
+        rounds += 1
+    words = rounds * sum(len(get_tokenizer("words").split(text)) for text in texts)
+    sizes = {name: info[name] for name in ("model", "dim", "vocab_size", "parameters")}
+    return sizes | {"words_per_second": round(words / seconds)}

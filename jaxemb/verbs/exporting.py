@@ -1,0 +1,106 @@
+"""Writes a model for another tool: whole, or as a table, which is distilled if need be."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxemb import models
+from jaxemb.errors import JaxembError, check_choice
+from jaxemb.files.reading import Decoding, PathLike
+from jaxemb.files.writing import check_free, local_path
+from jaxemb.text.sources import CorpusLike, open_source
+from jaxemb.vectors.formats import write_vectors
+from jaxemb.vectors.names import ALL_FORMATS, ELMO, HF, SENTENCES, format_for
+from jaxemb.vectors.options import DistilOptions
+from jaxemb.vectors.table import VectorTable
+from jaxemb.verbs.lexicon import Lexicon
+from jaxemb.verbs.weights import Weights, ability
+
+_FOLDERS = ("projector", SENTENCES)
+_HOLD_NGRAMS = ("npz", "safetensors")
+
+log = logging.getLogger(__name__)
+
+
+class Written(NamedTuple):
+    path: Path
+    table: VectorTable | None = None  # Unless it was the whole model.
+
+
+def export(
+    lexicon: Lexicon,
+    weights: Weights | None,
+    out: PathLike,
+    format: str | None,
+    corpus: CorpusLike | None,
+    *,
+    lenient: bool,
+    overwrite: bool,
+    **options: Any,
+) -> Written:
+    DistilOptions.check_names(options)
+    chosen = DistilOptions(**{name: value for name, value in options.items() if value is not None})
+    path, distils = local_path(out), corpus is not None or chosen != DistilOptions()
+    check_choice("format", format := format or format_for(path), ALL_FORMATS)
+    contextual = weights if weights and weights.are_contextual else None
+    is_transformer = contextual and models.family(contextual.model).translation
+    if format in (HF, ELMO) or (format == SENTENCES and is_transformer and not distils):
+        if distils:
+            raise JaxembError(f"--format {format} writes the whole model, and distils nothing.")
+        _write_whole(weights, path, format, overwrite)
+        return Written(path)
+    if distils and not contextual:
+        raise JaxembError("--corpus and its options are for ELMo, GPT and BERT. This is a table.")
+    if format not in _FOLDERS:
+        check_free(path, overwrite=overwrite)  # Distilling may take long.
+    table = _distil(lexicon, contextual, corpus, chosen, lenient) if contextual else lexicon.table
+    if table.ngrams and format not in _HOLD_NGRAMS:
+        log.warning("%s has the listed words alone. npz and safetensors keep the n-grams.", path)
+    if format == SENTENCES:
+        from jaxemb.hub.static import write_static
+
+        write_static(table, path, overwrite=overwrite)
+    else:
+        write_vectors(table, path, format, overwrite=overwrite)
+    return Written(path, table)
+
+
+def _write_whole(weights: Weights | None, path: Path, format: str, overwrite: bool) -> None:
+    if format == ELMO:
+        own, weights = ability(weights, "folder_format", "--format elmo")
+        own.write(weights.trained, path, overwrite)
+        return
+    _, weights = ability(weights, "translation", "--format hf")
+    from jaxemb.hub.folders import write_model
+    from jaxemb.hub.sentences import mean_pooling
+
+    trained = weights.trained
+    if format == SENTENCES:
+        usual = mean_pooling(dim=trained.config.dim, positions=trained.config.positions)
+        trained = trained._replace(pooling=trained.pooling or usual, head=None)
+    write_model(trained, models.family(weights.model), path, overwrite=overwrite)
+
+
+def _distil(
+    lexicon: Lexicon,
+    weights: Weights,
+    corpus: CorpusLike | None,
+    chosen: DistilOptions,
+    lenient: bool,
+) -> VectorTable:
+    from jaxemb.polysemy import distilling
+
+    if chosen.tokens and (corpus is not None or chosen.layer is not None):
+        raise JaxembError("--tokens writes the table as it is, so leave out --corpus and --layer.")
+    reads_words = not models.family(weights.model).translation
+    if chosen.tokens or (reads_words and corpus is None and chosen.layer is None):
+        return lexicon.to_search()
+    embedder = weights.embedder(None)
+    layer = distilling.usual_layer(embedder) if chosen.layer is None else chosen.layer
+    if corpus is None:
+        words = lexicon.to_search().words if reads_words else lexicon.whole_words()
+        return distilling.alone(embedder, words, layer)
+    decoding = Decoding(chosen.encoding, lenient)
+    source = open_source(corpus, decoding, text_field=chosen.text_field, data_dir=chosen.data_dir)
+    limits = {name: getattr(chosen, name) for name in ("contexts", "min_count", "max_vocab")}
+    return distilling.in_contexts(embedder, source, layer, **limits)
