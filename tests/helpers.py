@@ -126,3 +126,8 @@ def command(*words, setup=None):
 def run_process(*words, env=None, setup=None, **options):
     options |= {"capture_output": True, "text": True, "env": env or environment()}
     return subprocess.run(command(*words, setup=setup), **options)
+
+
+def saved_table(path, words, vectors):
+    np.savez(path, words=np.array(words), vectors=np.asarray(vectors, np.float32))
+    return path

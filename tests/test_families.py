@@ -84,8 +84,9 @@ def test_four_devices_agree_with_one_and_compile_once(name, run, tmp_path, monke
 def test_exports_reload(name, run, tmp_path):
     model = jaxemb.load(run)
     assert model.info()["model"] == name
+    as_it_is = {"tokens": True} if models.config_type(name).contextual else {}
     for format in set(FORMATS) - {"projector"}:
-        reloaded = jaxemb.load(model.export(tmp_path / format, format))
+        reloaded = jaxemb.load(model.export(tmp_path / format, format, **as_it_is))
         assert reloaded.words == model.words
         np.testing.assert_array_equal(reloaded.vectors, model.vectors)
         assert reloaded.neighbors(model.words[9]) == model.neighbors(model.words[9])

@@ -13,6 +13,7 @@ from jaxemb.evaluation.scores import Score
 
 _ROUNDS, _ROUNDS_AT_ONCE = 1000, 50
 _MIDDLE = (0.025, 0.975)
+_ENOUGH_ITEMS, _FEW_ITEMS = 20, "on so few items the interval is too narrow"
 
 Outcomes = Float[np.ndarray, " N"]  # For each item. NaN where a model has no answer.
 
@@ -24,7 +25,7 @@ class Compared(Score):
 
     `interval` holds 95% of the scores of resampled items, and `behind` as many of the gaps to the
     best score. `standing` is "best", "tied" if that gap may be 0, or "behind". `note` says why
-    there is no score, or why it cannot be set beside the others.
+    there is no score, or how it may mislead.
     """
 
     kind: str
@@ -93,6 +94,7 @@ def judge(
         best = max(scores, key=scores.__getitem__)
         for name, again in resampled.items():
             rows[name]["interval"] = _middle(again)
+            rows[name]["note"] = _FEW_ITEMS if shared.sum() < _ENOUGH_ITEMS else None
             if len(scores) > 1 and (behind := _middle(resampled[best] - again)):
                 standing = "best" if name == best else "behind" if behind[0] > 0 else "tied"
                 rows[name]["behind"], rows[name]["standing"] = behind, standing

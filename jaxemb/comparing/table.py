@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 _KINDS = {"wic": "word in context"}
+_SPLITS = ("train", "dev", "valid", "test")  # Such a file is known by its folder.
 
 Rows = Mapping[str, Sequence[Mapping[str, Any]]]
 
@@ -14,11 +15,13 @@ def headings(rows: Rows) -> list[list[str]]:
     found = []
     for column in zip(*rows.values(), strict=True):
         first, covered = column[0], {row["covered"] for row in column} - {0}
-        kind, name = _KINDS.get(first["kind"], first["kind"]), PurePath(first["file"]).name
+        kind, path = _KINDS.get(first["kind"], first["kind"]), PurePath(first["file"])
+        name = path.name.partition(".")[0] or path.name
+        name = str(path.parent.name / PurePath(name)) if name in _SPLITS else name
         what = kind if kind == first["metric"] else f"{kind}, {first['metric']}"
         total = max(row["total"] for row in column)
         items = f"{max(covered, default=0):,} of {total:,}" if len(covered) < 2 else "own items"
-        found.append([name.partition(".")[0] or name, what, items])
+        found.append([name, what, items])
     return found
 
 
@@ -28,5 +31,7 @@ def notes(rows: Rows) -> list[str]:
         by_note: dict[str, list[str]] = {}
         for source, row in zip(rows, column, strict=True):
             by_note.setdefault(row["note"], []).append(source)
-        found += [f"{name}, {', '.join(who)}: {note}." for note, who in by_note.items() if note]
+        for note, who in by_note.items():
+            whose = "" if len(who) == len(rows) else f", {', '.join(who)}"
+            found += [f"{name}{whose}: {note}."] if note else []
     return list(dict.fromkeys(found))

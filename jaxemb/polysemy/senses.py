@@ -40,7 +40,8 @@ def find_uses(word: str, texts: Iterable[Text], name: str) -> dict[int, Use]:
             uses[count - 1] = use
     if not uses:
         raise JaxembError(f"No sentence of {name} holds {excerpt(word)} as a word by itself.")
-    log.info("%s is in %s of %s texts", excerpt(word), f"{len(uses):,}", f"{count:,}")
+    if len(uses) < count:
+        log.info("%s is in %s of %s texts", excerpt(word), f"{len(uses):,}", f"{count:,}")
     return uses
 
 

@@ -18,6 +18,7 @@ from jaxemb.vectors.table import VectorTable
 
 _NEWEST_VERSION, _SUPERVISED = 12, 3
 _ENTRY = re.compile(rb"([^\0]{0,65536})\0(.{8})[\0\1]", re.DOTALL)  # A word, its count and kind.
+_LINE_END = b"</s>"
 _USUAL_INVALID_SHARE = 0.01
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ def _read(data: mmap.mmap, name: str, decoding: Decoding) -> VectorTable:
         as_stored = [word.decode(errors="surrogateescape") for word in spelt[:size]]
         for some, sums, numbers in ngrams.sums(as_stored):
             vectors[some] = (vectors[some] + sums) / (1 + numbers[:, None])
+        if version == _NEWEST_VERSION and _LINE_END in spelt[:size]:  # It has no n-grams there.
+            vectors[spelt.index(_LINE_END)] = matrix[spelt.index(_LINE_END)]
     words = _decoded(spelt[:size], name, decoding)
     return checked_table(name, words, vectors, counts=counts[:size], ngrams=ngrams)
 

@@ -11,7 +11,6 @@ LONGEST_NGRAM = 64
 
 _FNV_OFFSET, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
 _WORDS_AT_ONCE = 1 << 16
-_LINE_END = "</s>"  # fastText takes no n-grams from it.
 
 
 def hash_ngrams(
@@ -21,9 +20,7 @@ def hash_ngrams(
 
     That is 32-bit FNV-1a of the UTF-8 bytes, each taken as a signed number.
     """
-    spelt = [
-        b"" if word == _LINE_END else f"<{word}>".encode(errors="surrogateescape") for word in words
-    ]
+    spelt = [f"<{word}>".encode(errors="surrogateescape") for word in words]
     data = np.frombuffer(b"".join(spelt), np.int8)
     starts = np.flatnonzero(data >= -64)  # Not 10xxxxxx, which carries a character on.
     sizes, values = np.diff(starts, append=len(data)), data.astype(np.uint32)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,14 @@ from jaxemb.polysemy.wic import score_wic
 from jaxemb.text.sources import CorpusLike
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.vectors.queries import check_restrict
+from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs import exhibits
 from jaxemb.verbs.benchmarks import Benchmarks, Files, read_benchmarks, table_for
 from jaxemb.verbs.load import load
 from jaxemb.verbs.model import Model
 
 _TIMED_TEXTS, _TIMED_WORDS, _TIMED_SECONDS = 100, 20, 0.2
+_SPELLS = "a word is the mean of its pieces, which answers walk : walking even untrained"
 _OWN_TOKENS = "each is over its own tokens and vocabulary, so they cannot be ranked"
 
 Column = dict[str, Compared]
@@ -94,7 +96,9 @@ def compare(
         for corpus in _each(corpora):
             columns += _on_text(named, kind, corpus, stride, reading)
 
-    words = exhibits.common_words(named, max(chosen.report_words, _TIMED_TEXTS * _TIMED_WORDS))
+    ranked = [model for model in named.values() if len(model) and not model._lexicon.has_pieces]
+    most = max(chosen.report_words, _TIMED_TEXTS * _TIMED_WORDS)
+    words = exhibits.common_words(ranked or named.values(), most)
     result = Comparison({name: [column[name] for column in columns] for name in named})
     result.about = {
         name: _about(model, _timed_texts(labelled, words)) for name, model in named.items()
@@ -140,24 +144,35 @@ def _load_all(sources: Any, encoding: str, lenient: bool) -> dict[str, Model]:
 
 
 def _on_benchmarks(named: dict[str, Model], files: Benchmarks, restrict: int) -> Iterator[Column]:
-    def each(outcomes: Callable[..., np.ndarray], *arguments: Any) -> dict[str, np.ndarray]:
-        return {name: outcomes(model, *arguments) for name, model in named.items()}
+    def candidates(model: Model) -> VectorTable:
+        """A model of pieces lists few words, so it chooses among those of the others."""
+        if model._lexicon.has_pieces and (words := exhibits.common_words(ranked, restrict or None)):
+            return model._lexicon.with_words(words)
+        return model._lexicon.table if len(model) else model._lexicon.listed
 
-    def cosines(model: Model, pairs: list[Any]) -> np.ndarray:
-        return pair_cosines(table_for(model._lexicon, pairs), pairs)
-
-    def answers(model: Model, asked: list[Any]) -> np.ndarray:
-        if not len(model):
+    def answers(table: VectorTable, asked: list[Any]) -> np.ndarray:
+        if not table.words:
             return np.full(len(asked), np.nan)
-        return right_answers(model._lexicon.table, asked, restrict or None)
+        return right_answers(table, asked, restrict or None)
 
+    ranked = [model for model in named.values() if not model._lexicon.has_pieces]
+    tables = {name: candidates(model) for name, model in named.items() if files.analogy}
     for file, pairs in files.similarity:
         ratings = np.array([pair.rating for pair in pairs])
-        yield judge(Measure("similarity", file, len(pairs), ratings), each(cosines, pairs))
+        cosines = {
+            name: pair_cosines(table_for(model._lexicon, pairs), pairs)
+            for name, model in named.items()
+        }
+        yield judge(Measure("similarity", file, len(pairs), ratings), cosines)
     for file, asked in files.analogy:
-        yield judge(Measure("analogy", file, len(asked)), each(answers, asked))
+        right = {name: answers(table, asked) for name, table in tables.items()}
+        column = judge(Measure("analogy", file, len(asked)), right)
+        for name, row in column.items():
+            if ranked and named[name]._lexicon.has_pieces:
+                row["note"] = row["note"] or _SPELLS
+        yield column
     for task in files.wic:
-        right = each(lambda model, task: score_wic(model._embedder(None), task)[1], task)
+        right = {name: score_wic(model._embedder(None), task)[1] for name, model in named.items()}
         yield judge(Measure("wic", task.file, len(task.pairs)), right)
 
 

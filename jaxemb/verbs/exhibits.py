@@ -3,7 +3,9 @@
 import base64
 import itertools
 import json
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from jaxemb.polysemy.uses import Use
 from jaxemb.text.passages import file_texts
 from jaxemb.text.tokenizers import is_mostly_chinese
 from jaxemb.vectors.queries import Query, nearest
-from jaxemb.vectors.table import VectorTable, principal_plane
+from jaxemb.vectors.table import principal_plane
 from jaxemb.verbs.model import Model
 
 _CANDIDATES, _NEIGHBOURS, _MAPPED = 50_000, 10, 1000
@@ -38,10 +40,9 @@ def given_uses(chosen: CompareOptions, decoding: Decoding, field: str) -> dict[i
     return dict(itertools.islice(uses.items(), _USES))
 
 
-def common_words(named: Mapping[str, Model], most: int) -> list[str]:
-    """Each model's first words in turn. A transformer's order is no ranking, and a last resort."""
-    ranked = [model for model in named.values() if len(model) and not _is_transformer(model)]
-    lists = [_words_of(model, most) for model in ranked or named.values()]
+def common_words(sources: Iterable[Model], most: int | None) -> list[str]:
+    """Each model's first words in turn."""
+    lists = [_words_of(model, most) for model in sources]
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(*lists))
     return [word for word in dict.fromkeys(in_turn) if word is not None][:most]
 
@@ -58,9 +59,10 @@ def gather(
     is_chinese = is_mostly_chinese(words)
     usual = examples.CHINESE if is_chinese else examples.ENGLISH
     numbers = dict(zip(words, itertools.count()))  # Neighbours that are not asked about join it.
-    sources = []
+    labels, sources = _labels(list(named)), []
     for name, model in named.items():
-        shown = {"name": name, "about": about[name], "rows": rows[name], "curves": _curves(model)}
+        shown = {"name": labels[name], "about": about[name], "rows": rows[name]}
+        shown["curves"] = _curves(model)
         shown |= _neighbours_and_map(model, words, numbers)
         if model._is_contextual:
             shown["senses"] = _or_note(_senses, model, uses, usual)
@@ -72,7 +74,7 @@ def gather(
     return {
         "language": "zh-Hans" if is_chinese else "en",  # It chooses the characters' forms.
         "headings": table.headings(rows),
-        "notes": table.notes(rows),
+        "notes": table.notes({labels[name]: own for name, own in rows.items()}),
         "sources": sources,
         "words": list(numbers),
         "asked": len(words),
@@ -80,14 +82,22 @@ def gather(
     }
 
 
+def _labels(names: list[str]) -> dict[str, str]:
+    """Without their folders, if that keeps them apart."""
+    short = [PurePath(name).name if os.path.lexists(name) else name for name in names]
+    return dict(
+        zip(names, short if all(short) and len({*short}) == len(names) else names, strict=True)
+    )
+
+
 def _is_transformer(model: Model) -> bool:
     weights = model._weights
     return bool(weights and weights.are_contextual and models.family(weights.model).translation)
 
 
-def _words_of(model: Model, most: int) -> list[str]:
+def _words_of(model: Model, most: int | None) -> list[str]:
     lexicon = model._lexicon
-    return (lexicon.whole_words() if _is_transformer(model) else lexicon.listed.words)[:most]
+    return (lexicon.whole_words() if lexicon.has_pieces else lexicon.listed.words)[:most]
 
 
 def _or_note(make: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
@@ -110,11 +120,9 @@ def _curves(model: Model) -> dict[str, Any] | None:
 def _neighbours_and_map(model: Model, asked: list[str], numbers: dict[str, int]) -> dict[str, Any]:
     if not (listed := _words_of(model, _CANDIDATES)):
         return {"neighbours": {}}
-    whole = model._lexicon.table
-    candidates = VectorTable(
-        listed, whole.vectors[[whole.rows[w] for w in listed]], whole.tokenizer
-    )
-    vectors, known = whole.look_up(asked)
+    more = asked if model._lexicon.has_pieces else []
+    candidates = model._lexicon.with_words(list(dict.fromkeys(listed + more)))
+    vectors, known = model._lexicon.look_up(asked)
     present = np.flatnonzero(known & vectors.any(axis=1)).tolist()
     queries = [
         Query(vectors[[n]], vectors[:0], frozenset([candidates.find(asked[n])])) for n in present
@@ -160,7 +168,7 @@ def _attention(model: Model, sentence: str | None, usual: examples.Showcase) -> 
 
     roots = np.round(255 * np.sqrt(weights)).astype(np.uint8)
     return {
-        "tokens": tokens,
+        "tokens": [tokens[0].removeprefix("##"), *tokens[1:]],  # The first carries on no word.
         "layers": weights.shape[0],
         "heads": weights.shape[1],
         "weights": base64.b64encode(roots.tobytes()).decode(),

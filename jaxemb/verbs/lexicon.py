@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import regex
+from jaxtyping import Bool, Float
 
 from jaxemb.embedding.batches import embed_batches
 from jaxemb.errors import JaxembError
@@ -45,12 +46,33 @@ class Lexicon:
 
     def to_score(self, words: Iterable[str]) -> VectorTable:
         """Likewise, but without the words whose characters it never learnt. Case is ignored."""
-        if self.listed.ngrams:
-            rows, distinct = rows_ignoring_case(self.listed.words), list(dict.fromkeys(words))
-            listed = [self.listed.words[rows[word]] if word in rows else word for word in distinct]
-            vectors, known = self.listed.look_up(listed)
-            return VectorTable(list(itertools.compress(distinct, known)), vectors[known])
-        return self._spelt(words, only_known=True)
+        if not (self.listed.ngrams or self.has_pieces):
+            return self._spelt(words, only_known=True)
+        rows, distinct = rows_ignoring_case(self.listed.words), list(dict.fromkeys(words))
+        listed = [self.listed.words[rows[word]] if word in rows else word for word in distinct]
+        vectors, known = self.look_up(listed)
+        return VectorTable(list(itertools.compress(distinct, known)), vectors[known])
+
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self.listed.tokenizer and self.listed.tokenizer.subwords)
+
+    def look_up(self, words: list[str]) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray, " N"]]:
+        """As the table's, but a word that is cut into known pieces is their mean."""
+        vectors, known = self.table.look_up(words)
+        if (tokenizer := self.listed.tokenizer) and (subwords := tokenizer.subwords):
+            unknown = subwords.unknown_id is not None and subwords.labels[subwords.unknown_id]
+            for place in np.flatnonzero(~known):
+                pieces, found = self.table.look_up(cut := tokenizer.split(words[place]))
+                if cut and found.all() and unknown not in cut:
+                    vectors[place], known[place] = pieces.mean(axis=0), True
+        return vectors, known
+
+    def with_words(self, words: list[str]) -> VectorTable:
+        """Those of `words` that it can look up."""
+        vectors, known = self.look_up(words)
+        kept = list(itertools.compress(words, known))
+        return VectorTable(kept, vectors[known], self.listed.tokenizer)
 
     def whole_words(self) -> list[str]:
         """Those of the listed words that are neither pieces, special tokens nor punctuation."""

@@ -125,3 +125,5 @@ def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     assert re.search(r"rows -> .*columns", printed) and re.search(r"largest -> .*smallest", printed)
     assert "jaxemb train word2vec" in printed
     assert "matrix" in jaxemb.load(tmp_path / "jaxemb-demo/vectors.txt")
+    report = (tmp_path / "jaxemb-demo/report.html").read_text("utf-8")
+    assert '"name":"GloVe"' in report and '"kind":"probe"' in report

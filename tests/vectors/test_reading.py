@@ -136,7 +136,7 @@ BAD_FILES = [
     (pickle.dumps(Trap(), protocol=0), "is a Python pickle"),
     (gzip.compress(pickle.dumps(Trap())), "is a Python pickle"),
     (npz(words=np.array([Trap()]), vectors=np.ones((1, 2))), "pickled objects"),
-    (struct.pack("<3i", 793712314, 12, 300), "fastText .bin"),
+    (struct.pack("<3i", 793712314, 12, 300), "cut-off or damaged fastText"),
     (npz(embeddings=np.ones((1, 2))), "not a table of word vectors.*'embeddings'"),
     (npz(**TABLE)[:-30], "cut-off or damaged npz"),
     (npz(**TABLE, about=np.array('{"format": 2}')), "newer format"),
@@ -184,8 +184,3 @@ def test_real_files_load_as_they_do_in_gensim(data, name, format):
     assert model.info()["format"] == format
     assert model.words == peer.index_to_key
     np.testing.assert_array_equal(model.vectors, peer.vectors)
-
-
-def test_a_real_fasttext_model_is_named(data):
-    with pytest.raises(JaxembError, match=r"fastText \.bin model"):
-        jaxemb.load(data / "formats/gensim/lee_fasttext.bin")

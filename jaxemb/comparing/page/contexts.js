@@ -2,7 +2,7 @@
 
 // Okabe and Ito's, which colour-blind readers can tell apart.
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999"];
-const LISTED_USES = 5;
+const LISTED_USES = 7;
 
 function drawSenses({ groups }) {
   const uses = groups.flat(), colour = (group) => COLOURS[group % COLOURS.length];

@@ -1,0 +1,83 @@
+"""The report in a real browser."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxemb
+from tests.helpers import saved_table
+
+TRAPS = [
+    "</script><script>alert(1)</script>",
+    "<img/src=x/onerror=alert(1)>",
+    "<!--",
+    "$data",
+    "苹果",
+]
+# Without these, Chromium calls home.
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_folder, tmp_path):
+    if not (chromium := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
+        pytest.skip("Chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    vectors = np.random.default_rng(0).normal(size=(6, 4))
+    traps = saved_table(tmp_path / "a.npz", [*TRAPS, "cat1"], vectors)
+    (pairs := tmp_path / "<i>.txt").write_text(
+        "cat1 cat2 9\ncat1 sky1 1\ncar1 car2 8\ntea1 sky2 2\n"
+    )
+    (uses := tmp_path / "uses.txt").write_text("the <b>river</b> bank\n苹果 bank\nthe bank\n")
+    sources = {"word2vec": finished_run, TRAPS[0]: traps, "BERT": bert_folder}
+    shown = {"sense_word": "bank", "sense_file": uses, "sentence": "the river 苹果"}
+    rows = jaxemb.compare(sources, similarity=pairs, report=tmp_path / "r.html", **shown)
+
+    with sync_playwright() as browsers:
+        page, events = browsers.chromium.launch(executable_path=chromium, args=QUIET).new_page(), []
+        for event in ("request", "console", "pageerror", "dialog"):
+            page.on(event, lambda found: events.append(found))
+
+        def texts(selector):
+            return page.locator(selector).all_text_contents()
+
+        page.goto((tmp_path / "r.html").as_uri())
+        cells = texts("#scores tbody td:nth-child(2)")
+        assert (
+            cells[0].startswith(f"{rows['word2vec'][0]['score']:.3f}") and cells[1:] == ["n/a"] * 2
+        )
+        assert texts("#scores tbody th")[1].startswith(TRAPS[0]) and "<i>" in texts("thead")[0]
+
+        page.fill("#neighbours input", " CAT1")
+        expected = [n.word for n in jaxemb.load(finished_run).neighbors("cat1")]
+        assert texts("#neighbours article:nth-child(1) button") == expected
+        assert sorted(texts("#neighbours article:nth-child(2) button")) == sorted(TRAPS)
+        page.get_by_role("button", name="苹果").click()
+        assert page.input_value("#neighbours input") == "苹果"
+        assert "does not have this word" in texts("#neighbours article")[0]
+        page.fill("#neighbours input", "ca")
+        assert not texts("#neighbours article") and "such as ca" in texts("#neighbours .hint")[0]
+
+        assert page.locator("#map circle").count() == 40
+        page.locator("#map text").first.click()
+        assert texts("#map text.chosen") == [page.input_value("#neighbours input")]
+        page.get_by_role("button", name="Zoom in").click(click_count=3)
+        assert page.locator("#map circle").count() < 40
+        page.select_option("#map select", index=1)
+        assert page.locator("#map circle").count() == 6
+
+        assert (
+            "the <b>river</b> bank" in texts("#senses li") and texts("#senses li b") == ["bank"] * 3
+        )
+        assert texts("#curves h3") == ["word2vec"]
+        page.locator("#attention .cell").nth(1 * 6 + 3).click()
+        [said] = texts("#attention small")
+        layer, head, share = map(int, re.findall(r"\d+", said))
+        weights = jaxemb.load(bert_folder).attention(shown["sentence"]).weights
+        assert share == pytest.approx(100 * weights[layer - 1, head - 1, 1, 3], abs=1)
+        assert re.findall("“(.*?)”", said) == ["the", "苹"]
+        assert [getattr(event, "url", event) for event in events] == [page.url]
+        assert page.locator("img, i").count() == 0
