@@ -26,11 +26,6 @@ _CONTEXT_WORDS = 48
 log = logging.getLogger(__name__)
 
 
-def usual_layer(embedder: Embedder) -> int:
-    """A quarter of the way up. Higher layers tell more of the sentence, and less of the word."""
-    return max(1, round((embedder([], "word", "all").vectors.shape[1] - 1) / 4))
-
-
 def alone(embedder: Embedder, words: list[str], layer: int) -> VectorTable:
     """Each word as a text by itself. Those that the model does not know are left out."""
     found = []

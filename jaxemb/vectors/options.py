@@ -7,7 +7,7 @@ from jaxemb.config import DATA_DIR_HELP, Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class DistilOptions(Settings):
-    layer: int | None = setting(None, "the layer to take (default: a quarter of the way up)")
+    layer: int | None = setting(None, "the layer to take (default: 1)")
     contexts: int = setting(
         10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
     )

@@ -1,8 +1,10 @@
 """One vector for each word."""
 
+import contextlib
 import difflib
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.ngrams import Ngrams
 
 _SPELLING_CANDIDATES = 200_000
+_SCANS = 32
 
 
 def unit(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N D"]:
@@ -58,7 +61,11 @@ class VectorTable:
 
     @functools.cached_property
     def inverse_lengths(self) -> Float[np.ndarray, " V"]:
-        if not np.isfinite(lengths := _lengths(self.vectors)).all():  # Read by memory map.
+        with np.errstate(all="ignore"):
+            lengths = np.sqrt(np.vecdot(self.vectors, self.vectors), dtype=np.float64)
+        extreme = ~((lengths > 1e-15) & (lengths < 1e15))  # Only these need the slower way.
+        lengths[extreme] = _lengths(self.vectors[extreme])
+        if not np.isfinite(lengths).all():  # Read by memory map.
             raise JaxembError("The vectors hold NaN or infinity, so their file is damaged.")
         return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
 
@@ -68,11 +75,23 @@ class VectorTable:
 
     def find(self, word: str) -> int | None:
         """The row of `word` as it is written, or else as training would have written it."""
-        row = self.rows.get(word)
+        row = self._row_of(word)
         if row is None and self.tokenizer:
             parts = word.split() if self.tokenizer.phrases else [word]
-            return self.rows.get(PHRASE_JOINT.join(map(self.tokenizer.normalize, parts)))
+            return self._row_of(PHRASE_JOINT.join(map(self.tokenizer.normalize, parts)))
         return row
+
+    def _row_of(self, word: str) -> int | None:
+        """A few scans of a long list take less time than indexing it."""
+        if "rows" in vars(self) or next(self._lookups) >= _SCANS:
+            return self.rows.get(word)
+        with contextlib.suppress(ValueError):
+            return self.words.index(word)
+        return None
+
+    @functools.cached_property
+    def _lookups(self) -> Iterator[int]:
+        return itertools.count()
 
     def look_up(self, words: list[str]) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray, " N"]]:
         """The words' vectors, by their n-grams if need be, and which have one. The rest are 0."""

@@ -16,6 +16,7 @@ from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.weights import Weights, ability
 
+_USUAL_LAYER = 1  # Higher ones tell more of the sentence, and less of the word.
 _FOLDERS = ("projector", SENTENCES)
 _HOLD_NGRAMS = ("npz", "safetensors")
 
@@ -95,8 +96,7 @@ def _distil(
     reads_words = not models.family(weights.model).translation
     if chosen.tokens or (reads_words and corpus is None and chosen.layer is None):
         return lexicon.to_search()
-    embedder = weights.embedder(None)
-    layer = distilling.usual_layer(embedder) if chosen.layer is None else chosen.layer
+    embedder, layer = weights.embedder(None), _USUAL_LAYER if chosen.layer is None else chosen.layer
     if corpus is None:
         words = lexicon.to_search().words if reads_words else lexicon.whole_words()
         return distilling.alone(embedder, words, layer)

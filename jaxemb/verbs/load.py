@@ -48,7 +48,8 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
     if not path.is_dir():
         _check_not_part_of_a_model(path)
         table, format = read_vectors(path, Decoding(encoding, lenient))
-        return Model(Lexicon(table), {"model": "vectors", "format": format})
+        size = table.vectors.size + (table.ngrams.vectors.size if table.ngrams else 0)
+        return Model(Lexicon(table), {"model": "vectors", "parameters": size, "format": format})
     if record := (run := Run(path)).record():
         return load_run(run, record)
     if own := _own_format_of(path):
