@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from jaxemb.comparing.intervals import Compared, Measure, judge, shared_items
 from jaxemb.embedding.batches import embed_batches
 from jaxemb.embedding.pooling import Embedder
+from jaxemb.errors import JaxembError
 from jaxemb.labelled.examples import Example, Examples
 from jaxemb.progress import Meter
 from jaxemb.vectors.table import unit
@@ -24,6 +25,10 @@ def probe(
 ) -> dict[str, Compared]:
     """Every model's probe learns from, and is scored on, the same examples. `scores` are ranked."""
     items = _distinct_sample(examples, most)
+    if len(items) < _FOLDS:
+        raise JaxembError(
+            f"A probe needs {_FOLDS} distinct examples, and {examples.name} has fewer."
+        )
     targets = np.array([item.target for item in items])
     found = {name: _features(embedder, items, name) for name, embedder in embedders.items()}
     shared = shared_items({name: known for name, (_, known) in found.items()})
@@ -45,25 +50,27 @@ def _distinct_sample(examples: Examples, most: int) -> list[Example]:
     if repeats := len(examples.items) - len(items):
         log.info("The probe leaves out %s repeated texts of %s.", f"{repeats:,}", examples.name)
     if len(chosen) < len(items):
-        log.info("The probe takes %s of %s examples: see --probe-examples.", most, len(items))
+        sizes = f"{most:,} of {len(items):,}"
+        log.info("The probe takes %s examples. --probe-examples changes that.", sizes)
     return [items[place] for place in chosen]
 
 
 def _features(
     embedder: Embedder, items: list[Example], name: str
 ) -> tuple[Float[np.ndarray, "N F"], Bool[np.ndarray, " N"]]:
-    """Also whether the model knows a word in each of an example's texts."""
+    """Also whether the model knows half of the words in each of an example's texts."""
     texts, vectors, known = [text for item in items for text in item.texts], [], []
     with Meter(f"embedding with {name}", total=len(texts)) as meter:
         for batch in embed_batches(embedder, texts, None, -1):
             vectors.append(batch.vectors)
-            known += [words.any() for words in np.split(batch.known, batch.lengths.cumsum())[:-1]]
+            each = np.split(batch.known, batch.lengths.cumsum())[:-1]
+            known += [0 < len(words) <= 2 * words.sum() for words in each]
             if known:
                 meter.update(len(known), f"{len(known):,} texts")
-    each = unit(np.concatenate(vectors)).reshape(len(items), len(items[0].texts), -1)
-    u, v = each[:, 0], each[:, -1]
-    features = np.hstack([u - v, np.abs(u - v), u * v]) if each.shape[1] > 1 else u
-    return features, np.asarray(np.reshape(known, each.shape[:2]).all(axis=1))
+    sides = unit(np.concatenate(vectors)).reshape(len(items), len(items[0].texts), -1)
+    u, v = sides[:, 0], sides[:, -1]
+    features = np.hstack([u - v, np.abs(u - v), u * v]) if sides.shape[1] > 1 else u
+    return features, np.asarray(np.reshape(known, sides.shape[:2]).all(axis=1))
 
 
 def cross_validated(

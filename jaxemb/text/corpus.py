@@ -120,7 +120,7 @@ def build_corpus(
     counter, summary = _spool(source, path, tokenizer, report)
     _warn_if_unsegmented(counter)
     learnt = _join_phrases(path, counter, tokenizer.phrases, search)
-    if not counter.saw_raw_text:
+    if not counter.saw_raw_text and not earlier:
         tokenizer = get_tokenizer("whitespace")  # Ready-made tokens were never normalised.
     tokenizer = dataclasses.replace(tokenizer, phrases=learnt) if learnt else tokenizer
     earlier = earlier or Vocabulary(tokenizer, [], np.zeros(0, np.int64))

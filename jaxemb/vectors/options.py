@@ -12,7 +12,9 @@ class DistilOptions(Settings):
         10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
     )
     min_count: int = setting(1, "leave out words of --corpus that are rarer than this", minimum=0)
-    max_vocab: int = setting(50_000, "keep only this many words of --corpus", minimum=1)
+    max_vocab: int | None = setting(
+        None, "keep only this many words (default: all, or 50,000 of --corpus)", minimum=1
+    )
     tokens: bool = setting(False, "write the table of tokens that enters the model instead")
     text_field: str = setting("text", "the field of JSON Lines or TFDS that holds the text")
     encoding: str = setting("utf-8", "the corpus's text encoding")

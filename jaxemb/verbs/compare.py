@@ -14,13 +14,14 @@ from jaxemb.comparing.options import CompareOptions
 from jaxemb.comparing.probe import probe
 from jaxemb.comparing.report import check_writable, write_report
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.analogy import right_answers
+from jaxemb.evaluation.analogy import Question, right_answers
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import pair_cosines
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
 from jaxemb.labelled.examples import Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
+from jaxemb.labelled.summary import task_of
 from jaxemb.polysemy.wic import score_wic
 from jaxemb.text.sources import CorpusLike
 from jaxemb.text.tokenizers import get_tokenizer
@@ -83,6 +84,10 @@ def compare(
     labelled = [
         read_examples(one, Wanted(chosen.task, True, *flags), encoding) for one in _each(task_data)
     ]
+    for examples in labelled:
+        task_of(chosen.task, examples)  # It refuses labels that cannot be learnt.
+    if not page and (chosen.sense_word or chosen.sense_file or chosen.sentence):
+        raise JaxembError("--sense-word, --sense-file and --sentence are for --report.")
     uses = exhibits.given_uses(chosen, decoding, text_field)
     named = _load_all(sources, source_encoding, lenient)
 
@@ -144,19 +149,6 @@ def _load_all(sources: Any, encoding: str, lenient: bool) -> dict[str, Model]:
 
 
 def _on_benchmarks(named: dict[str, Model], files: Benchmarks, restrict: int) -> Iterator[Column]:
-    def candidates(model: Model) -> VectorTable:
-        """A model of pieces lists few words, so it chooses among those of the others."""
-        if model._lexicon.has_pieces and (words := exhibits.common_words(ranked, restrict or None)):
-            return model._lexicon.with_words(words)
-        return model._lexicon.table if len(model) else model._lexicon.listed
-
-    def answers(table: VectorTable, asked: list[Any]) -> np.ndarray:
-        if not table.words:
-            return np.full(len(asked), np.nan)
-        return right_answers(table, asked, restrict or None)
-
-    ranked = [model for model in named.values() if not model._lexicon.has_pieces]
-    tables = {name: candidates(model) for name, model in named.items() if files.analogy}
     for file, pairs in files.similarity:
         ratings = np.array([pair.rating for pair in pairs])
         cosines = {
@@ -165,15 +157,34 @@ def _on_benchmarks(named: dict[str, Model], files: Benchmarks, restrict: int) ->
         }
         yield judge(Measure("similarity", file, len(pairs), ratings), cosines)
     for file, asked in files.analogy:
-        right = {name: answers(table, asked) for name, table in tables.items()}
-        column = judge(Measure("analogy", file, len(asked)), right)
-        for name, row in column.items():
-            if ranked and named[name]._lexicon.has_pieces:
-                row["note"] = row["note"] or _SPELLS
-        yield column
+        yield _on_analogies(named, Measure("analogy", file, len(asked)), asked, restrict or None)
     for task in files.wic:
         right = {name: score_wic(model._embedder(None), task)[1] for name, model in named.items()}
         yield judge(Measure("wic", task.file, len(task.pairs)), right)
+
+
+def _on_analogies(
+    named: dict[str, Model], measure: Measure, asked: list[Question], restrict: int | None
+) -> Column:
+    """A model of pieces lists few words, so it chooses among those of the others, if any answer."""
+
+    def answers(table: VectorTable) -> np.ndarray:
+        return right_answers(table, asked, restrict) if table.words else np.full(len(asked), np.nan)
+
+    of_pieces = {name: model._lexicon for name, model in named.items() if model._lexicon.has_pieces}
+    right = {
+        name: answers(model._lexicon.table if len(model) else model._lexicon.listed)
+        for name, model in named.items()
+        if name not in of_pieces
+    }
+    able = [named[name] for name, found in right.items() if not np.isnan(found).all()]
+    words = exhibits.common_words(able, restrict)
+    for name, lexicon in of_pieces.items():
+        right[name] = answers(lexicon.with_words(words) if words else lexicon.table)
+    column = judge(measure, right)
+    for name in of_pieces if words else ():
+        column[name]["note"] = column[name]["note"] or _SPELLS
+    return column
 
 
 def _on_text(

@@ -119,7 +119,7 @@ def _curves(model: Model) -> dict[str, Any] | None:
 
 def _neighbours_and_map(model: Model, asked: list[str], numbers: dict[str, int]) -> dict[str, Any]:
     if not (listed := _words_of(model, _CANDIDATES)):
-        return {"neighbours": {}}
+        return {"neighbours": None}
     more = asked if model._lexicon.has_pieces else []
     candidates = model._lexicon.with_words(list(dict.fromkeys(listed + more)))
     vectors, known = model._lexicon.look_up(asked)

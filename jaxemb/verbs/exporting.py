@@ -17,6 +17,7 @@ from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.weights import Weights, ability
 
 _USUAL_LAYER = 1  # Higher ones tell more of the sentence, and less of the word.
+_USUAL_WORDS = 50_000
 _FOLDERS = ("projector", SENTENCES)
 _HOLD_NGRAMS = ("npz", "safetensors")
 
@@ -91,16 +92,25 @@ def _distil(
 ) -> VectorTable:
     from jaxemb.polysemy import distilling
 
-    if chosen.tokens and (corpus is not None or chosen.layer is not None):
-        raise JaxembError("--tokens writes the table as it is, so leave out --corpus and --layer.")
+    if chosen.tokens and (corpus is not None or chosen != DistilOptions(tokens=True)):
+        raise JaxembError("--tokens writes the table as it is, and takes no other option.")
+    without_corpus = DistilOptions(
+        layer=chosen.layer, max_vocab=chosen.max_vocab, tokens=chosen.tokens
+    )
+    if corpus is None and chosen != without_corpus:
+        raise JaxembError("Without --corpus, only --layer and --max-vocab have an effect.")
     reads_words = not models.family(weights.model).translation
     if chosen.tokens or (reads_words and corpus is None and chosen.layer is None):
-        return lexicon.to_search()
-    embedder, layer = weights.embedder(None), _USUAL_LAYER if chosen.layer is None else chosen.layer
+        table, kept = lexicon.to_search(), slice(chosen.max_vocab)
+        counts = None if table.counts is None else table.counts[kept]
+        return VectorTable(table.words[kept], table.vectors[kept], table.tokenizer, counts)
+    layer = _USUAL_LAYER if chosen.layer is None else chosen.layer
+    embedder = weights.embedder(None)
     if corpus is None:
         words = lexicon.to_search().words if reads_words else lexicon.whole_words()
-        return distilling.alone(embedder, words, layer)
+        return distilling.alone(embedder, words[: chosen.max_vocab], layer)
     decoding = Decoding(chosen.encoding, lenient)
     source = open_source(corpus, decoding, text_field=chosen.text_field, data_dir=chosen.data_dir)
-    limits = {name: getattr(chosen, name) for name in ("contexts", "min_count", "max_vocab")}
-    return distilling.in_contexts(embedder, source, layer, **limits)
+    limits = {"contexts": chosen.contexts, "min_count": chosen.min_count}
+    most = chosen.max_vocab or _USUAL_WORDS
+    return distilling.in_contexts(embedder, source, layer, max_vocab=most, **limits)

@@ -23,7 +23,7 @@ from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Progress, means_of, perplexity
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.verbs.load import count_parameters, word_table
-from jaxemb.verbs.parents import inherit, overlap, report_overlap
+from jaxemb.verbs.parents import inherit, overlap, report_start
 from jaxemb.verbs.resuming import Request, resumed_config
 from jaxemb.version import VERSION
 
@@ -53,7 +53,7 @@ def set_up(
     family = models.family(request.model)
     config: Any = resumed_config(record, request.config) if record else request.config
     parent = request.parent() if request.parent and not (record and run.saved_steps()) else None
-    config = inherit(config, parent) if parent else config
+    config = inherit(config, parent, request.given) if parent else config
     place = Workplace(request.source.files, run.path, request.show_progress)
     corpus = family.prepare(config, corpus, place)
     devices = run_devices(record, config, family.useful_cores(config, corpus))
@@ -66,7 +66,7 @@ def set_up(
     validation = _validation(family, config, moved, job, devices) if moved else None
     start = parent and parent.trained and parent.trained.params
     if parent and family.carry_over:
-        report_overlap(corpus.vocabulary, config.init)
+        report_start(config, parent, corpus)
         start = family.carry_over(config, parent, corpus.vocabulary)
     return Training(request, config, corpus, valid, job, devices, validation, start)
 
@@ -105,7 +105,7 @@ def train_to_the_end(run: Run, training: Training) -> None:
             word_table(request.model, trained), run.vectors, "safetensors", overwrite=True
         )
         summary = run_summary(job, reached, len(devices))
-        summary |= {"init": overlap(trained.vocabulary)} if len(trained.vocabulary.earlier) else {}
+        summary |= {"init": overlap(training.corpus)} if len(trained.vocabulary.earlier) else {}
         run.finish({"parameters": count_parameters(params), "summary": summary})
 
     hosts.on_first(finish)

@@ -2,13 +2,15 @@
 
 import dataclasses
 import logging
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.config import Config, GrowingConfig, flag, inherited_fields
 from jaxemb.errors import JaxembError
 from jaxemb.storage.run import Run
-from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.text.corpus import Corpus
+from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD
 from jaxemb.verbs.load import load
 from jaxemb.verbs.runs import is_run
 
@@ -41,7 +43,7 @@ def read_parent(model: str, source: str, run: Run, devices: int | None) -> "Pare
     return Parent(loaded._lexicon.table, same)
 
 
-def inherit(config: Config, parent: "Parent") -> Config:
+def inherit(config: Config, parent: "Parent", given: Container[str] = ()) -> Config:
     """`config` with the shape of the model that it starts from."""
     shape: dict[str, Any] = {"dim": parent.table.dim}
     if run := parent.trained:
@@ -50,7 +52,8 @@ def inherit(config: Config, parent: "Parent") -> Config:
         shape |= {"subwords": True, "min_ngram": ngrams.shortest, "max_ngram": ngrams.longest}
     fields = [field for field in dataclasses.fields(config) if field.name in shape]
     for field in fields:
-        if getattr(config, field.name) not in (field.default, shape[field.name]):
+        own = getattr(config, field.name)
+        if own != shape[field.name] and (own != field.default or field.name in given):
             raise JaxembError(
                 f"{flag(field.name)} cannot be chosen, since --init brings its own shape and "
                 f"tokenizer, with {flag(field.name)} {shape[field.name]}. Leave it out."
@@ -58,25 +61,33 @@ def inherit(config: Config, parent: "Parent") -> Config:
     return dataclasses.replace(config, **{field.name: shape[field.name] for field in fields})
 
 
-def overlap(vocabulary: Vocabulary) -> dict[str, Any]:
+def overlap(corpus: Corpus) -> dict[str, Any]:
     """How a grown vocabulary's old words meet its corpus."""
-    old, counts = len(vocabulary.earlier), vocabulary.new_counts
+    vocabulary = corpus.vocabulary
+    seen = vocabulary.new_counts[: len(vocabulary.earlier)]
+    are_words = [
+        word not in (UNKNOWN_WORD, LINE_END_WORD) for word in vocabulary.words[: len(seen)]
+    ]
     return {
-        "old_words": old,
-        "old_words_seen": int((counts[:old] > 0).sum()),
-        "new_words": len(vocabulary) - old,
-        "share_of_tokens": float(counts[:old].sum() / counts.sum()),
+        "old_words": len(seen),
+        "old_words_seen": int((seen > 0).sum()),
+        "new_words": len(vocabulary) - len(seen),
+        "share_of_tokens": float(seen[are_words].sum() / corpus.summary.tokens),
     }
 
 
-def report_overlap(vocabulary: Vocabulary, source: str) -> None:
-    found = overlap(vocabulary)
+def report_start(config: GrowingConfig, parent: "Parent", corpus: Corpus) -> None:
+    found, source = overlap(corpus), config.init
     text = (
         "{old_words_seen:,} of its {old_words:,} words are in the corpus, and make "
-        "{share_of_tokens:.0%} of the tokens trained on. {new_words:,} words are new."
+        "{share_of_tokens:.0%} of its tokens. {new_words:,} words are new."
     )
     log.info("--init %s: %s", source, text.format_map(found))
     if found["share_of_tokens"] < _LITTLE_OVERLAP:
-        log.warning(
-            "That overlap is small. Check that --tokenizer writes words as %s does.", source
-        )
+        log.warning("That overlap is small. Check that --tokenizer cuts text as %s does.", source)
+    if config.max_vocab and config.max_vocab <= found["old_words"]:
+        log.warning("The old words all stay, so --max-vocab leaves no room for a new one.")
+    if (ngrams := parent.table.ngrams) and not hasattr(config, "subwords"):
+        log.warning("Only word2vec keeps n-grams, so unseen words will have no vectors.")
+    elif ngrams and ngrams.keys is None:
+        log.info("Of fastText's n-grams, those that occur in a listed word are kept.")

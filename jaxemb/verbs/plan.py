@@ -117,7 +117,8 @@ def planned_job(
             config, text = _made_up(config)
         source = open_corpus(text, config, run)
         corpus = read_corpus(
-            Request(model, config, source, None, False, not stand_in, parent), run.tokens
+            Request(model, config, source, None, False, not stand_in, parent, _changed(config)),
+            run.tokens,
         )
         config = inherit(config, parent()) if parent else config
         corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
@@ -125,6 +126,11 @@ def planned_job(
         job = family.job(config, corpus, hardware)
         # The end of the made-up text's short epochs would cut each call short.
         yield config, job._replace(steps_per_epoch=job.steps) if stand_in else job
+
+
+def _changed(config: TrainConfig) -> frozenset[str]:
+    fields = dataclasses.fields(config)
+    return frozenset(field.name for field in fields if getattr(config, field.name) != field.default)
 
 
 def _made_up(config: TrainConfig) -> tuple[TrainConfig, Iterator[str]]:

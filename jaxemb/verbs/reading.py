@@ -95,7 +95,9 @@ def _handed_down(
     if isinstance(config, TransformerConfig):
         assert table.tokenizer and table.tokenizer.subwords
         return None, _adapted(table.tokenizer.subwords, config).as_tokenizer()
-    tokenizer = table.tokenizer if config.tokenizer == TrainConfig.tokenizer else None
+    tokenizer = table.tokenizer
+    if tokenizer and "tokenizer" in request.given and config.tokenizer != tokenizer.name:
+        tokenizer = None
     if tokenizer and config.predicts_text:  # Its prompts and scores go word by word.
         tokenizer = dataclasses.replace(tokenizer, phrases=())
     return table.vocabulary(), tokenizer

@@ -24,6 +24,7 @@ class Request(NamedTuple):
     overwrite: bool
     show_progress: bool
     parent: "Callable[[], Parent] | None" = None  # Reads --init, which resuming does not need.
+    given: frozenset[str] = frozenset()  # The settings that the user named, even as the default.
 
 
 def record_to_continue(

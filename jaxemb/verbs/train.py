@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import hosts, models
-from jaxemb.config import TrainConfig, build_config, stored_settings
+from jaxemb.config import TrainConfig, build_config, read_toml, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.files.writing import local_path
@@ -60,6 +60,8 @@ def train(
     """
     kind, file = models.config_type(model), local_path(config) if config else None
     requested = build_config(kind, preset=preset, file=file, overrides=settings)
+    named = (read_toml(file) if file else {}) | {k: v for k, v in settings.items() if v is not None}
+    given = frozenset(named)
     valid = requested.valid if valid is None else valid
     if valid is not None and not requested.predicts_text:
         able = [name for name in models.names() if models.config_type(name).predicts_text]
@@ -68,7 +70,9 @@ def train(
     def work(run: Run) -> Model:
         init = getattr(requested, "init", None)
         parent = init and functools.cache(lambda: read_parent(model, init, run, requested.devices))
-        request = resuming.Request(model, requested, NO_SOURCE, None, overwrite, progress, parent)
+        request = resuming.Request(
+            model, requested, NO_SOURCE, None, overwrite, progress, parent, given
+        )
         return _train(run, request, lambda: _with_sources(request, corpus, valid, run))
 
     hosts.connect(requested.devices)

@@ -38,24 +38,26 @@ class Vectorizer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Iterable[Text], y: Any = None) -> "Vectorizer":
         self.__dict__.pop("_loaded", None)  # Its files may have changed.
-        self.transform([])
+        self._embed([])
         return self
 
     def transform(self, X: Iterable[Text]) -> Float[np.ndarray, "N D"]:
         """`X` has raw texts or lists of words, or is a table whose one column has them."""
-        if self.pool == "word" or not isinstance(self.layer, int | np.integer):
-            raise JaxembError(
-                "A Vectorizer gives one vector a text: pool mean or cls, of one layer."
-            )
         if getattr(X, "ndim", 1) == 2:
             shape = np.asarray(X).shape
             if shape[1] != 1:
                 raise JaxembError(f"A Vectorizer takes one column of texts, not {shape[1]}.")
             X = np.asarray(X)[:, 0].tolist()
-        return self._model().embed(X, pool=self.pool, layer=self.layer, tokenizer=self.tokenizer)
+        return self._embed(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array([f"vector{n}" for n in range(self.transform([]).shape[1])], object)
+        return np.array([f"vector{n}" for n in range(self._embed([]).shape[1])], object)
+
+    def _embed(self, texts: Iterable[Text]) -> Float[np.ndarray, "N D"]:
+        if self.pool == "word" or not isinstance(self.layer, int | np.integer):
+            raise JaxembError("A Vectorizer gives one vector a text: mean or cls, of one layer.")
+        options: Any = {"pool": self.pool, "layer": self.layer, "tokenizer": self.tokenizer}
+        return self._model().embed(texts, **options)
 
     def _model(self) -> Model:
         if isinstance(self.source, Model):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, excerpt
 from jaxemb.vectors.aligning import Move, moves, shared_words
 from jaxemb.vectors.queries import Neighbor, Query, nearest, oddest_first
 from jaxemb.verbs.lexicon import Lexicon
@@ -40,9 +40,8 @@ class Words:
 
     def __getitem__(self, words: str | Sequence[str]) -> Float[np.ndarray, "*N D"]:
         """A word's vector, or a row for each word of a list."""
-        if isinstance(words, list | tuple):
-            return self._vectors_of(words)
-        return self._lexicon.to_look_up([words]).vector(words).copy()  # type: ignore[list-item, arg-type]
+        vectors = self._vectors_of(_listed(words))
+        return vectors[0] if _is_one(words) else vectors
 
     def neighbors(
         self,
@@ -59,7 +58,11 @@ class Words:
         3CosMul. A vector may stand for any word. For a list as `word`, each gets its own answers.
         """
         plus, minus = _listed(plus), _listed(minus)
-        found = self._search([([one, *plus], minus) for one in _listed(word)], top, method)
+        if not (each := _listed(word)) and (plus or minus):
+            raise JaxembError(
+                "Give a word to be near. To be far from one alone, negate its vector."
+            )
+        found = self._search([([one, *plus], minus) for one in each], top, method)
         return found[0] if _is_one(word) else found
 
     def analogy(self, a: Terms, b: Terms, c: Terms, top: int = 10, *, method: str = "add") -> Any:
@@ -118,17 +121,22 @@ class Words:
         vectors = np.zeros((len(terms), table.dim), np.float32)
         for row, term in enumerate(terms):
             vector = term if isinstance(term, np.ndarray) else table.vector(term)
-            if vector.shape != (table.dim,) or not np.isfinite(vector).all():
-                raise JaxembError(f"A vector here is {table.dim} finite numbers, and one is not.")
+            if vector.shape != (table.dim,):
+                raise JaxembError(f"A vector here has {table.dim} values, not {vector.shape}.")
+            if not np.isfinite(vector).all():
+                whose = f" of {excerpt(term)}" if isinstance(term, str) else ""
+                raise JaxembError(f"The vector{whose} holds NaN or infinity.")
             vectors[row] = vector
         return vectors
 
 
 def _is_one(terms: Any) -> bool:
-    if isinstance(terms, np.ndarray):
-        return terms.ndim == 1 and terms.dtype.kind in "fiu"
-    return isinstance(terms, str) or not isinstance(terms, Iterable)
+    if getattr(terms, "ndim", 0) == 1:
+        return np.asarray(terms).dtype.kind in "fiu"
+    return isinstance(terms, str | bytes) or not isinstance(terms, Iterable)
 
 
 def _listed(terms: Any) -> list[Any]:
-    return [terms] if _is_one(terms) else list(terms)
+    """Words, and vectors as NumPy's."""
+    listed = [terms] if _is_one(terms) else terms
+    return [np.asarray(term) if getattr(term, "ndim", 0) else term for term in listed]

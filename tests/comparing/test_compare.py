@@ -96,7 +96,7 @@ def test_the_probe_tells_signal_from_noise_and_repeats_leak_nothing(finished_run
     model, rng = jaxemb.load(finished_run), np.random.default_rng(0)
     noise = saved_table(tmp_path / "noise.npz", model.words, rng.normal(size=(40, 2)))
     texts = sorted(topic_lines(120, seed=3))
-    topics = [(text, text[:3]) for text in texts] + [("zebra", "cat")]
+    topics = [(text, text[:3]) for text in texts] + [("cat1 东 西", "cat")]
     [good], [bad] = jaxemb.compare([model, noise], task_data=topics).values()
     assert (good["score"], good["covered"], good["total"], bad["standing"]) == (
         1,
@@ -104,6 +104,8 @@ def test_the_probe_tells_signal_from_noise_and_repeats_leak_nothing(finished_run
         121,
         "behind",
     )
+    with pytest.raises(JaxembError, match="Every example"):
+        jaxemb.compare([model], task_data=[(text, "same") for text in texts])
     coins = [(text, str(rng.integers(2))) for text in texts] * 4
     [[row]] = jaxemb.compare([model], task_data=coins).values()
     assert row["covered"] == 120 and 0.3 < row["score"] < 0.7
@@ -140,6 +142,10 @@ def test_a_model_of_pieces_covers_the_words_that_it_can_spell(bert_folder, tmp_p
     ours, theirs = jaxemb.compare([bert, table], similarity=pairs, analogy=asked).values()
     assert [row["own_covered"] for row in ours + theirs] == [3, 1, 4, 2]
     assert (ours[0]["score"], ours[1]["score"]) == (theirs[0]["score"], 1)
+    asked.write_text("the river bank a")
+    ours, theirs = jaxemb.compare([bert, table], analogy=asked).values()
+    assert (ours[0]["covered"], theirs[0]["score"]) == (1, None)
+    ours = jaxemb.compare([bert, table], similarity=pairs)["1: bert"]
     assert bert.evaluate(similarity=pairs)[0]["score"] == ours[0]["score"]
 
 
@@ -168,7 +174,8 @@ def test_mistakes_are_named_before_any_work(tables, cli):
         (["true.npz", "true.npz"], "given twice"),
         (["nope", "--report=pairs.txt"], "exists"),
         (["nope", "--report=a.pdf"], "writes HTML"),
-        (["nope", "--sense-word=bank"], "go together"),
+        (["nope", "--sense-word=bank", "--report=a.html"], "go together"),
+        (["nope", "--sentence=a"], "are for --report"),
     ):
         status, _, error = cli("compare", *words)
         assert status == 2 and message in error

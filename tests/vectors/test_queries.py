@@ -1,5 +1,6 @@
 import copy
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
@@ -46,10 +47,12 @@ def test_batches_and_vectors(model, peer, monkeypatch):
     monkeypatch.setattr(queries, "_SCORES_AT_ONCE", 7 * 60)
     for word, found in zip(WORDS, model.neighbors(WORDS, 3), strict=True):
         assert_same(found, peer.most_similar(word, topn=3))
-    assert_same(model.neighbors(VECTORS[:2] + 1)[1], peer.similar_by_vector(VECTORS[1] + 1))
+    assert_same(
+        model.neighbors(jnp.asarray(VECTORS[:2] + 1))[1], peer.similar_by_vector(VECTORS[1] + 1)
+    )
     _, second = model.analogy(["w1", "w4"], ["w2", "w5"], ["w3", "w6"])
     assert_same(second, peer.most_similar(["w5", "w6"], ["w4"]))
-    np.testing.assert_array_equal(model[["w3", "w1"]], VECTORS[[3, 1]])
+    np.testing.assert_array_equal(model[np.array(["w3", "w1"])], VECTORS[[3, 1]])
     assert model.neighbors([]) == []
 
 
@@ -63,7 +66,7 @@ def test_the_odd_one_out_is_gensims(model, peer):
     [
         (lambda model: model.neighbors("w1", minus="w1"), "vector is zero"),
         (lambda model: model.neighbors("w1", plus="nope"), "'nope' is not among"),
-        (lambda model: model.neighbors(np.ones(3)), "8 finite numbers"),
+        (lambda model: model.neighbors(np.ones(3)), "has 8 values"),
         (lambda model: model.neighbors("w1", method="cosmul"), "Did you mean mul"),
         (lambda model: model.analogy(["w1", "w2"], "w3", "w4"), "lists of one length"),
         (lambda model: model.odd_one_out(["w1", "w2"]), "at least three"),
@@ -106,7 +109,8 @@ def test_a_large_table_of_ours_stays_on_disk(model, tmp_path, monkeypatch, name)
     with path.open("r+b") as file:
         file.seek(path.read_bytes().index(VECTORS[5].tobytes()))
         file.write(np.float32("nan").tobytes())
-    assert np.isnan(mapped["w5"][0])
+    with pytest.raises(JaxembError, match="of 'w5' holds NaN"):
+        mapped["w5"]
     with pytest.raises(JaxembError, match="NaN"):
         jaxemb.load(path).neighbors("w1")
 

@@ -44,6 +44,7 @@ def test_a_word_is_its_mean_over_its_contexts(bert_folder, peers, ask, tmp_path)
 
     ask("export", bert_folder, "b.npz", *flags, "--contexts=1", "--max-vocab=1")
     np.testing.assert_allclose(jaxemb.load("b.npz").vectors, uses[:1], atol=1e-4)
+    assert ask("export", bert_folder, "d.npz", "--layer=2", "--max-vocab=2")["vocab_size"] == 2
     ask("export", bert_folder, "c.npz", "--layer=2")
     alone = jaxemb.load("c.npz")
     assert {"river", "苹"} <= {*alone} and not {"[CLS]", "##a", ","} & {*alone}
@@ -63,7 +64,8 @@ def test_options_that_would_do_nothing_are_refused(finished_run, bert_folder, tm
     for source, options, message in (
         (finished_run, {"corpus": ["a"]}, "This is a table"),
         (bert_folder, {"format": "hf", "layer": 1}, "distils nothing"),
-        (bert_folder, {"tokens": True, "layer": 1}, "leave out --corpus and --layer"),
+        (bert_folder, {"tokens": True, "layer": 1}, "takes no other option"),
+        (bert_folder, {"min_count": 2}, "Without --corpus"),
         (bert_folder, {"corpus": ["a b"], "min_count": 2}, "reaches --min-count 2"),
     ):
         with pytest.raises(JaxembError, match=message):
@@ -121,6 +123,8 @@ def test_the_vectorizer_works_in_a_search_over_pipelines(finished_run):
     found = columns.fit_transform(np.array([[0, "cat1 sky2"]], object))
     np.testing.assert_array_equal(found, model.embed(["cat1 sky2"]))
     assert len(columns.get_feature_names_out()) == 32
+    frame = clone(vectorizer).set_output(transform="pandas").fit_transform(["cat1"])
+    assert frame.columns[-1] == "vector31"
     assert "_loaded" not in vars(copy.deepcopy(vectorizer.fit(texts)))
     with pytest.raises(JaxembError, match="one vector a text"):
         vectorizer.set_params(pool="word").transform(texts)

@@ -42,6 +42,13 @@ def test_ids_stay_and_counts_merge_and_the_samplers_use_the_sums(
         np.testing.assert_allclose(after[name][:40], before[name], atol=1e-6)
 
 
+def test_token_lists_keep_the_tokenizer_and_a_full_vocabulary_is_reported(finished_run, caplog):
+    lines = [["cat1", "dog", "cat2", "dog"]] * 9
+    model = jaxemb.train("word2vec", lines, init=finished_run, max_vocab=9, sample=0, **STILL)
+    assert "CAT1" in model and len(model) == 40 and model.summary["init"]["share_of_tokens"] == 0.5
+    assert "leaves no room" in caplog.text
+
+
 def test_a_new_huffman_tree_gets_new_nodes(finished_run, tmp_path):
     jaxemb.train(
         "word2vec", NEW, out=tmp_path, init=finished_run, hierarchical_softmax=True, **STILL
@@ -103,6 +110,7 @@ def test_mistakes_are_named(finished_run, bert_folder):
     for settings, message in (
         ({"freeze": True}, "--freeze keeps the vectors of --init"),
         ({"init": finished_run, "dim": 7}, "with --dim 32"),
+        ({"init": finished_run, "dim": 100}, "with --dim 32"),
         ({"init": bert_folder}, "distils a table"),
     ):
         with pytest.raises(JaxembError, match=message):

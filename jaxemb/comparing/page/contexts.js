@@ -34,6 +34,8 @@ function drawAttention({ tokens, layers, heads, weights, from, to }) {
   const cell = (x, y, side, value, click) =>
     svg("rect", { class: "cell", x, y, width: side - 1, height: side - 1, "fill-opacity": 0.04 + 0.96 * Math.sqrt(value), click });
   const frame = (x, y, side) => svg("rect", { class: "frame", x: x - 0.5, y: y - 0.5, width: side, height: side });
+  const above = (token, x) => // A Chinese character is read upright.
+    (token.length > 1 ? `translate(${x + 10},${MARGIN - 4}) rotate(-70)` : `translate(${x + 1},${MARGIN - 4})`);
   const corner = (index) => MARGIN + index * SIDE;
   const square = (index) => [gridLeft + (index % heads) * 10, MARGIN + Math.floor(index / heads) * 10];
 
@@ -41,7 +43,7 @@ function drawAttention({ tokens, layers, heads, weights, from, to }) {
     picture.replaceChildren(
       ...tokens.flatMap((token, i) => [
         svg("text", { x: MARGIN - 4, y: corner(i) + 10, "text-anchor": "end", class: i === from ? "chosen" : null }, token),
-        svg("text", { transform: `translate(${corner(i) + 10},${MARGIN - 4}) rotate(-70)`, class: i === to ? "chosen" : null }, token),
+        svg("text", { transform: above(token, corner(i)), class: i === to ? "chosen" : null }, token),
         ...tokens.map((_, j) => cell(corner(j), corner(i), SIDE, weight(head, i, j), () => { [from, to] = [i, j]; draw(); }))]),
       frame(corner(to), corner(from), SIDE),
       svg("text", { x: gridLeft, y: MARGIN - 6 }, "layers × heads"),

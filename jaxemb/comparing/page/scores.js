@@ -22,7 +22,7 @@ function showTable() {
   const heading = (first, ...rest) =>
     html("th", { scope: "col" }, first, rest.map((line) => html("small", {}, line)));
   const line = ({ name, about, rows }) => html("tr", {},
-    html("th", { scope: "row" }, name, html("small", {}, `${about.model}, ${count(about.vocab_size)} × ${about.dim}`)),
+    html("th", { scope: "row" }, name, html("small", {}, `${about.model}, ${about.vocab_size ? `${count(about.vocab_size)} ×` : "width"} ${about.dim}`)),
     rows.map((row, index) => scoreCell(row, columns[index])),
     [about.parameters, about.words_per_second].map((number) => html("td", {}, short(number))));
   find("#scores table").append(

@@ -11,18 +11,18 @@ function numberOf(typed) {
 }
 
 function showNeighbours() {
-  const lists = data.sources.map((source) => source.neighbours[chosen]);
+  const lists = data.sources.map((source) => source.neighbours?.[chosen]);
   const votes = (word) => lists.filter((list) => list?.[0].includes(word)).length;
   const item = (word, score) => html("li", { class: votes(word) > 1 ? "agreed" : null },
     html("button", { click: () => choose(data.words[word]) }, data.words[word]),
     html("span", {}, (score / 100).toFixed(2)));
-  const body = (list) => (list ? html("ol", {}, list[0].map((word, rank) => item(word, list[1][rank])))
-    : html("small", {}, "It does not have this word."));
+  const body = (source, list) => (list ? html("ol", {}, list[0].map((word, rank) => item(word, list[1][rank])))
+    : html("small", {}, source.neighbours ? "It does not have this word." : "It has no list of words."));
   const alike = [...numbers.keys()].filter((word) => word.startsWith(box.value.trim().toLowerCase())).slice(0, 6);
   const missing = `This page holds the ${count(data.asked)} commonest words${alike.length ? `, such as ${alike.join(", ")}` : ", and not this one"}.`;
   find("#neighbours .hint").textContent = chosen === undefined ? missing : "Blue words are named by more than one model.";
   find("#neighbours .cards").replaceChildren(
-    ...(chosen === undefined ? [] : data.sources.map((source, index) => card(source.name, body(lists[index])))));
+    ...(chosen === undefined ? [] : data.sources.map((source, index) => card(source.name, body(source, lists[index])))));
 }
 
 function choose(word) {
