@@ -16,12 +16,13 @@ from jaxemb.version import VERSION
 NAME = f"jaxemb-{VERSION}-py3-none-any.whl"
 
 _PACKAGE = Path(__file__).parents[1]
+_PACKED = ("[!.]*.py", "py.typed", "page/[!.]*")
 _WHEEL = ("Wheel-Version: 1.0", "Generator: jaxemb", "Root-Is-Purelib: true", "Tag: py3-none-any")
 _SCRIPTS = ("[console_scripts]", "jaxemb = jaxemb.cli.main:main")
 
 
 def build() -> bytes:
-    paths = sorted([*_PACKAGE.rglob("[!.]*.py"), *_PACKAGE.glob("py.typed")])
+    paths = sorted(path for pattern in _PACKED for path in _PACKAGE.rglob(pattern))
     files = {f"jaxemb/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes() for path in paths}
     metadata = ["Metadata-Version: 2.1", "Name: jaxemb", f"Version: {VERSION}"]
     metadata += [f"Requires-Dist: {line}" for line in _requirements()]

@@ -168,12 +168,16 @@ def test_mistaken_variables_are_named(address, total, own, message, monkeypatch)
 def test_a_signal_during_the_processes_agreement_waits_for_the_next(monkeypatch):
     def gather_and_be_warned(value):
         monkeypatch.setattr(hosts, "gather", lambda value: [value])
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
         return [value]
 
     monkeypatch.setattr(hosts, "gather", gather_and_be_warned)
-    with pytest.raises(KeyboardInterrupt), deferred_interrupts() as asked:
-        answers = [asked(), asked()]
+    usual = signal.signal(signal.SIGTERM, lambda *arguments: None)
+    try:
+        with pytest.raises(KeyboardInterrupt), deferred_interrupts() as asked:
+            answers = [asked(), asked()]
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     assert answers == [False, True]
 
 

@@ -12,6 +12,7 @@ from jaxemb.contracts import State, Steps
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import Blocks
 from jaxemb.models.word2vec.family import learner
+from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.training import merging
 from jaxemb.training.rules import RowGradients, adagrad, sgd
 from tests.helpers import under_shard_map
@@ -87,7 +88,8 @@ NO_TOTALS = {"inputs": None, "outputs": None}
 def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
     rng = np.random.default_rng(0)
     config = Word2VecConfig(dim=8, **settings)
-    made = learner(config, np.ones(vocabulary, int), steps=steps, local_steps=local_steps)
+    words = Vocabulary(None, [*map(str, range(vocabulary))], np.ones(vocabulary, int))
+    made = learner(config, words, steps=steps, local_steps=local_steps)
     tokens, noise = rng.integers(vocabulary, size=(2, steps, 4, 16), dtype=np.int32)
     tables = rng.normal(0, 0.3, (2, vocabulary, 8)).astype(np.float32)
     blocks = Blocks(tokens, np.zeros_like(tokens), noise, tokens[..., :0])
@@ -96,7 +98,9 @@ def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
 
 def advance_on(devices, made, state, blocks, steps):
     advance = parallel.data_parallel(made.advance, jax.devices()[:devices])
-    return advance(state, None, parallel.deal(blocks, devices), Steps(*np.int32([0, steps])))
+    return advance(
+        state, made.constants, parallel.deal(blocks, devices), Steps(*np.int32([0, steps]))
+    )
 
 
 @pytest.mark.parametrize("devices", [1, 4])
@@ -133,7 +137,7 @@ def test_a_round_is_each_device_alone_and_then_one_merge():
 @pytest.mark.parametrize("local_steps", [1, 3])
 def test_shard_map_gives_what_pmap_gives(local_steps):
     made, state, blocks = setting_up(local_steps=local_steps)
-    actual = under_shard_map(made, 4)(state, None, blocks, Steps(*np.int32([0, 6])))
+    actual = under_shard_map(made, 4)(state, made.constants, blocks, Steps(*np.int32([0, 6])))
     chex.assert_trees_all_equal(actual, advance_on(4, made, state, blocks, 6))
 
 
@@ -141,7 +145,7 @@ def test_shard_map_gives_what_pmap_gives(local_steps):
 def test_the_compiled_step_is_sparse(devices, local_steps, copies):
     made, state, blocks = setting_up(vocabulary=1_000_000, local_steps=local_steps)
     steps = Steps(*np.int32([0, 6]))
-    compiled = under_shard_map(made, devices).lower(state, None, blocks, steps).compile()
+    compiled = under_shard_map(made, devices).lower(state, made.constants, blocks, steps).compile()
     tables = sum(table.nbytes for table in state.params.values())
     assert compiled.memory_analysis().temp_size_in_bytes < (copies + 0.2) * tables
     # Local steps exchange no rows, so no device repeats another's scatter.

@@ -20,10 +20,9 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.training.rules import gather
 from jaxemb.vectors.ngrams import Ngrams, hash_ngrams
 
-# The most words' worth of change that an n-gram takes in a round. A merge of devices' changes may
-# overshoot too, and from 2 on the two together would diverge.
-MOST_WORDS = 1.4
+MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
 
+_TINY = 1e-30
 _SEGMENT, _SEGMENTS_AT_ONCE = 4, 512
 
 
@@ -119,11 +118,15 @@ class Sharing(NamedTuple):
         As in fastText, an n-gram takes the whole change of each of its words. But all of those
         were made from one stale point, and would overshoot. A word that has gone the share
         1 - exp(-pace * load) of its way counts as so much of a word, and the sum is scaled down
-        to MOST_WORDS of them.
+        to MOST_WORDS of them. That rests on a guess, so it is also scaled by at most
+        sum(|d|^2) / |sum(d)|^2, which leaves the mean of changes d that all swing the same way.
         """
-        changes = jnp.column_stack([after - before, -jnp.expm1(-pace * self.loads)])
-        zeros = jnp.zeros((len(ngrams), changes.shape[1]), ngrams.dtype)
-        sums = self.to_ngrams.add_product(zeros, changes)
-        moves = sums[:, :-1] / jnp.maximum(1, sums[:, -1:] / MOST_WORDS)
-        own = before + self.own_shares[:, None] * changes[:, :-1]
+        changes, progress = after - before, -jnp.expm1(-pace * self.loads)
+        columns = jnp.column_stack([changes, progress, jnp.sum(changes**2, axis=1)])
+        zeros = jnp.zeros((len(ngrams), columns.shape[1]), ngrams.dtype)
+        found = self.to_ngrams.add_product(zeros, columns)
+        sums, words, squares = found[:, :-2], found[:, -2:-1], found[:, -1:]
+        alike = jnp.sum(sums**2, axis=1, keepdims=True) / (squares + _TINY)
+        moves = sums / jnp.maximum(1, jnp.maximum(words / MOST_WORDS, alike))
+        own = before + self.own_shares[:, None] * changes
         return self.to_words.add_product(own, moves), ngrams + moves

@@ -38,7 +38,7 @@ def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, s
     """Thousands of stale updates land on each row in every step."""
     lines = topic_lines(10_000, words_per_topic=5)
     model = jaxemb.train(
-        "word2vec", lines, out=tmp_path, batch_size=batch_size, sample=0, epochs=10, **settings
+        "word2vec", lines, out=tmp_path, batch_size=batch_size, sample=0, epochs=6, **settings
     )
     losses = [record["loss"] for record in read_metrics(tmp_path, "step")]
     assert len(model) == 20

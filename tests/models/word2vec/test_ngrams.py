@@ -25,12 +25,18 @@ class SharingTest(chex.TestCase):
         rng, spellings = np.random.default_rng(0), Spellings.of(words, 2, 3)
         before, changes = rng.normal(size=(2, len(words), 3)).astype(np.float32)
         loads = np.array([50, 50, 50, 0.1, 0.1, 1, 1])
-        sums, shares = collections.defaultdict(float), collections.defaultdict(float)
+        changes[6] = changes[5]
+        sums, shares, squares = (collections.defaultdict(float) for _ in range(3))
         for word, change, load in zip(words, changes, loads, strict=True):
             for ngram in ngrams_of(word):
                 sums[ngram] += change
+                squares[ngram] += change @ change
                 shares[ngram] += 1 - np.exp(-0.5 * load)
-        moves = {g: sums[g] * min(1, MOST_WORDS / shares[g]) for g in sums}
+        moves = {
+            g: total * min(1, MOST_WORDS / shares[g], squares[g] / (total @ total))
+            for g, total in sums.items()
+        }
+        np.testing.assert_allclose(moves["果>"], changes[5], rtol=1e-5)
         assert shares["alk"] > MOST_WORDS > shares["ban"]
 
         sharing, zeros = Sharing.of(spellings, loads), np.zeros((spellings.uses.shape[1], 3), "f4")
