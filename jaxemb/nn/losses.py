@@ -28,6 +28,15 @@ def _backward(saved: tuple[Array, Array, Array], weights: Array) -> tuple[Array,
 cross_entropy.defvjp(_forward, _backward)
 
 
+@jax.custom_jvp
+def softplus(inputs: Float[Array, "*B"]) -> Float[Array, "*B"]:
+    """log(1 + exp(x)) to within 1e-7. JAX's is exact for tiny results too, but slow on a CPU."""
+    return jnp.maximum(inputs, 0) + jnp.log(1 + jnp.exp(-jnp.abs(inputs)))
+
+
+softplus.defjvps(lambda change, _, inputs: change / (1 + jnp.exp(-inputs)))
+
+
 def summed(values: Array, counted: Bool[ArrayLike, "*B"]) -> tuple[Array, Array]:
     """The total of the values that are `counted`, and their number."""
     total = jnp.where(counted, values.astype(jnp.float32), 0).sum()

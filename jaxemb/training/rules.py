@@ -18,7 +18,7 @@ LOAD_BOUND = 0.3
 # Ids are checked on the host, and checking again costs a mask on every row.
 _IN_BOUNDS = "promise_in_bounds"
 _COUNTERS_PER_ID = 32
-_DIRECT_COUNTERS = 1 << 14
+_DIRECT_COUNTERS = 1 << 12
 
 Table = Float[Array, "V D"]
 

@@ -17,7 +17,7 @@ from jaxemb.training.streams import with_rounds
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
 _COPIES_IN_A_ROUND = 2  # A device's own tables, and the common ones that it started from.
-_CPU_BATCH = 512  # For each device: its rows stay in the core's cache.
+_CPU_BATCH = 128  # For each device. XLA would spread more over the cores, and lose their caches.
 _ACCELERATOR_BATCH = 32_768
 _MIN_STEPS = 1_000
 _MIN_ROUNDS = 100

@@ -14,6 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxemb.models.word2vec.data import PADDING, Blocks
 from jaxemb.models.word2vec.huffman import Paths
+from jaxemb.nn.losses import softplus
+from jaxemb.nn.products import across_rows, matmul
 
 
 class Word2VecTerms(NamedTuple):
@@ -49,28 +51,27 @@ def word2vec_loss(
     length, depth = terms.signs.shape
     if mode == "skipgram":
         weights, signs = _skipgram_weights(terms)
-        return jnp.sum(weights * jax.nn.softplus(-signs[None, :] * (inputs @ outputs.T)))
+        return jnp.sum(weights * softplus(-signs[None, :] * matmul(inputs, outputs.T)))
     if mode != "cbow":
         raise ValueError(f"mode must be 'skipgram' or 'cbow', not {mode!r}.")
 
     sizes = terms.context.sum(axis=1, keepdims=True)
-    total = terms.context @ inputs
+    total = matmul(terms.context, inputs)
     hidden = total / jnp.where(sizes > 0, sizes, 1)
     if whole_gradient:
         hidden = jax.lax.stop_gradient(hidden) + (total - jax.lax.stop_gradient(total))
     own, noise = jnp.split(outputs, [length * depth])
-    own_scores = jnp.sum(own.reshape(length, depth, -1) * hidden[:, None], axis=2)
+    own_scores = jnp.einsum("tld,td->tl", own.reshape(length, depth, -1), hidden)
     own_weights, noise_weights = _cbow_weights(terms)
-    own_loss = jnp.sum(own_weights * jax.nn.softplus(-terms.signs * own_scores))
-    return own_loss + jnp.sum(noise_weights * jax.nn.softplus(hidden @ noise.T))
+    own_loss = jnp.sum(own_weights * softplus(-terms.signs * own_scores))
+    return own_loss + jnp.sum(noise_weights * softplus(matmul(hidden, noise.T)))
 
 
 def _skipgram_weights(terms: Word2VecTerms) -> tuple[Float[Array, "T N"], Float[Array, " N"]]:
     """The weight of each input against each output, and each output's sign."""
-    length, depth = terms.signs.shape
-    owner = np.eye(length, dtype=np.float32).repeat(depth, axis=1)
-    by_token = jnp.concatenate([owner * jnp.abs(terms.signs).reshape(1, -1), terms.noise], axis=1)
-    weights = terms.context.T @ by_token
+    own = terms.context.T[:, :, None] * jnp.abs(terms.signs)[None]
+    noise = across_rows(terms.context, terms.noise)
+    weights = jnp.concatenate([own.reshape(len(own), -1), noise], axis=1)
     return weights, jnp.concatenate(
         [terms.signs.ravel(), -jnp.ones(terms.noise.shape[1], jnp.float32)]
     )
