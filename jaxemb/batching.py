@@ -1,13 +1,16 @@
 """Streams are worked through in batches of bounded size."""
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def batches_by_size(
@@ -29,6 +32,20 @@ def one_behind(items: Iterable[Item]) -> Iterator[Item]:
     """Yields each item once the next is begun, so that a device works while the host does."""
     following: list[Any] = [None]
     return (item for item, _ in itertools.pairwise(itertools.chain(items, following)))
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 2
+) -> Iterator[Result]:
+    """`map`, with threads at work on the next few items. Only the caller's thread reads `items`."""
+    with ThreadPoolExecutor(threads) as pool:
+        begun: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            begun.append(pool.submit(function, item))
+            if len(begun) > threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
 
 
 def ranges_by_size(sizes: Int[np.ndarray, " N"], limit: int) -> Iterator[range]:

@@ -7,6 +7,7 @@ words as rare ones, the ids below UNKNOWN count down through them.
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -197,19 +198,18 @@ def _choose_words(
     counter: TokenCounter, name: str, min_count: int, earlier: Vocabulary
 ) -> list[str]:
     """The new ones, by rank."""
-    counts, least = counter.counts.tolist(), max(min_count, 1)  # Phrases may have used a word up.
-    ranked = sorted(
-        (-counts[id_], word)
-        for word, id_ in counter.ids.items()
-        if counts[id_] >= least and word not in earlier.ids
-    )
+    counts = counter.counts[np.fromiter(counter.ids.values(), np.int64)]
+    enough = counts >= max(min_count, 1)  # Phrases may have used a word up.
+    found = dict(zip(itertools.compress(counter.ids, enough), counts[enough].tolist(), strict=True))
+    # The second sort is stable, so words of equal count stay in order.
+    ranked = sorted(sorted(found.keys() - earlier.ids), key=found.__getitem__, reverse=True)
     if not ranked and earlier.ids.keys().isdisjoint(counter.ids):
         raise JaxembError(
             f"No word in {name} reaches --min-count {min_count}: of {counter.tokens:,} tokens "
-            f"read, the most frequent word has a count of {max(counts):,}. "
+            f"read, the most frequent word has a count of {counts.max():,}. "
             "Lower --min-count or add text."
         )
-    return [word for _, word in ranked]
+    return ranked
 
 
 def append_ids(path: Path, ids: Int[np.ndarray, " N"]) -> None:
@@ -232,7 +232,7 @@ def _renumber(corpus: Corpus, counter: TokenCounter, keep_rare: bool) -> Corpus:
     with reporting_write_errors(path), path.open("r+b") as file:
         while block := file.read(_IDS_AT_ONCE * ID.itemsize):
             file.seek(-len(block), 1)
-            file.write(final[np.frombuffer(block, ID)].data)
+            file.write(final.take(np.frombuffer(block, ID)).data)
         file.flush()
         os.fsync(file.fileno())
     vocabulary = dataclasses.replace(corpus.vocabulary, rare=rare)
@@ -240,13 +240,10 @@ def _renumber(corpus: Corpus, counter: TokenCounter, keep_rare: bool) -> Corpus:
 
 
 def _warn_if_unsegmented(counter: TokenCounter) -> None:
-    clauses = [id_ for word, id_ in counter.ids.items() if _is_clause(word)]
+    foreign = itertools.filterfalse(str.isascii, counter.ids)
+    clauses = [counter.ids[word] for word in filter(_UNSEGMENTED.search, foreign)]
     if counter.counts[clauses].sum() > 0.2 * counter.tokens or counter.tokens < 1.2 * counter.lines:
         log.warning(
             "Whole lines or clauses became single words, so the text looks unsegmented. "
             "--tokenizer words segments Chinese; other languages need spaces between words."
         )
-
-
-def _is_clause(word: str) -> bool:
-    return not word.isascii() and bool(_UNSEGMENTED.search(word))

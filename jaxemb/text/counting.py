@@ -3,23 +3,21 @@
 import itertools
 import logging
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxemb.batching import batches_by_size
+from jaxemb.batching import batches_by_size, map_ahead
 from jaxemb.text.passages import Passage
-from jaxemb.text.tokenizers import Tokenizer
+from jaxemb.text.pieces import Cut, PieceTable, cut_at_spaces
+from jaxemb.text.tokenizers import PIECE_END, Tokenizer
 
 LINE_END = -1
 ID = np.dtype("<i4")  # As a file holds one.
 
-_LINE_MARK = "\0"  # No source lets a NUL through, so it can stand for a line end.
 _BATCH_CHARACTERS = 1 << 23
-_MAX_CACHED_PIECES = 1 << 20
-_MAX_CACHED_LENGTH = 24
 _MAX_TYPES = 10_000_000
 
 log = logging.getLogger(__name__)
@@ -34,21 +32,6 @@ class _Ids(dict[str, int]):
         self[word] = self.issued
         self.issued += 1
         return self.issued - 1
-
-
-class _PieceCache(dict[str, bytes]):
-    """The packed ids of each run of text between spaces, so that it is tokenised only once."""
-
-    def __init__(self, encode: Callable[[str], bytes]) -> None:
-        self._encode = encode
-
-    def __missing__(self, piece: str) -> bytes:
-        packed = self._encode(piece)
-        if len(self) >= _MAX_CACHED_PIECES:
-            self.clear()
-        if len(piece) <= _MAX_CACHED_LENGTH:
-            self[piece] = packed
-        return packed
 
 
 def _size(passage: Passage) -> int:
@@ -66,14 +49,17 @@ class TokenCounter:
         self.lines = 0
         self.saw_raw_text = False
         self._tokenizer = tokenizer
-        self._cache = _PieceCache(self._encode_piece)
+        self._pieces = PieceTable(self._encode_pieces, LINE_END)
 
     def encode(self, passages: Iterable[Passage]) -> Iterator[Int[np.ndarray, " N"]]:
         """Yields provisional ids in batches, with LINE_END after each line."""
         for kind, run in itertools.groupby(passages, type):
-            encode: Callable[..., Any] = self._encode_tokens if kind is list else self._encode_text
-            for batch in batches_by_size(run, _size, _BATCH_CHARACTERS):
-                yield self._count(encode(batch))
+            batches: Iterator[Any] = batches_by_size(run, _size, _BATCH_CHARACTERS)
+            if kind is list:
+                yield from map(self._count, map(self._encode_tokens, batches))
+            else:
+                cuts = map_ahead(cut_at_spaces, batches)
+                yield from map(self._count, map(self._encode_text, cuts))
 
     def _encode_tokens(self, lines: list[list[str]]) -> Int[np.ndarray, " N"]:
         ids = array("i")
@@ -82,36 +68,26 @@ class TokenCounter:
             ids.append(LINE_END)
         return np.asarray(ids)
 
-    def _encode_text(self, texts: list[str]) -> Int[np.ndarray, " N"]:
-        """Arrow cuts the text at spaces and finds the distinct pieces. Python sees only those."""
-        import pyarrow as pa  # It is slow to import, and only reading a corpus needs it.
-        import pyarrow.compute as pc
+    def _encode_text(self, cut: Cut) -> Int[np.ndarray, " N"]:
+        self.saw_raw_text = self.saw_raw_text or cut.has_text
+        return self._pieces.ids_of(cut)
 
-        self.saw_raw_text = self.saw_raw_text or any(map(str.strip, texts))
-        pool = pa.system_memory_pool()  # Arrow's own pool keeps its peak for the whole run.
-        marked = [text.replace("\n", f" {_LINE_MARK} ").encode() for text in texts]
-        strings = pa.array(marked, pa.large_string(), memory_pool=pool)
-        pieces = pc.ascii_split_whitespace(strings, memory_pool=pool).values
-        pieces = pc.dictionary_encode(pieces, memory_pool=pool)
-
-        packed = list(map(self._cache.__getitem__, pieces.dictionary.to_pylist()))
-        ids = pc.take(pa.array(packed, pa.large_binary()), pieces.indices, memory_pool=pool)
-        _, offsets, data = ids.buffers()
-        size = np.frombuffer(offsets, np.int64, len(ids) + 1)[-1]
-        return np.frombuffer(data or b"", np.int32, size // 4)
-
-    def _encode_piece(self, piece: str) -> bytes:
-        if piece == _LINE_MARK:
-            return array("i", [LINE_END]).tobytes()
-        return array("i", map(self.ids.__getitem__, self._tokenizer(piece))).tobytes()
+    def _encode_pieces(self, pieces: list[str]) -> Int[np.ndarray, " N"]:
+        """LINE_END follows the ids of each."""
+        tokens = self._tokenizer.each(pieces)
+        self.ids[PIECE_END] = LINE_END
+        ids = np.fromiter(map(self.ids.__getitem__, tokens), np.int32, len(tokens))
+        del self.ids[PIECE_END]
+        return ids
 
     def _count(self, ids: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
         is_word = ids != LINE_END
-        if self.ids.issued > len(self.counts):
-            self.counts = np.pad(self.counts, (0, 2 * self.ids.issued - len(self.counts)))
-        np.add.at(self.counts, ids[is_word], 1)
-        self.tokens += int(is_word.sum())
-        self.lines += int((is_word[:-1] & ~is_word[1:]).sum())
+        if self.ids.issued >= len(self.counts):
+            self.counts = np.pad(self.counts, (0, 2 * self.ids.issued + 1 - len(self.counts)))
+        np.add.at(self.counts, ids, 1)
+        self.counts[LINE_END] = 0  # The line ends fell on the spare count at the end.
+        self.tokens += int(np.count_nonzero(is_word))
+        self.lines += int(np.count_nonzero(is_word[:-1] & ~is_word[1:]))
         if len(self.ids) > _MAX_TYPES:
             self._forget_rare_words()
         return ids
@@ -128,4 +104,4 @@ class TokenCounter:
         )
         for word in list(itertools.compress(self.ids, counts <= floor)):
             del self.ids[word]
-        self._cache.clear()
+        self._pieces.clear()

@@ -166,6 +166,6 @@ def _line_passages(value: Any, place: str) -> Iterator[Passage]:
         tokens = list(value)
         if all(isinstance(token, str) for token in tokens):
             check_string("".join(tokens), place)
-            yield [str(token) for token in tokens if token]
+            yield [str(token).replace("\0", " ") for token in tokens if token]
             return
     raise JaxembError(f"{place} is {excerpt(repr(value))}, not a string or a list of strings.")

@@ -1,7 +1,9 @@
 """Word-level tokenizers. Nothing else in the library decides where a word ends."""
 
+import itertools
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 SUBWORDS = "subwords"  # The name of every tokenizer that is stored and not built in.
 CASED = "cased"  # That of a published ELMo: `words`, as they are written.
 PHRASE_JOINT = "_"
+PIECE_END = "\0"  # No source lets a NUL through.
 
 Pairs = frozenset[tuple[str, str]]
 
@@ -34,7 +37,15 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
-_PLAIN_PUNCTUATION = '.,;:!?"()[]'
+# The same for ASCII text, on which the standard library is several times faster.
+_ASCII_WORD = r"""
+      \w+ (?: (?: (?<=\d) [.,] (?=\d) | ' (?![sS]\b) ) \w+ )*
+    | </?(?i: unk | s | eos | bos | pad | mask )>
+    | (?<![!-/:-@[-`{-~]) '[sS]\b (?!')
+    | [!-~]
+"""
+_split_ascii = re.compile(_ASCII_WORD, re.VERBOSE | re.ASCII).findall
+_split_ascii_pieces = re.compile(_ASCII_WORD + r"| \0", re.VERBOSE | re.ASCII).findall
 _HAN = regex.compile(r"\p{Han}")
 _CHINESE = r"[\p{Han}\u3001-\u303f\uff01-\uff5e]"
 _SPACE_IN_CHINESE = regex.compile(rf"(?<={_CHINESE}) | (?={_CHINESE})")
@@ -71,15 +82,6 @@ def is_mostly_chinese(words: list[str]) -> bool:
     return 2 * sum(map(has_chinese, sample)) > len(sample)
 
 
-def _split_ascii(text: str) -> list[str]:
-    # A shortcut for the commonest case by far: one word, perhaps with punctuation around it.
-    word = text.strip(_PLAIN_PUNCTUATION)
-    if not word.isalnum():
-        return _WORD.findall(text)
-    before, _, after = text.partition(word)
-    return [*before, word, *after]
-
-
 def _join_words(words: list[str]) -> str:
     """Chinese is written without spaces, which would also stand badly around its punctuation."""
     return _SPACE_IN_CHINESE.sub("", " ".join(words))
@@ -91,13 +93,18 @@ def _fold(token: str) -> str:
     return unicodedata.normalize("NFC", token.lower().translate(_PLAIN_FORMS))
 
 
+def _fold_ascii_pieces(text: str) -> list[str]:
+    return _split_ascii_pieces(text.lower())
+
+
 @dataclass(frozen=True)
 class Tokenizer:
     """Cuts text into tokens, none of which crosses white space.
 
     `split` gives the tokens as they are written, and `normalize` gives one's vocabulary form.
     `join` writes tokens as text again. `phrases` has, for each pass, the pairs of tokens that
-    become one afterwards.
+    become one afterwards. `in_bulk` splits and normalises ASCII text in one go, and keeps each
+    PIECE_END in it.
     """
 
     name: str
@@ -106,15 +113,26 @@ class Tokenizer:
     join: Callable[[list[str]], str] = " ".join
     subwords: "Subwords | None" = None
     phrases: tuple[Pairs, ...] = ()
+    in_bulk: Callable[[str], list[str]] | None = None
 
     def __call__(self, text: str) -> list[str]:
         return [self.normalize(token) for token in self.split(text)]
 
+    def each(self, pieces: Iterable[str]) -> list[str]:
+        """The tokens of many pieces that hold no NUL, with PIECE_END after those of each."""
+        tokens: list[str] = []
+        for is_ascii, run in itertools.groupby(pieces, str.isascii):
+            if is_ascii and self.in_bulk:
+                tokens += self.in_bulk(f" {PIECE_END} ".join([*run, ""]))
+            else:
+                tokens += (token for piece in run for token in (*self(piece), PIECE_END))
+        return tokens
+
 
 TOKENIZERS = {
-    "words": Tokenizer("words", _split_words, _fold, _join_words),
-    CASED: Tokenizer(CASED, _split_words, join=_join_words),
-    "whitespace": Tokenizer("whitespace", str.split),
+    "words": Tokenizer("words", _split_words, _fold, _join_words, in_bulk=_fold_ascii_pieces),
+    CASED: Tokenizer(CASED, _split_words, join=_join_words, in_bulk=_split_ascii_pieces),
+    "whitespace": Tokenizer("whitespace", str.split, in_bulk=str.split),
     "chars": Tokenizer("chars", _CHARACTER.findall, join="".join),
 }
 

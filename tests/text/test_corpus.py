@@ -6,7 +6,7 @@ import pytest
 
 from jaxemb import JaxembError
 from jaxemb.text import corpus as corpus_module
-from jaxemb.text import counting
+from jaxemb.text import counting, pieces
 from jaxemb.text.counting import LINE_END
 from jaxemb.text.vocabulary import Vocabulary
 from tests.helpers import make_corpus, stored_lines, topic_lines
@@ -15,7 +15,7 @@ from tests.helpers import make_corpus, stored_lines, topic_lines
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(counting, "_BATCH_CHARACTERS", 20_000)
-    monkeypatch.setattr(counting, "_MAX_CACHED_PIECES", 10)
+    monkeypatch.setattr(pieces, "_MAX_PIECES", 10)
     monkeypatch.setattr(corpus_module, "_IDS_AT_ONCE", 1000)
 
 

@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 
@@ -35,6 +36,18 @@ def test_the_ascii_shortcut_agrees_with_the_full_pattern():
     for characters in itertools.product("a1s.,'(<_ ", repeat=4):
         text = "".join(characters)
         assert tokenizers._split_ascii(text) == tokenizers._WORD.findall(text), text
+    parts = [*map(chr, range(128)), *["'", "s", "S", "'s", "1", ".", "<unk>", "</S>", "ab"] * 12]
+    rng = random.Random(0)
+    for text in ("".join(rng.choices(parts, k=8)) for _ in range(20_000)):
+        assert tokenizers._split_ascii(text) == tokenizers._WORD.findall(text), text
+
+
+@pytest.mark.parametrize("name", tokenizers.TOKENIZERS)
+def test_pieces_in_bulk_get_the_tokens_that_each_gets_alone(name):
+    pieces = ["It's", "'s", "", "\x01", "Café,", "北京大学", "<UNK>", "a\x1cb", "3.14", "(x)", "'s'"]
+    tokenizer = get_tokenizer(name)
+    expected = [token for piece in pieces for token in [*tokenizer(piece), tokenizers.PIECE_END]]
+    assert tokenizer.each(pieces) == expected
 
 
 @pytest.mark.parametrize("name", TOKENIZER_NAMES)
