@@ -1,25 +1,18 @@
-"""Races a package's modules `ours` and `theirs` by turns, each task in a process of its own."""
+"""Races of a package's modules `ours` and `theirs`, which time their own work."""
 
-import argparse
-import itertools
 import json
 import re
-import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.processes import Command, measure
-from experiments.benchmarks.racing import markdown_table, speed_up
-from jaxemb.files.reading import Decoding, read_lines
+from experiments.benchmarks.racing import OURS, Lap, Race, Side
 
-_SIDES = ("ours", "theirs")
-_HEADINGS = ("Work", "jaxemb, s", "Peer, s", "Speed-up", "Whole process", "Peak MB", "Results")
+COMPILED = "--compiled"
 
 
 class Outcome(NamedTuple):
@@ -60,46 +53,31 @@ def serve(tasks: Mapping[str, Task], kinds: Mapping[str, Callable[..., Outcome]]
     print(json.dumps(kinds[task.kind](task.model, corpus, **task.options)))
 
 
-def _run(module: str, task: str, corpus: Path) -> dict[str, Any]:
-    out = corpus.with_name("outcome.json")
-    cost = measure([Command([sys.executable, "-m", module, task, corpus], stdout=out)])
-    seconds, result = json.loads(out.read_text())
-    print(f"{task}, {module}: {seconds:.2f} s of {cost.seconds:.1f}", file=sys.stderr, flush=True)
-    return {"seconds": seconds, "whole": cost.seconds, "peak": cost.peak_bytes, "result": result}
+def compiled_if_asked(function: Any, **options: Any) -> Any:
+    """For the peer's side."""
+    import torch
+
+    return torch.compile(function, **options) if COMPILED in sys.argv else function
 
 
-def _agreement(ours: Any, theirs: Any) -> str:
-    if ours is None:
-        return ""
-    if isinstance(ours[0], str):
-        return "identical" if ours == theirs else "DIFFERENT"
-    return f"within {np.abs(np.subtract(ours, theirs)).max():.0e}"
+def timed_by_itself(words: Sequence[object], folder: Path) -> Lap:
+    """Runs a program that prints an Outcome."""
+    cost = measure([Command(words, stdout=(out := folder / "outcome.json"))])
+    seconds, answer = json.loads(out.read_text())
+    return Lap(cost, seconds, answer=answer)
 
 
-def _row(task: str, rounds: list[list[dict[str, Any]]]) -> list[str]:
-    sides = list(zip(*rounds, strict=True))
-    return [
-        task,
-        *(f"{statistics.median(run['seconds'] for run in runs):.1f}" for runs in sides),
-        *(speed_up([b[key] / a[key] for a, b in rounds]) for key in ("seconds", "whole")),
-        " against ".join(f"{max(run['peak'] for run in runs) / 1e6:.0f}" for runs in sides),
-        _agreement(*(run["result"] for run in rounds[0])),
-    ]
+def races(
+    package: str, tasks: Mapping[str, Task], peer: str, inputs: Inputs, lines: int
+) -> Iterator[Race]:
+    """The tasks, on the corpus's first `lines`. The peer trains both eagerly and compiled."""
 
+    def side(module: str, task: str, *flags: str) -> Side:
+        program = [sys.executable, "-m", f"{package}.{module}", task]
+        return lambda folder, seed: timed_by_itself([*program, inputs.raw(lines), *flags], folder)
 
-def main(package: str, tasks: Mapping[str, Task], lines: int) -> None:
-    """Prints a table of the tasks, done on the corpus's first `lines`."""
-    parser = argparse.ArgumentParser(prog=f"python -m {package}")
-    parser.add_argument("corpus", type=Path, help="English text with a paragraph on each line")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the tasks whose names hold this")
-    args, modules = parser.parse_args(), [f"{package}.{side}" for side in _SIDES]
-    with tempfile.TemporaryDirectory() as folder:
-        text = "\n".join(itertools.islice(read_lines(args.corpus, Decoding()), lines))
-        (corpus := Path(folder, "corpus.txt")).write_text(text, "utf-8")
-        rows = [
-            _row(task, [[_run(side, task, corpus) for side in modules] for _ in range(args.rounds)])
-            for task in tasks
-            if args.only in task
-        ]
-    print(markdown_table(_HEADINGS, rows))
+    for name, task in tasks.items():
+        sides = {OURS: side("ours", name), peer: side("theirs", name)}
+        if task.kind == "train":
+            sides[f"{peer}, compiled"] = side("theirs", name, COMPILED)
+        yield Race(name, sides)

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,8 +23,24 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def measure(commands: Sequence[Command]) -> Cost:
-    """Runs the commands in turn. Their times add up, and the peak is the largest resident size."""
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def measure(commands: Sequence[Command], compiled: Path | None = None) -> Cost:
+    """Runs the commands in turn. Their times add up, and the peak is the largest resident size.
+
+    JAX starts with nothing compiled, unless the folder `compiled` has something.
+    """
+    with tempfile.TemporaryDirectory() as empty:
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": str(compiled or empty),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+        }
+        return _run(commands, os.environ | cache)
+
+
+def _run(commands: Sequence[Command], environment: dict[str, str]) -> Cost:
     start, cpu_seconds, peak = time.perf_counter(), 0.0, 0
     for command in commands:
         words = list(map(str, command.words))
@@ -32,7 +49,7 @@ def measure(commands: Sequence[Command]) -> Cost:
             (command.stdin or null).open("rb") as stdin,
             (command.stdout or null).open("wb") as out,
         ):
-            process = subprocess.Popen(words, stdin=stdin, stdout=out)
+            process = subprocess.Popen(words, stdin=stdin, stdout=out, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:

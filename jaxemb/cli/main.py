@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 
 from jaxemb import hosts
-from jaxemb.cli import arguments, display
+from jaxemb.cli import arguments, display, process
 from jaxemb.cli.commands import COMMANDS
 from jaxemb.errors import JaxembError
 
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _keep_stdout_for_results()
     try:
         args = arguments.parse(sys.argv[1:] if argv is None else argv)
+        process.keep_compiled_programs()
         with _logging_to_stderr():
             data, lines = COMMANDS[args.verb](args)
         if hosts.is_first():

@@ -1,8 +1,6 @@
 """Tokenises each distinct run of text between spaces only once.
 
 Arrow cuts the text and finds the distinct pieces, outside Python's lock. Python sees only those.
-It is slow to import, and only reading a corpus needs it. Its own pool of memory would keep its
-peak for the whole run, so the system's is used.
 """
 
 import collections
@@ -11,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
+
+from jaxemb.files import arrow
 
 _LINE_MARK = "\0"  # No source lets a NUL through, so it can stand for a line end.
 _MAX_PIECES, _MAX_CHARACTERS = 1 << 20, 1 << 24
@@ -26,14 +26,12 @@ class Cut(NamedTuple):
 
 
 def cut_at_spaces(texts: list[str]) -> Cut:
-    import pyarrow as pa
     import pyarrow.compute as pc
 
     data = " ".join(texts).encode().replace(b"\n", f" {_LINE_MARK} ".encode())
-    whole = _array(pa.large_string(), 1, np.array([0, len(data)], np.int64), data)
-    pieces = pc.ascii_split_whitespace(whole, memory_pool=pa.system_memory_pool()).values
-    found = pc.dictionary_encode(pieces, memory_pool=pa.system_memory_pool())
-    bounds, letters = _contents(found.dictionary)
+    pieces = pc.ascii_split_whitespace(arrow.strings([data]), memory_pool=arrow.pool()).values
+    found = pc.dictionary_encode(pieces, memory_pool=arrow.pool())
+    bounds, letters = arrow.contents(found.dictionary)
     distinct = np.insert(letters, bounds[1:-1], ord(" ")).tobytes().decode().split(" ")
     return Cut(distinct, found.indices, any(map(str.strip, texts)))
 
@@ -62,10 +60,10 @@ class PieceTable:
         self._add(list(itertools.compress(pieces, (numbers >= known).tolist())))
 
         # Arrow copies runs of bytes faster than it does lists of numbers.
-        ids = _array(pa.large_binary(), len(self._numbers), 4 * self._bounds, self._ids)
-        for order in (_array(pa.int64(), len(numbers), numbers), cut.order):
-            ids = pc.take(ids, order, memory_pool=pa.system_memory_pool())
-        return _contents(ids)[1].view(np.int32)
+        ids = arrow.array(pa.large_binary(), len(self._numbers), 4 * self._bounds, self._ids)
+        for order in (arrow.array(pa.int64(), len(numbers), numbers), cut.order):
+            ids = pc.take(ids, order, memory_pool=arrow.pool())
+        return arrow.contents(ids)[1].view(np.int32)
 
     def _add(self, pieces: list[str]) -> None:
         ids = self._encode(pieces)
@@ -73,16 +71,3 @@ class PieceTable:
         self._bounds = np.append(self._bounds, len(self._ids) + ends - np.arange(len(ends)))
         self._ids = np.append(self._ids, np.delete(ids, ends))
         self._characters += sum(map(len, pieces))
-
-
-def _array(kind: Any, length: int, *buffers: Any) -> Any:
-    """Arrow's own conversions would import pandas."""
-    import pyarrow as pa
-
-    return pa.Array.from_buffers(kind, length, [None, *map(pa.py_buffer, buffers)])
-
-
-def _contents(strings: Any) -> tuple[Int[np.ndarray, " N+1"], UInt8[np.ndarray, " bytes"]]:
-    _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1)
-    return bounds, np.frombuffer(data or b"", np.uint8, bounds[-1])

@@ -57,7 +57,7 @@ def fit(
     advance = parallel.data_parallel(job.learner.advance, devices, placement.device_axes)
     every, logs = config.checkpoint_every, hosts.is_first()
     planned, traced = _with_trace(job, config, progress.step, validation and validation.every)
-    calls = _with_batches(job, planned, len(parallel.local(devices)))
+    calls = with_batches(job, planned, len(parallel.local(devices)))
     meter = Meter("training", total=job.steps, done=progress.step, visible=show_progress)
     board = run.board if logs and config.tensorboard else None
     recorder = Recorder(job, run.metrics if logs else None, progress, meter, board)
@@ -134,13 +134,13 @@ def longest_call(job: Job) -> int:
     return min(rounds * job.steps_per_round, job.steps_per_epoch)
 
 
-def _with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
+def with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tuple[range, Any]]:
     """Pairs each call with its batches, which a thread prepares one call ahead."""
 
     def fill(array: np.ndarray) -> np.ndarray:
         """Gives every call one shape. The steps added are never run."""
         missing = longest_call(job) - len(array)
-        return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+        return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1)) if missing else array
 
     def prepare() -> tuple[range, Any] | None:
         if (steps := next(calls, None)) is None:

@@ -10,8 +10,9 @@ from typing import IO
 import numpy as np
 from jaxtyping import Float
 
-from jaxemb.batching import batches_by_size
+from jaxemb.batching import batches_by_size, map_ahead
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files import arrow
 from jaxemb.files.reading import BLOCK_SIZE
 from jaxemb.vectors.rows import check_row_count, checked_table, keys_without_spaces
 from jaxemb.vectors.table import VectorTable
@@ -19,6 +20,10 @@ from jaxemb.vectors.table import VectorTable
 _HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
 _FRACTION = re.compile(r"[-+]?[0-9]+[.,][0-9]+(e[-+]?[0-9]+)?", re.I)
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?(nan|inf)", re.I)
+_SMALL_FILE = 16  # In batches. For so few, importing Arrow would take longer than it saves.
+
+Batch = list[tuple[int, str]]  # Lines, with their numbers.
+Rows = tuple[Iterable[str], Float[np.ndarray, "N D"]]
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +54,41 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
 
     words: list[str] = []
     data = bytearray()
-    for batch in batches_by_size(itertools.chain(head, rows), lambda row: len(row[1]), BLOCK_SIZE):
-        keys, values = zip(*(_split_row(name, *row, dim) for row in batch), strict=True)
+    batches = batches_by_size(itertools.chain(head, rows), lambda row: len(row[1]), BLOCK_SIZE)
+    first = ((batch, None) for batch in itertools.islice(batches, _SMALL_FILE))
+    rest = map_ahead(lambda batch: (batch, _plain_rows(batch, dim)), batches)
+    for batch, plain in itertools.chain(first, rest):
+        keys, values = plain or _any_rows(name, batch, dim)
         words += keys
-        data += _parse_values(name, batch, values).data
+        data += values.data
     if header:
         check_row_count(name, int(header[1]), words)
     table = checked_table(name, words, np.frombuffer(data, np.float32).reshape(-1, dim))
     return table, "word2vec" if header else "glove"
+
+
+def _plain_rows(batch: Batch, dim: int) -> Rows | None:
+    """The quick way, outside Python's lock, if every row is one word and `dim` numbers."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    keys, _, values = zip(*(line.partition(" ") for _, line in batch), strict=True)
+    rows = arrow.strings([row.encode() for row in values])
+    fields = pc.split_pattern(rows, " ", memory_pool=arrow.pool())
+    if not all(keys) or (np.diff(arrow.numbers(fields.offsets, np.int32)) != dim).any():
+        return None
+    try:
+        # By way of float64, as NumPy rounds them.
+        found = pc.cast(fields.values, pa.float64(), memory_pool=arrow.pool())
+    except pa.ArrowInvalid:
+        return None
+    with np.errstate(over="ignore"):
+        return keys, arrow.numbers(found, np.float64).astype(np.float32).reshape(-1, dim)
+
+
+def _any_rows(name: str, batch: Batch, dim: int) -> Rows:
+    keys, values = zip(*(_split_row(name, *row, dim) for row in batch), strict=True)
+    return keys, _parse_values(name, batch, values)
 
 
 def _numbers_at_end(line: str) -> int:
@@ -90,9 +122,7 @@ def _split_row(name: str, number: int, line: str, dim: int) -> tuple[str, str]:
     return " ".join(fields[:-dim]), " ".join(fields[-dim:])
 
 
-def _parse_values(
-    name: str, batch: list[tuple[int, str]], values: Iterable[str]
-) -> Float[np.ndarray, "N D"]:
+def _parse_values(name: str, batch: Batch, values: Iterable[str]) -> Float[np.ndarray, "N D"]:
     # With spaces between fields, a comma can only be a decimal comma.
     values = [row.replace(",", ".") for row in values]
     try:

@@ -44,7 +44,19 @@ def test_the_ascii_shortcut_agrees_with_the_full_pattern():
 
 @pytest.mark.parametrize("name", tokenizers.TOKENIZERS)
 def test_pieces_in_bulk_get_the_tokens_that_each_gets_alone(name):
-    pieces = ["It's", "'s", "", "\x01", "Café,", "北京大学", "<UNK>", "a\x1cb", "3.14", "(x)", "'s'"]
+    pieces = [
+        "It's",
+        "'s",
+        "",
+        "\x01",
+        "Café,",
+        "北京大学",
+        "<UNK>",
+        "a\x1cb",
+        "3.14",
+        "(x)",
+        "'s'",
+    ]
     tokenizer = get_tokenizer(name)
     expected = [token for piece in pieces for token in [*tokenizer(piece), tokenizers.PIECE_END]]
     assert tokenizer.each(pieces) == expected

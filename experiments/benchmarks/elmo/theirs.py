@@ -12,6 +12,7 @@ from experiments.benchmarks import duel
 from experiments.benchmarks.duel import Outcome
 from experiments.benchmarks.elmo import tasks
 from experiments.benchmarks.elmo.network import Network
+from experiments.benchmarks.sampled import sampled_loss
 from jaxemb.batching import batches_by_size
 from jaxemb.text.tokenizers import get_tokenizer
 
@@ -48,27 +49,22 @@ def train(preset: str, corpus: Path, steps: int) -> Outcome:
     softmax = torch.nn.Linear(config.dim // 2, tasks.VOCABULARY, device=_DEVICE)
     weights = [*network.parameters(), *softmax.parameters()]
     optimizer = torch.optim.AdamW(weights, fused=True)
+    # The compiler leaves nn.LSTM as it is, so it is given the parts before and after.
+    encode = duel.compiled_if_asked(network.encode, dynamic=True)
+    loss = duel.compiled_if_asked(sampled_loss)
     for step, (spellings, slots, ids) in enumerate(_batches(network, corpus, steps)):
         if step == tasks.warm_up(steps):
             start = _now()
-        inputs = torch.nn.functional.embedding(slots, network.encode(spellings))
+        inputs = torch.nn.functional.embedding(slots, encode(spellings))
         both = [network.read(0, inputs[:-1]), network.read(1, inputs[1:].flip(0))]
         targets = torch.cat([ids[1:], ids[:-1].flip(0)]).flatten()
-        _sampled_loss(softmax, torch.cat(both).flatten(0, 1), targets, config.negative).backward()
+        loss(
+            softmax.weight, softmax.bias, torch.cat(both).flatten(0, 1), targets, config.negative
+        ).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
     return Outcome(_now() - start)
-
-
-def _sampled_loss(softmax: Any, features: Any, targets: Any, size: int) -> Any:
-    sampled = torch.randint(tasks.VOCABULARY, (size,), device=_DEVICE)
-    words = torch.cat([sampled, targets])
-    rows, biases = softmax.weight.index_select(0, words), softmax.bias.index_select(0, words)
-    others = torch.nn.functional.linear(features, rows[:size], biases[:size])
-    others.masked_fill_(targets[:, None] == sampled, -torch.inf)
-    own = (features * rows[size:]).sum(dim=1) + biases[size:]
-    return (torch.logaddexp(others.logsumexp(dim=1), own) - own).mean()
 
 
 def _now() -> float:

@@ -1,4 +1,4 @@
-"""The peer's side: transformers on eager PyTorch, in a bare loop with batches grouped by length.
+"""The peer's side: transformers on PyTorch, in a bare loop with batches grouped by length.
 
 It takes a task, its two files and a run.json for the recipe, and prints the best dev score.
 The files are read and the answers scored by jaxemb's code, none of which loads JAX.
@@ -15,6 +15,7 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from experiments.benchmarks.duel import compiled_if_asked
 from jaxemb.evaluation import labels
 from jaxemb.evaluation.answers import answer_scores
 from jaxemb.labelled.examples import Example, Wanted
@@ -162,10 +163,11 @@ def finetune(name: str, train: str, dev: str, recipe: Path, seed: int) -> float:
     ]
     optimizer = torch.optim.AdamW(groups, config["learning_rate"], fused=True)
     rates = transformers.get_linear_schedule_with_warmup(optimizer, config["warmup"] * steps, steps)
-    scores, step = [], 0
+    scores, step, forward = [], 0, compiled_if_asked(model, dynamic=True)
     for _ in range(config["epochs"]):
         for batch in _batches(training, get_length_grouped_indices(lengths, size), size):
-            model.train()(**batch).loss.backward()
+            model.train()
+            forward(**batch).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), config["clip_norm"])
             optimizer.step()
             rates.step()
@@ -177,5 +179,5 @@ def finetune(name: str, train: str, dev: str, recipe: Path, seed: int) -> float:
 
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
-    name, train, dev, recipe, seed = sys.argv[1:]
+    name, train, dev, recipe, seed = sys.argv[1:6]
     print(json.dumps([{"score": finetune(name, train, dev, Path(recipe), int(seed))}]))

@@ -9,13 +9,17 @@ CONTEXT, VOCABULARY, LAYERS, DIM, HEADS, BATCH = 128, 8192, 4, 256, 4, 16
 NEW_TOKENS = 64
 
 TASKS = {
-    "train GPT": Task("train", "gpt"),
-    "train BERT": Task("train", "bert"),
-    "embed, BERT-base": Task("embed", "google-bert/bert-base-uncased", {"texts": 128}),
-    "embed, MiniLM": Task("embed", "sentence-transformers/all-MiniLM-L6-v2", {"texts": 800}),
-    "generate, 1 prompt": Task("generate", "openai-community/gpt2", {"prompts": 1, "beams": 1}),
-    "generate, 8 prompts": Task("generate", "openai-community/gpt2", {"prompts": 8, "beams": 1}),
-    "generate, 4 beams": Task("generate", "openai-community/gpt2", {"prompts": 1, "beams": 4}),
+    "GPT training": Task("train", "gpt"),
+    "BERT training": Task("train", "bert"),
+    "BERT-base embedding": Task("embed", "google-bert/bert-base-uncased", {"texts": 128}),
+    "MiniLM embedding": Task("embed", "sentence-transformers/all-MiniLM-L6-v2", {"texts": 800}),
+    "GPT-2 generation": Task("generate", "openai-community/gpt2", {"prompts": 1, "beams": 1}),
+    "GPT-2 generation, 8 prompts": Task(
+        "generate", "openai-community/gpt2", {"prompts": 8, "beams": 1}
+    ),
+    "GPT-2 generation, 4 beams": Task(
+        "generate", "openai-community/gpt2", {"prompts": 1, "beams": 4}
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""The peer's side: transformers on eager PyTorch, with sentence-transformers to sort and batch."""
+"""The peer's side: transformers on PyTorch, with sentence-transformers to sort and batch."""
 
 import time
 from pathlib import Path
@@ -32,7 +32,7 @@ def _untrained(model: str) -> Any:
 
 def train(model: str, corpus: Path) -> Outcome:
     """On one batch of random tokens, so that the peer spends nothing on its input."""
-    network = _untrained(model).train()
+    network = duel.compiled_if_asked(_untrained(model).train())
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     tokens = torch.randint(tasks.VOCABULARY, (tasks.BATCH, tasks.CONTEXT))
     batch = {"input_ids": tokens, "labels": tokens}

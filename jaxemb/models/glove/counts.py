@@ -28,6 +28,7 @@ _MAGIC = b"jaxemb counts 1\n"
 # The magic, then V, the segments, the non-zero counts, symmetry, and the CRC-32 of the
 # segments followed by those four.
 _HEADER = struct.Struct("<16s5Q")
+_SPANS_AT_ONCE = 16  # So few stay in the cache until their segments are picked out.
 _BLOCK = 1 << 14  # Segments that are shuffled together.
 
 
@@ -81,13 +82,21 @@ class Counts:
 
     def take(self, indices: Int[np.ndarray, "*N"]) -> np.ndarray:
         """Reads the spans that hold some segments. A memory map would make far more resident."""
-        spans, slots = np.unique(indices // SPAN, return_inverse=True)
-        found = np.zeros((len(spans), SPAN), _OPAQUE)
+        order = indices.argsort(axis=None)
+        spans, within = np.divmod(indices.take(order), SPAN)
+        is_first = np.diff(spans, prepend=-1) > 0
+        firsts, slots = np.flatnonzero(is_first), (is_first.cumsum() - 1) % _SPANS_AT_ONCE
+        found = np.empty((indices.size, SEGMENT.itemsize), np.uint8)
+        buffer = np.empty((_SPANS_AT_ONCE, SPAN, SEGMENT.itemsize), np.uint8)
         with self.path.open("rb", buffering=0) as file:
-            for span, target in zip(spans.tolist(), found, strict=True):
-                file.seek(_HEADER.size + span * SPAN * SEGMENT.itemsize)
-                file.readinto(target.view(np.uint8).data)
-        return found.take(slots * SPAN + indices % SPAN).view(SEGMENT)
+            for group in range(0, len(firsts), _SPANS_AT_ONCE):
+                starts, later = np.split(firsts[group:], [_SPANS_AT_ONCE])
+                for span, target in zip(spans[starts].tolist(), buffer, strict=False):
+                    file.seek(_HEADER.size + span * target.size)
+                    file.readinto(target.data)
+                held = slice(starts[0], later[0] if len(later) else None)
+                found[order[held]] = buffer[slots[held], within[held]]
+        return found.view(SEGMENT).reshape(indices.shape)
 
     def rows(self, words: Sequence[int]) -> Float[np.ndarray, "I V"]:
         """Some rows of X, found in one pass over the file."""

@@ -8,14 +8,15 @@ from jaxemb.config import with_default_epochs
 from jaxemb.contracts import Hardware
 from jaxemb.models.glove.config import GloVeConfig
 from jaxemb.models.glove.counts import LENGTH, Counts
-from jaxemb.parallel import host_memory, usable_cores
+from jaxemb.parallel import host_memory
 from jaxemb.text.corpus import Corpus
 from jaxemb.training.streams import with_rounds
 
 _PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
 _PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
-_CORES_FOR_A_DEVICE = 2  # XLA keeps two busy on one step, which beats two devices sharing it.
-_CPU_VALUES = 1 << 19  # For each device: its rows stay in the core's cache.
+_CPU_VALUES = (
+    1 << 16
+)  # For each device. XLA would spread more over the cores, and lose their caches.
 _ACCELERATOR_BATCH = 1 << 18
 _MIN_STEPS = 1_000
 _MIN_ROUNDS = 200
@@ -31,9 +32,7 @@ def useful_cores(config: GloVeConfig, corpus: Corpus) -> int:
     counts = counts_of(corpus)
     by_work = _pairs_to_train(_with_epochs(config, counts), counts) // _PAIRS_FOR_A_CORE
     bytes_each = 2 * counts.vocab_size * 2 * (config.dim + 1) * 4  # The table and AdaGrad's totals.
-    return max(
-        1, min(by_work, usable_cores() // _CORES_FOR_A_DEVICE, host_memory() // 2 // bytes_each)
-    )
+    return max(1, min(by_work, host_memory() // 2 // bytes_each))
 
 
 def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeConfig:

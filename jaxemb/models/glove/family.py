@@ -29,8 +29,8 @@ from jaxemb.training.streams import side_by_side
 # Stanford's AdaGrad has a steady rate of 1. A higher one that ends at 0 scores better.
 _RATE = 3.0
 _FALLING_SHARE = 0.5
-# In steps. On a small corpus the biases would explain the counts before the vectors had moved.
-_BIAS_WARMUP = 500
+# On a small corpus the biases would explain the counts before the vectors had moved.
+_WARMUP_STEPS, _WARMUP_PAIRS = 500, 2_000_000
 _TINY = 1e-20
 _CHUNK = 1 << 16  # Segments that are shuffled together.
 _PAIRS_PER_CALL = 1 << 21  # For each device.
@@ -100,7 +100,8 @@ def learner(
 
     is_bias = _is_bias(config.dim)
     # Vectors that are already trained should move only once the biases fit the new counts.
-    warmup = 1 if config.init else min(_BIAS_WARMUP, _FALLING_SHARE * steps)
+    wanted = max(_WARMUP_STEPS, _WARMUP_PAIRS // (config.batch_size or _WARMUP_PAIRS))
+    warmup = 1 if config.init else min(wanted, _FALLING_SHARE * steps)
 
     def rate(step: Array) -> Array:
         falling = jnp.minimum(1, (steps - step) / (_FALLING_SHARE * steps))

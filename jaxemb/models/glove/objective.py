@@ -8,7 +8,8 @@ def glove_weight(
     count: Float[Array, "*B"], *, x_max: float = 100.0, alpha: float = 0.75
 ) -> Float[Array, "*B"]:
     """f(X) = min(1, X / x_max)^alpha (Pennington et al. 2014, eq. 9), and f(0) = 0."""
-    return jnp.where(count > 0, jnp.minimum(_positive(count) / x_max, 1.0) ** alpha, 0)
+    log_share = jnp.log(_positive(count)) - jnp.log(x_max)  # A CPU's power function is slow.
+    return jnp.where(count > 0, jnp.exp(alpha * jnp.minimum(log_share, 0)), 0)
 
 
 def glove_loss(

@@ -1,0 +1,1 @@
+"""Races the NNLM against the same model on PyTorch."""

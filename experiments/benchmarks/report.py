@@ -1,0 +1,65 @@
+"""The races' results as a Markdown table."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from experiments.benchmarks.racing import OURS, Lap, Log, Race
+
+_HEADINGS = ("Work", "Peer", "jaxemb, s", "Peer, s", "Speed-up", "Whole process", "Peak MB")
+
+
+def results(races: Iterable[Race], log: Log) -> str:
+    rows = [_row(race.name, rounds) for race in races if (rounds := log.rounds(race.name))]
+    return markdown_table([*_HEADINGS, "Quality"], rows)
+
+
+def _row(name: str, rounds: list[dict[str, Lap]]) -> list[str]:
+    """Times and ratios are medians, scores are means, and a pair is ours / the peer's."""
+    laps = {side: [each[side] for each in rounds] for side in rounds[0]}
+    peer = min(laps.keys() - {OURS}, key=lambda side: median_seconds(laps[side]))
+    # A peer that is faster once it has compiled may still lose on the whole.
+    quickest = min(laps.keys() - {OURS}, key=lambda side: sum(x.cost.seconds for x in laps[side]))
+    ours, theirs = sides = laps[OURS], laps[peer]
+    whole = [b.cost.seconds / a.cost.seconds for a, b in zip(ours, laps[quickest], strict=True)]
+    scores = [
+        f"{exam} " + " / ".join(f"{mean_score(side, exam):.3f}" for side in sides)
+        for exam in ours[0].scores
+    ]
+    return [
+        name,
+        peer,
+        *(f"{median_seconds(side):.1f}" for side in sides),
+        speed_up([b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True)]),
+        speed_up(whole) if ours[0].work_seconds else "",
+        " / ".join(f"{max(lap.cost.peak_bytes for lap in side) / 1e6:,.0f}" for side in sides),
+        ", ".join(scores) or _agreement(ours[0].answer, theirs[0].answer),
+    ]
+
+
+def median_seconds(laps: Iterable[Lap]) -> float:
+    return statistics.median(lap.seconds for lap in laps)
+
+
+def mean_score(laps: Iterable[Lap], exam: str) -> float:
+    return statistics.mean(lap.scores[exam] for lap in laps)
+
+
+def _agreement(ours: Any, theirs: Any) -> str:
+    if ours is None or theirs is None:
+        return ""
+    if isinstance(ours[0], str):
+        return "identical" if ours == theirs else "DIFFERENT"
+    return f"within {np.abs(np.subtract(ours, theirs)).max():.0e}"
+
+
+def speed_up(ratios: Sequence[float]) -> str:
+    spread = f"{min(ratios):.1f} to {max(ratios):.1f}" if len(ratios) > 1 else "one round"
+    return f"{statistics.median(ratios):.1f}x ({spread})"
+
+
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

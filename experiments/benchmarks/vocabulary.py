@@ -1,0 +1,68 @@
+"""How word2vec's step slows as its tables outgrow the caches."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from experiments.accelerator import seconds_for
+from jaxemb import parallel
+from jaxemb.contracts import Hardware, Job, Steps
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.planning.stand_in import made_up_lines
+from jaxemb.training.loop import longest_call
+from jaxemb.training.placement import Placement
+from jaxemb.verbs.plan import planned_job
+
+_EPOCHS = 40  # As much training as five epochs of a corpus eight times as large.
+
+
+def nanoseconds_for_a_token(words: int, tokens: int, scratch: Path) -> tuple[float, float, float]:
+    """Of the step on one device, of moving its rows alone, and of whole rounds on every core."""
+    with (corpus := scratch / "made-up.txt").open("w") as file:
+        file.writelines(f"{line}\n" for line in made_up_lines(words, tokens))
+    cores = parallel.choose_devices(None, useful_cores=parallel.MAX_CPU_DEVICES, before=None)
+    config, found = Word2VecConfig(min_count=1, epochs=_EPOCHS), []
+    for devices in (cores[:1], cores):
+        with planned_job("word2vec", config, [str(corpus)], Hardware.of(devices)) as (_, job):
+            blocks = job.batches(range(longest_call(job)))
+        found.append(_training(job, blocks, devices) / blocks.tokens.size)
+        if len(found) == 1:
+            found.append(_moving_rows(blocks, (words, config.dim)) / blocks.tokens.size)
+    return found[0] * 1e9, found[1] * 1e9, found[2] * 1e9
+
+
+def _training(job: Job, blocks: Any, devices: list[Any]) -> float:
+    placement, advance = Placement(job.learner, devices), job.learner.advance
+    step, state = parallel.data_parallel(advance, devices), placement.first_state(0, {})
+    given = (parallel.deal(blocks, len(devices)), Steps(*np.int32([0, len(blocks.tokens)])))
+
+    def call() -> None:
+        nonlocal state
+        state = jax.block_until_ready(step(state, job.learner.constants, *given)[0])
+
+    state = placement.as_local(state)
+    return seconds_for(call)
+
+
+def _moving_rows(blocks: Any, shape: tuple[int, int]) -> float:
+    def move(table: jax.Array, ids: jax.Array) -> jax.Array:
+        rows = table.at[ids].get(mode="promise_in_bounds")
+        return table.at[ids].add(rows * 0.5, mode="promise_in_bounds")
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def move_all(tables: Any, ids: Any) -> Any:
+        return jax.lax.scan(lambda both, step: (jax.tree.map(move, both, step), None), tables, ids)[
+            0
+        ]
+
+    ids = [blocks.tokens, np.concatenate([blocks.tokens, blocks.noise], axis=-1)]
+    tables = [jnp.zeros(shape), jnp.zeros(shape)]
+
+    def call() -> None:
+        tables[:] = jax.block_until_ready(move_all(tables, ids))
+
+    return seconds_for(call)
