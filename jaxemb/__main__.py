@@ -1,7 +1,5 @@
 """`python -m jaxemb`."""
 
-import sys
+from jaxemb.cli.main import program
 
-from jaxemb.cli.main import main
-
-sys.exit(main())
+program()

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 from jaxemb import hosts
 from jaxemb.cli import arguments, display, process
@@ -18,6 +19,10 @@ from jaxemb.errors import JaxembError
 USER_ERROR = 2
 
 
+def program() -> NoReturn:
+    process.run_alone(main)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -25,7 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _keep_stdout_for_results()
     try:
         args = arguments.parse(sys.argv[1:] if argv is None else argv)
-        process.keep_compiled_programs()
         with _logging_to_stderr():
             data, lines = COMMANDS[args.verb](args)
         if hosts.is_first():

@@ -1,8 +1,13 @@
 """Settings for the whole process, which the command may choose and a library may not."""
 
+import atexit
+import contextlib
+import gc
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from typing import NoReturn
 
 from jaxemb.files.buckets import cache
 
@@ -13,9 +18,28 @@ _CACHE_LIMITS = {
 }
 
 
-def keep_compiled_programs() -> None:
+def run_alone(main: Callable[[], int]) -> NoReturn:
+    """Runs `main` as all that this process does."""
+    statuses: list[int] = []
+    atexit.register(_skip_teardown, statuses)  # The first to be registered is the last to run.
+    gc.set_threshold(200_000, 20, 100)  # Importing and tracing make many objects, and few cycles.
+    _keep_compiled_programs()
+    statuses.append(main())
+    sys.exit(*statuses)
+
+
+def _skip_teardown(statuses: list[int]) -> None:
+    """Freeing JAX's modules object by object takes up to a second."""
+    for status in statuses:
+        with contextlib.suppress(OSError, ValueError):  # Python's own exit then reports it.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+
+def _keep_compiled_programs() -> None:
     """Has JAX reuse what earlier commands compiled, unless the user has a cache of their own."""
-    if "jax" in sys.modules or _CACHE_FOLDER in os.environ:
+    if _CACHE_FOLDER in os.environ:
         return
     os.environ[_CACHE_FOLDER] = str(cache() / "compiled")
     for name, value in _CACHE_LIMITS.items():

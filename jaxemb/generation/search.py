@@ -64,10 +64,11 @@ def search(
     """
     count, width, most = len(prompts), options.beams, options.max_tokens
     prompts = [*prompts, *[prompts[0][-1:]] * (power_of_two(count) - count)]
-    keys = _keys(
+    seeds = _seeds(
         prompts[:count], options.seed or 0, Counter() if occurrences is None else occurrences
     )
-    task = _Task(rules, most, filters_of(options), keys[np.arange(len(prompts)) % count])
+    keys = jax.random.wrap_key_data(seeds[np.arange(len(prompts)) % count], impl="threefry2x32")
+    task = _Task(rules, most, filters_of(options), keys)
     beams = _first_beams(np.arange(len(prompts)) >= count, width, power_of_two(most, _LEAST_ROOM))
     window = decoder.window
     room = min(window, power_of_two(max(map(len, prompts)) + most, _LEAST_ROOM))
@@ -99,12 +100,14 @@ def filters_of(options: GenerationOptions) -> Filters | None:
     return Filters(np.float32(temperature), np.int32(top_k), np.float32(2 if top_p == 1 else top_p))
 
 
-def _keys(prompts: Sequence[Sequence[int]], seed: int, seen: Counter[int]) -> Key[Array, " B"]:
+def _seeds(
+    prompts: Sequence[Sequence[int]], seed: int, seen: Counter[int]
+) -> Int[np.ndarray, "B 2"]:
     words = []
     for prompt in prompts:
         seen[digest := zlib.crc32(np.array(prompt, "<i4").data)] += 1
         words.append(np.random.SeedSequence([seed, digest, seen[digest]]).generate_state(2))
-    return jax.random.wrap_key_data(jnp.array(np.stack(words)), impl="threefry2x32")
+    return np.stack(words)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

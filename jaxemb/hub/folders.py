@@ -6,8 +6,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from jaxemb.contracts import Family, Head, Params, Trained, Translation
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_folder, write_json
@@ -44,7 +42,7 @@ def read_model(folder: Path, stored: Stored, family: Family[Any]) -> Trained[Any
             f"{folder}: the tokenizer has {len(subwords):,} tokens, and the model only "
             f"{config.rows:,} rows. In transformers, resize_token_embeddings() adds the rest."
         )
-    shapes = jax.eval_shape(family.network(config, config.rows).initial_params, jax.random.key(0))
+    shapes = family.network(config, config.rows).param_shapes()
     task = None
     if family.translation.head:
         task = heads.read_task(stored, config.positions, subwords.tokens)

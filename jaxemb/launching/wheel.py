@@ -18,7 +18,7 @@ NAME = f"jaxemb-{VERSION}-py3-none-any.whl"
 _PACKAGE = Path(__file__).parents[1]
 _PACKED = ("[!.]*.py", "py.typed", "page/[!.]*")
 _WHEEL = ("Wheel-Version: 1.0", "Generator: jaxemb", "Root-Is-Purelib: true", "Tag: py3-none-any")
-_SCRIPTS = ("[console_scripts]", "jaxemb = jaxemb.cli.main:main")
+_SCRIPTS = ("[console_scripts]", "jaxemb = jaxemb.cli.main:program")
 
 
 def build() -> bytes:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
+from jaxemb import parallel
 from jaxemb.nn.attention import Cache, Groups, Shelves, attend, attend_fused, attend_next
 from jaxemb.nn.dropout import drop_each, fork
 from jaxemb.nn.linear import Linear, project
@@ -127,6 +128,15 @@ class Block(nn.Module):
         return at(jnp.concatenate(found, axis=1), shelves.back)
 
 
+_RematBlock = nn.remat(Block)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _traced_once(block: Block, device: Any, params: Any, *inputs: Any) -> Any:
+    """The blocks differ only in their weights. The `device` decides which kernels they take."""
+    return block.apply({"params": params}, *inputs)
+
+
 def split_heads(qkv: Float[Array, "B T 3*D"], heads: int) -> tuple[Array, Cache]:
     queries, *own = (
         part.reshape(*qkv.shape[:2], heads, -1).swapaxes(1, 2)
@@ -187,12 +197,25 @@ class Transformer(nn.Module):
         }
         names = {field.name for field in dataclasses.fields(BlockShape)} - derived.keys()
         shape = BlockShape(**{name: getattr(self, name) for name in names} | derived)
-        block = nn.remat(Block) if self.remat else Block
+        block = _RematBlock if self.remat else Block
         self.blocks = [block(shape, name=f"block_{index}") for index in range(self.layers)]
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> dict[str, Any]:
         return dict(self.init(key, jnp.zeros((1, 1), jnp.int32))["params"])
+
+    @nn.nowrap
+    def param_shapes(self) -> dict[str, Any]:
+        shapes = jax.eval_shape(self.clone(layers=1).initial_params, jax.random.key(0))
+        return shapes | {f"block_{index}": shapes["block_0"] for index in range(self.layers)}
+
+    @nn.nowrap
+    def through_block(self, index: int, *inputs: Any) -> tuple[States, Cache]:
+        block = self.blocks[index]
+        if self.is_initializing() or self.is_mutable_collection("intermediates"):
+            return block(*inputs)
+        params = self.get_variable("params", block.name)
+        return _traced_once(block.clone(name=None), parallel.target(), params, *inputs)
 
     @nn.nowrap
     def table(self, name: str, rows: int) -> Float[Array, "rows D"]:
@@ -223,9 +246,10 @@ class Transformer(nn.Module):
         The last block skips most of its work for the tokens that are not among `only`.
         """
         states, caches = [drop_each(fork(keys, self.layers), inputs, self.dropout)], []
-        for index, block in enumerate(self.blocks):
+        for index in range(self.layers):
             wanted = only if index == self.layers - 1 else None
-            output, cache = block(states[-1], groups, fork(keys, index), None, None, wanted)
+            inputs_of_block = (states[-1], groups, fork(keys, index), None, None, wanted)
+            output, cache = self.through_block(index, *inputs_of_block)
             states.append(output)
             caches.append(cache)
         return states, caches

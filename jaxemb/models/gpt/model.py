@@ -54,8 +54,8 @@ class GPT(Transformer):
     ) -> tuple[Float[Array, "B V"], list[Cache]]:
         """The logits after one more token in each row, and the caches with that token added."""
         states, grown = self.look_up(tokens[:, None], places[:, None]), []
-        for block, cache in zip(self.blocks, caches, strict=True):
-            states, cache = block(states, None, None, cache, places)
+        for index, cache in enumerate(caches):
+            states, cache = self.through_block(index, states, None, None, cache, places)
             grown.append(cache)
         return self.token_logits(self._finish(states[:, 0])), grown
 
