@@ -62,8 +62,9 @@ def optimised():
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilations(tmp_path_factory):
-    """Many tests compile the same step."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    """Many tests compile the same step. Child processes use this cache too, not the user's."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 

@@ -24,9 +24,10 @@ def _variables(atoms: Any) -> set[Any]:
 
 
 def product_flops(jaxpr: Any) -> int:
-    """Two for each multiplication in a product. The loop over the steps counts once.
+    """Two for each multiplication in a product. A loop of unknown length counts once.
 
-    XLA's own count would take every loop's body once, whatever its length.
+    Those are the loop over the steps, and that over a word's characters. XLA's own count would
+    take every loop's body once.
     """
     return sum(map(_flops, _needed(getattr(jaxpr, "jaxpr", jaxpr))))
 

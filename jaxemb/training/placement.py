@@ -17,6 +17,7 @@ from jaxemb.contracts import Learner, Params, State
 from jaxemb.training.splitting import WHOLE, split_axis
 
 _GROUPS, _PIECES = "groups", "pieces"
+_RUN_ONCE = {"xla_backend_optimization_level": 1}  # It compiles in about half the time.
 
 
 class Placement:
@@ -55,6 +56,7 @@ class Placement:
         state = jax.jit(
             lambda seed: without_start(self._learner.init(jax.random.key(seed))),
             out_shardings=jax.tree.map(lambda leaf: leaf.sharding, without_start(self.shapes)),
+            compiler_options=_RUN_ONCE if self._devices[0].platform == "cpu" else None,
         )(np.uint32(seed))
         given = jax.tree.map(put, start, {name: wanted[name] for name in start})
         for name, rows in short.items():

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb.models.elmo import encoder
 from jaxemb.models.elmo.characters import FILLER, spell
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.data import WindowMaker
 from jaxemb.models.elmo.model import network
 from jaxemb.models.elmo.objective import predicting_features
 from jaxemb.nn import lstm
+from jaxemb.nn.convolution import strongest
 from tests.helpers import make_corpus
 from tests.models.elmo import oracle
 
@@ -76,14 +76,27 @@ def test_the_lstms_gradient_is_that_of_its_equations():
 
 def test_the_filters_gradient_is_that_of_a_maximum_even_where_places_tie():
     rng = np.random.default_rng(0)
-    table, kernel = (rng.normal(size=shape).astype("f") for shape in ((3, 4), (4, 5)))
-    letters = rng.integers(3, size=(7, 6))
+    widths, letters = np.array([1, 3, 2, 3, 1]), rng.integers(3, size=(7, 6))
+    table, kernel = (rng.normal(size=shape).astype("f") for shape in ((3, 4), (3, 4, 5)))
 
-    def gradient(pool):
-        return jax.jit(jax.grad(lambda t, k: jnp.sin(pool(t[letters], k)).sum(), (0, 1)))
+    def plain(inputs, kernel):
+        def best(f, width):
+            places = range(inputs.shape[1] - width + 1)
+            each = [
+                (inputs[:, p : p + width] * kernel[None, :width, :, f]).sum((1, 2)) for p in places
+            ]
+            return jnp.stack(each).max(axis=0)
 
-    expected = gradient(lambda windows, kernel: (windows @ kernel).max(axis=0))(table, kernel)
-    chex.assert_trees_all_close(gradient(encoder._strongest)(table, kernel), expected, atol=1e-5)
+        return jnp.stack([best(*pair) for pair in enumerate(widths)], axis=1)
+
+    def ours(inputs, kernel):
+        return strongest(inputs, kernel * (np.arange(3)[:, None, None] < widths), widths, 99)
+
+    def with_gradient(pool):
+        return jax.jit(jax.value_and_grad(lambda t, k: jnp.sin(pool(t[letters], k)).sum(), (0, 1)))
+
+    found, expected = (with_gradient(pool)(table, kernel) for pool in (ours, plain))
+    chex.assert_trees_all_close(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["characters", "words"])
