@@ -31,11 +31,12 @@ def races(inputs: Inputs) -> Iterator[Race]:
         return lap
 
     ours = [sys.executable, "-m", f"{__package__}.reading"]
-    for name, corpus, *more in [
+    theirs = [*GENSIM, "read"]
+    for name, corpus, more in (
         ("a corpus", lambda: inputs.english, "compare"),
-        ("raw text", inputs.raw),
-    ]:
-        sides = {OURS: read(ours, corpus, *more), "gensim": read([*GENSIM, "read"], corpus)}
+        ("raw text", inputs.raw, ""),
+    ):
+        sides = {OURS: read(ours, corpus, more), "gensim": read(theirs, corpus)}
         yield Race(f"Reading {name}", sides)
     sides = {OURS: query(JAXEMB, "--json"), "gensim": query(GENSIM)}
     yield Race(f"Querying a text file of {VECTOR_ROWS:,} x {VECTOR_DIM}", sides)

@@ -38,7 +38,8 @@ def nanoseconds_for_a_token(words: int, tokens: int, scratch: Path) -> tuple[flo
 def _training(job: Job, blocks: Any, devices: list[Any]) -> float:
     placement, advance = Placement(job.learner, devices), job.learner.advance
     step, state = parallel.data_parallel(advance, devices), placement.first_state(0, {})
-    given = (parallel.deal(blocks, len(devices)), Steps(*np.int32([0, len(blocks.tokens)])))
+    steps = Steps(np.int32(0), np.int32(len(blocks.tokens)))
+    given = (parallel.deal(blocks, len(devices)), steps)
 
     def call() -> None:
         nonlocal state

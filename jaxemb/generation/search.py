@@ -67,7 +67,8 @@ def search(
     seeds = _seeds(
         prompts[:count], options.seed or 0, Counter() if occurrences is None else occurrences
     )
-    keys = jax.random.wrap_key_data(seeds[np.arange(len(prompts)) % count], impl="threefry2x32")
+    padded = jax.device_put(seeds[np.arange(len(prompts)) % count])
+    keys = jax.random.wrap_key_data(padded, impl="threefry2x32")
     task = _Task(rules, most, filters_of(options), keys)
     beams = _first_beams(np.arange(len(prompts)) >= count, width, power_of_two(most, _LEAST_ROOM))
     window = decoder.window

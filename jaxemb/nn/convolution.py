@@ -29,7 +29,8 @@ def strongest(
 
 def _forward(inputs: _Inputs, kernel: _Kernel, widths: Any, places: Any) -> tuple[Array, Any]:
     columns, padded = inputs.shape[1], jnp.pad(inputs, ((0, 0), (0, len(kernel) - 1), (0, 0)))
-    places, flat = jnp.minimum(places, columns), kernel.reshape(-1, kernel.shape[-1])
+    places = jnp.minimum(places, columns).astype(jnp.int32)
+    flat = kernel.reshape(-1, kernel.shape[-1])
 
     def look(place: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         responses = _window(padded, place, len(kernel)) @ flat

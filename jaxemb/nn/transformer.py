@@ -132,8 +132,8 @@ _RematBlock = nn.remat(Block)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _traced_once(block: Block, device: Any, params: Any, *inputs: Any) -> Any:
-    """The blocks differ only in their weights. The `device` decides which kernels they take."""
+def _traced_once(block: Block, hardware: Any, params: Any, *inputs: Any) -> Any:
+    """The blocks differ only in their weights. The `hardware` decides which kernels they take."""
     return block.apply({"params": params}, *inputs)
 
 
@@ -214,8 +214,9 @@ class Transformer(nn.Module):
         block = self.blocks[index]
         if self.is_initializing() or self.is_mutable_collection("intermediates"):
             return block(*inputs)
-        params = self.get_variable("params", block.name)
-        return _traced_once(block.clone(name=None), parallel.target(), params, *inputs)
+        params: Any = self.get_variable("params", f"block_{index}")
+        hardware = (parallel.target().platform, parallel.has_bfloat16(parallel.target()))
+        return _traced_once(block.clone(name=None), hardware, params, *inputs)
 
     @nn.nowrap
     def table(self, name: str, rows: int) -> Float[Array, "rows D"]:

@@ -127,3 +127,19 @@ def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     assert "matrix" in jaxemb.load(tmp_path / "jaxemb-demo/vectors.txt")
     report = (tmp_path / "jaxemb-demo/report.html").read_text("utf-8")
     assert '"name":"GloVe"' in report and '"kind":"probe"' in report
+
+
+def test_compiled_programs_are_kept_and_a_bad_cache_changes_nothing(gpt_folder, tmp_path):
+    def generate(cache):
+        env = environment(XDG_CACHE_HOME=str(cache), JAX_LOG_COMPILES="1")
+        del env["JAX_COMPILATION_CACHE_DIR"]
+        result = run_process("generate", gpt_folder, "the cat", "--max-tokens", 3, env=env)
+        assert result.returncode == 0 and "Error" not in result.stderr, result.stderr
+        return result.stdout, "cache hit for 'jit__advance'" in result.stderr
+
+    text, was_kept = generate(tmp_path)
+    assert not was_kept and generate(tmp_path) == (text, True)
+    for entry in (tmp_path / "jaxemb" / "compiled").glob("*-cache"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert generate(tmp_path) == (text, False)
+    assert generate(entry) == (text, False)  # No folder can be made inside a file.

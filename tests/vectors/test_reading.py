@@ -10,6 +10,7 @@ from gensim.models import KeyedVectors
 
 import jaxemb
 from jaxemb import JaxembError
+from jaxemb.vectors import text_format
 
 
 @pytest.fixture
@@ -184,3 +185,47 @@ def test_real_files_load_as_they_do_in_gensim(data, name, format):
     assert model.info()["format"] == format
     assert model.words == peer.index_to_key
     np.testing.assert_array_equal(model.vectors, peer.vectors)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "plain 0.1 -2.5e-7",
+        "café 16777217.0000001 1e-60",
+        "signed +0.5 .25",
+        "new york 0.5 1",
+        "windows 7 0.5 1",
+        " 0.5 1",
+        "commas 0,5 1,25",
+        "wide  0.5\t1 ",
+        "w3 0.5 1",
+        "short 0.5",
+        "gap  0.5",
+        "long 0.5 1.5 2.5",
+        "text 0.5 one",
+        "hex 0x10 1",
+        "huge 1e60 1",
+        "nan nan 1",
+    ],
+)
+def test_a_large_text_file_is_read_as_a_small_one_is(load, monkeypatch, row):
+    rows = [f"w{n} {n}.125 -0.{n}" for n in range(200)]
+    text = "\n".join([*rows[:150], row, *rows[150:]])
+
+    def outcome():
+        try:
+            model = load(text)
+        except JaxembError as error:
+            return str(error)
+        return model.words, model.vectors.tobytes()
+
+    expected, quick, plain_rows = outcome(), [], text_format._plain_rows
+
+    def noting(*given):
+        quick.append(found := plain_rows(*given))
+        return found
+
+    monkeypatch.setattr(text_format, "BLOCK_SIZE", 100)
+    monkeypatch.setattr(text_format, "_plain_rows", noting)
+    assert outcome() == expected
+    assert any(quick)

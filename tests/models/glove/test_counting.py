@@ -51,10 +51,13 @@ def test_a_window_wider_than_a_piece_of_the_corpus(tmp_path):
     assert actual == pytest.approx({pair: float(x) for pair, x in expected.items()}, rel=1e-6)
 
 
-def test_segments_are_read_by_their_place_in_the_file(tmp_path):
+def test_segments_are_read_by_their_place_in_the_file(tmp_path, monkeypatch):
     counts = count(tmp_path, make_corpus(tmp_path, zipf_lines(100, 100)))
     every = np.concatenate(list(counts.blocks()))
     wanted = np.array([[len(every) - 1, 0, 700], [127, 128, 0]])
+    assert counts.take(wanted).tobytes() == every[wanted].tobytes()
+    monkeypatch.setattr("jaxemb.models.glove.counts._SPANS_AT_ONCE", 2)
+    wanted = np.random.default_rng(0).integers(len(every), size=(9, 50))
     assert counts.take(wanted).tobytes() == every[wanted].tobytes()
 
 

@@ -37,7 +37,8 @@ class GloveLossTest(chex.TestCase):
 
 @pytest.fixture(autouse=True)
 def _a_steady_rate(monkeypatch):
-    monkeypatch.setattr("jaxemb.models.glove.family._BIAS_WARMUP", 1)
+    monkeypatch.setattr("jaxemb.models.glove.family._WARMUP_STEPS", 1)
+    monkeypatch.setattr("jaxemb.models.glove.family._WARMUP_PAIRS", 1)
 
 
 def all_of(counts, symmetric):
