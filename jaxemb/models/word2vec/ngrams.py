@@ -21,6 +21,8 @@ from jaxemb.training.rules import gather
 from jaxemb.vectors.ngrams import Ngrams, hash_ngrams
 
 MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
+# The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.
+OWN_PACE = 0.5
 
 _TINY = 1e-30
 _SEGMENT, _SEGMENTS_AT_ONCE = 4, 512
@@ -104,7 +106,8 @@ class Sharing(NamedTuple):
         weights = spellings.uses * np.bincount(spellings.rows)[None, :]
         shares = 1 / (1 + weights.sum(axis=1))
         to_ngrams, to_words = map(Sparse.of, (spellings.uses.T, weights * shares[:, None]))
-        return cls(to_ngrams, to_words, shares.astype(np.float32), loads.astype(np.float32))
+        own_shares = (OWN_PACE * shares).astype(np.float32)
+        return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32))
 
     def share(
         self,

@@ -43,7 +43,7 @@ class SharingTest(chex.TestCase):
         share = self.variant(Sharing.share)
         after, ngrams = share(sharing, before, before + changes, zeros, np.float32(0.5))
         for word, old, change, new in zip(words, before, changes, after, strict=True):
-            expected = old + np.mean([change, *map(moves.get, ngrams_of(word))], axis=0)
+            expected = old + np.mean([change / 2, *map(moves.get, ngrams_of(word))], axis=0)
             np.testing.assert_allclose(new, expected, atol=1e-5)
         [unseen], _ = spellings.with_vectors(np.asarray(ngrams)).spell(["talks"])
         expected = sum(moves[g] for g in ngrams_of("talks")) / len(ngrams_of("talks"))
