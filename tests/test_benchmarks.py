@@ -46,6 +46,11 @@ def test_the_report_sets_us_against_the_fastest_peer_by_each_measure(tmp_path):
     )
 
 
+def test_we_can_run_alone(tmp_path):
+    racing.run(race := scripted([]).alone(), 3, log := Log(tmp_path / "log"))
+    assert report.results([race], log).endswith("| work |  | 2.0 |  |  |  | 4 | F1 0.167 |")
+
+
 def test_races_have_distinct_names_and_each_curve_ends_in_one(tmp_path):
     names = [race.name for race in all_races(Inputs(tmp_path, tmp_path, tmp_path, tmp_path))]
     assert len(set(names)) == len(names)

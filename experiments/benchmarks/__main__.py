@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--log", type=Path, required=True, help="keeps each round; those in it are not run again")
     add("--rounds", type=int, default=3, help="0 only reports on the log")
     add("--only", type=re.compile, default="", help="run the races whose names match this")
+    add("--alone", action="store_true", help="leave out the peers, as to time another jax")
     add("--stanford", type=Path, help=f"the folder with the programs {', '.join(PROGRAMS)}")
     add("--peoples-daily", type=Path, help="Chinese text, as word/POS")
     add("--plot", type=Path, help="an image of quality against time")
@@ -56,7 +57,7 @@ def main() -> None:
         if not (races := [race for race in all_races(inputs) if args.only.search(race.name)]):
             parser.error("no race matches --only")
         for race in races:
-            racing.run(race, args.rounds, log)
+            racing.run(race.alone() if args.alone else race, args.rounds, log)
     print(f"jax {importlib.metadata.version('jax')} on {cores()} cores\n")
     print(report.results(races, log))
     if args.plot:

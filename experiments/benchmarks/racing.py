@@ -48,6 +48,9 @@ class Race(NamedTuple):
     sides: Mapping[str, Side]
     most_rounds: int | None = None
 
+    def alone(self) -> "Race":
+        return self._replace(sides={OURS: self.sides[OURS]})
+
 
 class Log:
     """The rounds so far, kept in a JSON Lines file so that a long benchmark can be carried on."""

@@ -19,24 +19,34 @@ def results(races: Iterable[Race], log: Log) -> str:
 def _row(name: str, rounds: list[dict[str, Lap]]) -> list[str]:
     """Times and ratios are medians, scores are means, and a pair is ours / the peer's."""
     laps = {side: [each[side] for each in rounds] for side in rounds[0]}
+    if len(laps) == 1:
+        ours = laps[OURS]
+        return [name, "", f"{median_seconds(ours):.1f}", "", "", "", _peaks(ours), _scores(ours)]
     peer = min(laps.keys() - {OURS}, key=lambda side: median_seconds(laps[side]))
     # A peer that is faster once it has compiled may still lose on the whole.
     quickest = min(laps.keys() - {OURS}, key=lambda side: sum(x.cost.seconds for x in laps[side]))
     ours, theirs = sides = laps[OURS], laps[peer]
     whole = [b.cost.seconds / a.cost.seconds for a, b in zip(ours, laps[quickest], strict=True)]
-    scores = [
-        f"{exam} " + " / ".join(f"{mean_score(side, exam):.3f}" for side in sides)
-        for exam in ours[0].scores
-    ]
     return [
         name,
         peer,
         *(f"{median_seconds(side):.1f}" for side in sides),
         speed_up([b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True)]),
         speed_up(whole) if ours[0].work_seconds else "",
-        " / ".join(f"{max(lap.cost.peak_bytes for lap in side) / 1e6:,.0f}" for side in sides),
-        ", ".join(scores) or _agreement(ours[0].answer, theirs[0].answer),
+        _peaks(*sides),
+        _scores(*sides) or _agreement(ours[0].answer, theirs[0].answer),
     ]
+
+
+def _peaks(*sides: list[Lap]) -> str:
+    return " / ".join(f"{max(lap.cost.peak_bytes for lap in side) / 1e6:,.0f}" for side in sides)
+
+
+def _scores(*sides: list[Lap]) -> str:
+    return ", ".join(
+        f"{exam} " + " / ".join(f"{mean_score(side, exam):.3f}" for side in sides)
+        for exam in sides[0][0].scores
+    )
 
 
 def median_seconds(laps: Iterable[Lap]) -> float:
