@@ -15,7 +15,8 @@ from jaxemb.parallel import AXIS
 from jaxemb.training.config import DescentConfig
 from jaxemb.training.splitting import Split, count_pieces
 
-_CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 2e11, 2e14  # A few seconds of each.
+# A few seconds of each. On a CPU, every call pays some 50 ms to map its working memory afresh.
+_CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 4e11, 2e14
 _TOKENS_PER_CALL = 1 << 20  # For each device.
 _BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 

@@ -14,7 +14,7 @@ VOCABULARY = 10_000
 BATCH = 256 if ON_GPU else 32
 
 TASKS = {
-    "ELMo training": Task("train", "laptop", {"steps": 500 if ON_GPU else 50}),
+    "ELMo training": Task("train", "laptop", {"steps": 500 if ON_GPU else 125}),
     "ELMo training, paper": Task("train", "paper", {"steps": 100 if ON_GPU else 5}),
     "ELMo embedding": Task("embed", "laptop", {"texts": 20_000 if ON_GPU else 2000}),
     "ELMo embedding, paper": Task("embed", "paper", {"texts": 10_000 if ON_GPU else 256}),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from experiments.benchmarks.duel import Task, mixed_texts
 
-STEPS, WARM_UP = 30, 5
+STEPS, WARM_UP = 75, 6
 CONTEXT, VOCABULARY, LAYERS, DIM, HEADS, BATCH = 128, 8192, 4, 256, 4, 16
 NEW_TOKENS = 64
 
