@@ -1,9 +1,9 @@
 """Settings: frozen dataclasses, filled from defaults, a preset, a TOML file and flags in turn."""
 
 import dataclasses
-import math
 import numbers
 import os
+import sys
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -38,7 +38,8 @@ def setting(
     """A config field, which is also a flag and a TOML key.
 
     A default of None is chosen later to suit the corpus and the devices. A setting that
-    `may_change` can differ when a run is carried on. One that is `inherited` comes with --init.
+    `may_change` can differ when a run is carried on. One that is `inherited` is part of the
+    model's shape, which comes with any weights that are loaded.
     """
     limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
     about = {"help": help, "may_change": may_change, "inherited": inherited, "choices": choices}
@@ -164,6 +165,7 @@ class GrowingConfig(TrainConfig):
     init: str | None = setting(
         None, "carry on from a run or a vector file, and add the corpus's words to its own"
     )
+    source_encoding: str = setting("utf-8", "that of the words of --init", may_change=True)
     freeze: bool = setting(False, "leave the vectors of --init as they are")
 
     def __post_init__(self) -> None:
@@ -192,7 +194,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         raise JaxembError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}.")
     if limits["choices"]:
         check_choice(name, value, limits["choices"])
-    if kind is float and not math.isfinite(value):
+    if kind is float and not abs(value) <= sys.float_info.max:  # NaN fails too.
         raise JaxembError(f"{name} must be a finite number, not {value}.")
     if limits["minimum"] is not None and value < limits["minimum"]:
         raise JaxembError(f"{name} must be at least {limits['minimum']}, not {value}.")
@@ -233,10 +235,16 @@ def stored_settings(kind: type[Stored], values: Mapping[str, Any]) -> Stored:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads("".join(read_blocks(path, Decoding())))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        text, is_unicode = "".join(read_blocks(path, Decoding())), True
+    except JaxembError:  # A comment's encoding does not matter, and this one takes any byte.
+        text, is_unicode = "".join(read_blocks(path, Decoding("latin-1", flag=None))), False
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise JaxembError(f"{path} is not valid TOML: {error}.") from None
     for key, value in table.items():
         if isinstance(value, dict):
             raise JaxembError(f"{path}: a config file is flat, so remove the heading [{key}].")
-    return {key.replace("-", "_"): value for key, value in table.items()}
+        if not (is_unicode or f"{key}{value}".isascii()):
+            raise JaxembError(f"{path}: the line of {key} is not UTF-8. Save the file as UTF-8.")
+    return {key.replace("-", "_").lower(): value for key, value in table.items()}

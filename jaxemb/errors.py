@@ -1,6 +1,7 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 # What gensim, transformers and the C tools call our settings.
@@ -34,6 +35,10 @@ class JaxembError(ValueError):
     """A mistaken setting or a bad file. The message names the cause and the remedy."""
 
 
+class UnableError(JaxembError):
+    """What was asked is beyond this model, though another may be able to do it."""
+
+
 class UnknownWordError(JaxembError, KeyError):
     """A word that has no vector."""
 
@@ -60,6 +65,12 @@ def check_choice(what: str, value: object, valid: Iterable[str]) -> None:
     names = list(valid)
     if value not in names:
         raise JaxembError(f"Unknown {what} {value!r}. {suggest(str(value), names)}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA has one type of error for everything."""
+    said = re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))
+    return isinstance(error, MemoryError) or bool(said and isinstance(error, RuntimeError))
 
 
 def check_string(text: object, place: str) -> None:

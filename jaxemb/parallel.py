@@ -132,7 +132,22 @@ def usable_cores() -> int:
 
 
 def host_memory() -> int:
-    return psutil.virtual_memory().total
+    """The machine's bytes, within its container's limit and this process's own."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):  # No cgroup, or a limit of "max".
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_memory(what: str, shapes: Any) -> None:
+    """Raises if arrays of these shapes cannot all be read into this machine."""
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    if needed > (has := host_memory()):
+        raise JaxembError(
+            f"{what} needs {needed / 1e9:,.1f} GB, and this machine has {has / 1e9:,.1f}."
+        )
 
 
 def device_memory(device: Any) -> int:

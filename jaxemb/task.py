@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+PER_TOKEN = ("tag", "qa")  # Their heads read every token's state, and others one for a sequence.
+QA_MAX_LENGTH = 384
+
 
 @dataclass(frozen=True)
 class Task:
@@ -14,7 +17,7 @@ class Task:
     mean: float = 0.0  # The head gives (score - mean) / spread.
     spread: float = 1.0
     entities: bool = False  # Whether tags mark spans.
-    words: str = "words"  # The tokenizer that cuts raw text to be tagged.
+    tokenizer: str = "words"  # It cuts raw text to be tagged.
     overlap: int = 128  # Of a context's windows, in tokens.
     longest_answer: int = 30
     may_abstain: bool = False
@@ -23,5 +26,4 @@ class Task:
 
     @property
     def per_token(self) -> bool:
-        """Whether the head reads every token's state, or else one for a sequence."""
-        return self.name in ("tag", "qa")
+        return self.name in PER_TOKEN

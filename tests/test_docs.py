@@ -1,27 +1,195 @@
+"""The manual's examples run as they are written, on made-up files and with tiny settings."""
+
+import json
 import math
 import re
+import shlex
+import shutil
+import struct
+import sys
+from pathlib import Path
 
 import pytest
 
 import jaxemb
+from jaxemb import models
+from jaxemb.cli import arguments
+from jaxemb.hub import download
 from tests.helpers import ROOT
+from tests.stored import make
 
+PAGES = {path.name: path for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
+UNTRAINED_LOSSES = {
+    "word2vec.md": pytest.approx(6 * 3 * math.log(2)),  # Six pairs of three coin tosses.
+    "glove.md": pytest.approx(math.log(250) ** 2, rel=0.02),
+    "nnlm.md": pytest.approx(math.log(1000), rel=0.05),
+    "elmo.md": pytest.approx(math.log(5)),
+    "gpt.md": pytest.approx(math.log(1000), rel=0.15),
+    "bert.md": pytest.approx(math.log(1000), rel=0.15),
+}
+# The first needs real corpora, and the second has the commands of README.md.
+ONLY_PARSED = ("benchmarks.md", "README.zh.md")
 
-@pytest.mark.parametrize(
-    ("page", "untrained_loss"),
-    [
-        ("word2vec", pytest.approx(6 * 3 * math.log(2))),  # Six pairs of three coin tosses.
-        ("glove", pytest.approx(math.log(250) ** 2, rel=0.02)),
-        ("nnlm", pytest.approx(math.log(1000), rel=0.05)),
-        ("elmo", pytest.approx(math.log(5))),
-        ("gpt", pytest.approx(math.log(1000), rel=0.15)),
-        ("bert", pytest.approx(math.log(1000), rel=0.15)),
-    ],
+TEXT = "the king is a man\nthe woman of the bank\n\nice steam solid gas water fashion\n" * 20
+LABELLED = "text\tlabel\n" + "".join(
+    f"king {'a ' * n}\tyes\nbank {'of ' * n}\tno\n" for n in range(9)
 )
-def test_the_example_of_the_parts_runs(page, untrained_loss):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+WIC = "bank\tN\t1-1\tthe bank\ta bank\tT\nman\tN\t1-1\tthe man\ta man\tF\n" * 10
+CORPORA = "corpus held-out train valid test texts new mine 新闻"
+FILES = {
+    **{f"{name}.txt": TEXT for name in CORPORA.split()},
+    **{f"{name}.tsv": LABELLED for name in ("train", "dev", "test", "labelled", "reviews")},
+    **{f"{name}.conll": "Ada B-PER\nleft O\n\n" * 9 for name in ("train", "dev")},
+    **dict.fromkeys(("wic/dev.data.txt", "WiC_dataset/dev.data.txt", "dev.data.txt"), WIC),
+    **{"train.data.txt": WIC.replace("the ", "of "), "dev.zh-zh.data": WIC},
+    **dict.fromkeys(("glove.6B.100d.txt", "cc.zh.300.bin"), "king" + " 0.5" * 8),
+    "wordsim353.tsv": "king\tman\t9\nking\tice\t1\nice\twater\t7\n",
+    "questions-words.txt": ": all\nman woman king bank\n",
+    "vocab.txt": "ice 9\nsteam 9\n",
+    "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
+    "experiments/gpt-paper.toml": (
+        'model = "gpt"\ncorpus = "corpus.txt"\nout = "gs://b/run"\npreset = "tiny"'
+    ),
+}
+TINY = {"steps": 2, "devices": 1}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxemb ")]
+
+
+def tiny_settings(model):
+    shape = {
+        name: value for name, value in make.SETTINGS.get(model, {}).items() if name != "subwords"
+    }
+    return TINY | {"dim": 8} | shape | ({"context": 48} if "heads" in shape else {})
+
+
+def made_tiny(words):
+    if words[0] == "train":
+        settings = TINY | {"batch_size": 4} if "hf:" in " ".join(words) else tiny_settings(words[1])
+        return [
+            *words,
+            *(f"--{name.replace('_', '-')}={value}" for name, value in settings.items()),
+        ]
+    more = {
+        "finetune": ["--steps=2", "--devices=1"],
+        "launch": ["--dry-run"],
+        "plan": ["--estimate", "--topology=v5e-4"],
+    }
+    words = [
+        "1" if before == "--layer" and word != "all" else word
+        for before, word in zip(["", *words], words, strict=False)
+    ]
+    return [*(word.replace("SOURCE", "runs/w2v") for word in words), *more.get(words[0], ())]
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """For the published models, and for the runs that a page takes for granted."""
+    folder = tmp_path_factory.mktemp("stand-ins")
+    for name in ("bert", "gpt", "word2vec"):
+        model = jaxemb.train(name, TEXT.splitlines(), out=folder / name, **tiny_settings(name))
+        if name != "word2vec":
+            model.export(folder / f"hf-{name}", "hf")
+    return folder
+
+
+@pytest.fixture
+def desk(stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text, "utf-8")
+    Path("cooccurrence.bin").write_bytes(struct.pack("<iidiid", 1, 2, 5.0, 2, 1, 5.0))
+    Path("run.toml").write_text(blocks("scaling.md", "toml")[0])
+    folders = {True: stand_ins / "hf-gpt", False: stand_ins / "hf-bert"}
+    monkeypatch.setattr(download, "fetch", lambda name, patterns: folders["gpt" in name])
+
+    def provide(words):
+        for before, word in zip(["", *words], words, strict=False):
+            if word.startswith("runs/") and before != "--out" and not Path(word).exists():
+                shutil.copytree(stand_ins / "word2vec", word)
+
+    return provide
+
+
+@pytest.fixture
+def seventh_model(tmp_path, monkeypatch):
+    (folder := tmp_path / "models" / "bigram").mkdir(parents=True)
+    for name, code in zip(
+        ("__init__", "config", "family"), ["", *blocks("adding-a-model.md", "python")], strict=True
+    ):
+        (folder / f"{name}.py").write_text(code)
+    monkeypatch.setattr(models, "__path__", [*models.__path__, str(folder.parent)])
+    yield
+    for name in [name for name in sys.modules if ".models.bigram" in name]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_run(page, request, cli):
+    if page in ONLY_PARSED:
+        assert all(arguments.parse(words).verb == words[0] for words in commands(page))
+        return
+    provide = request.getfixturevalue("desk")
+    if page == "adding-a-model.md":
+        request.getfixturevalue("seventh_model")
+    for words in map(made_tiny, commands(page)):
+        provide(words)
+        if "--out" in words and words[0] == "train":  # A page may show several ways to one run.
+            shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+        if words[0] == "export":
+            words.append("--overwrite")
+        status, out, err = cli(*words)
+        assert status == 0 and out, (words, err)
+
+
+@pytest.mark.parametrize("page", ["README.md", "finetuning.md", "migrating.md"])
+def test_the_python_examples_run(page, desk, monkeypatch):
+    [example], made = blocks(page, "python"), []
+    for name in ("train", "finetune"):
+        verb = getattr(jaxemb, name)
+        monkeypatch.setattr(
+            jaxemb, name, lambda *a, verb=verb, **k: verb(*a, **k | TINY), raising=False
+        )
+    desk(["runs/elmo", "runs/mine"])
+    *body, last = example.strip().splitlines()
+    names = {"jaxemb": jaxemb, "texts": ["the king", "a man"], "labels": [0, 1], "made": made}
+    exec("\n".join([*body, f"made.append({last})"]), names)
+    assert len(made[0]) == 2  # Two texts, or two steps of a pipeline.
+
+
+@pytest.mark.parametrize("page", UNTRAINED_LOSSES)
+def test_the_example_of_the_parts_runs(page):
+    [example] = blocks(page, "python")
     exec(example, names := {})
-    assert names["loss"] == untrained_loss
+    assert names["loss"] == UNTRAINED_LOSSES[page]
+
+
+def test_the_seventh_model_learns_and_is_used_like_the_rest(seventh_model, corpus_file, tmp_path):
+    model = jaxemb.train("bigram", corpus_file, out=tmp_path / "run", preset="tiny", devices=4)
+    assert all(found.word.startswith("cat") for found in model.neighbors("cat1", 3))
+    assert jaxemb.load(model.export(tmp_path / "v.bin")).words == model.words
+    assert json.loads((tmp_path / "run/run.json").read_text())["model"] == "bigram"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_paths_lead_somewhere(page):
+    text = PAGES[page].read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+    for path in re.findall(r"`([\w/]+/\w+\.py)`", text) if page != "adding-a-model.md" else ():
+        assert (ROOT / path).exists() or (ROOT / "jaxemb" / path).exists(), path
 
 
 @pytest.mark.parametrize("name", jaxemb.__all__)

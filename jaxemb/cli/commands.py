@@ -12,7 +12,7 @@ from jaxemb import models
 from jaxemb.cli import display
 from jaxemb.comparing.options import CompareOptions
 from jaxemb.config import Settings
-from jaxemb.files.buckets import Name
+from jaxemb.files.paths import Name
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
@@ -133,6 +133,8 @@ def odd_one_out(args: Namespace) -> Outcome:
 
 
 def align(args: Namespace) -> Outcome:
+    if args.format and args.out is None:
+        raise jaxemb.JaxembError("--format is that of --out, so give that too.")
     model, target = _load(args), _load(args, args.target)
     if args.out is not None:
         turned = model.align(target, restrict=args.restrict)
@@ -159,31 +161,22 @@ def embed(args: Namespace) -> Outcome:
     return counts, display.fields(counts)
 
 
+def _benchmarks(args: Namespace) -> dict[str, Any]:
+    files = _named(args, "similarity", "analogy", "wic", "wic_train", "restrict", "stride")
+    for kind, corpora in _named(args, "perplexity", "masked").items():
+        files[kind] = [list(map(Name, corpus)) for corpus in corpora]
+    return files | {"task_data": list(map(Name, args.task_data))} | _named(args, *_READING)
+
+
 def evaluate(args: Namespace) -> Outcome:
-    model = _load(args)
-    options = _named(args, "restrict", *_READING) | _settings(args, ColumnOptions)
-    rows = []
-    files = _named(args, "similarity", "analogy", "wic", "wic_train")
-    if any(files.values()) or not (args.perplexity or args.masked or args.task_data):
-        rows = model.evaluate(**files, **options)
-    for file in map(Name, args.task_data):
-        rows += model.evaluate(task_data=file, **options)
-    for corpus in args.perplexity:
-        rows += model.evaluate(perplexity=corpus, stride=args.stride, **options)
-    for corpus in args.masked:
-        rows += model.evaluate(masked=corpus, **options)
+    rows = _load(args).evaluate(**_benchmarks(args) | _settings(args, ColumnOptions))
     return rows, display.scores(rows)
 
 
 def compare(args: Namespace) -> Outcome:
-    files = _named(args, "similarity", "analogy", "wic", "wic_train", "perplexity", "masked")
-    options = _named(
-        args, "report", "restrict", "stride", "source_encoding", "overwrite", *_READING
-    )
+    options = _named(args, "report", "source_encoding", "overwrite")
     found = jaxemb.compare(
-        args.source,
-        task_data=list(map(Name, args.task_data)),
-        **files | options | _settings(args, CompareOptions),
+        args.source, **_benchmarks(args) | options | _settings(args, CompareOptions)
     )
     wrote = [] if args.report is None else ["", f"Wrote the report to {args.report}"]
     return found, display.comparison(found, found.about) + wrote

@@ -14,7 +14,7 @@ from typing import NoReturn
 from jaxemb import hosts
 from jaxemb.cli import arguments, display, process
 from jaxemb.cli.commands import COMMANDS
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, is_out_of_memory
 
 USER_ERROR = 2
 
@@ -38,11 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (JaxembError, OSError) as error:
         return _fail(str(error))
-    except MemoryError:
-        return _fail("Out of memory. Try a smaller --batch-size, --dim or vocabulary.")
     except KeyboardInterrupt:
         return _leave(128 + signal.SIGINT)
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            return _fail("Out of memory. Try a smaller model, batch, vocabulary or input.")
         if hosts.count() == 1:
             raise
         return _leave(1, traceback.format_exc())

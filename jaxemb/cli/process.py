@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-from jaxemb.files.buckets import cache
+from jaxemb.files.paths import cache
 
 _CACHE_FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _CACHE_LIMITS = {

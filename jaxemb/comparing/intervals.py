@@ -34,7 +34,7 @@ class Compared(Score):
     behind: list[float] | None
     standing: str | None
     note: str | None
-    source: NotRequired[dict[str, Any]]
+    about: NotRequired[dict[str, Any]]
 
 
 class Measure(NamedTuple):

@@ -1,6 +1,5 @@
 """Reads a benchmark file as rows of fields, whichever separator it was saved with."""
 
-import csv
 import logging
 import re
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.delimited import splitter
 from jaxemb.files.reading import Decoding, read_lines
 
 _SAMPLE_LINES = 200
@@ -39,7 +39,7 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:
     def filled_rows(split: Callable[[str], list[str]]) -> int:
         return sum(len(list(filter(None, split(line)))) >= columns for line in sample)
 
-    splitters = [_splitter("\t"), _splitter(";"), _splitter(","), _splitter("|"), str.split]
+    splitters = [splitter("\t"), splitter(";"), splitter(","), splitter("|"), str.split]
     # A title has spaces in it too, so an explicit separator wins unless it is far behind.
     enough = max(map(filled_rows, splitters)) / 2
     split = next(split for split in splitters if filled_rows(split) >= enough)
@@ -56,18 +56,3 @@ def warn_of_titles(path: Path, titles: list[Row]) -> None:
             log.warning(
                 "%s, line %d is taken for a title: %s.", path, row.number, excerpt(row.line)
             )
-
-
-def _splitter(delimiter: str) -> Callable[[str], list[str]]:
-    def split(line: str) -> list[str]:
-        try:
-            fields = next(
-                csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True)
-            )
-        except csv.Error:  # A lone quotation mark is a word.
-            fields = line.split(delimiter)
-        while fields and not fields[-1].strip():
-            fields.pop()
-        return [field.strip() for field in fields]
-
-    return split

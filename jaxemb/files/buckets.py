@@ -9,27 +9,17 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxemb.errors import JaxembError
-from jaxemb.files.writing import atomic_file, local_path
+from jaxemb.files.paths import cache, local_path
+from jaxemb.files.writing import atomic_file
 
 PREFIX = "gs://"
 
 _BLOCK = 1 << 24
 _SMALL = 1 << 20  # Such a file may change twice in a second, and is simply copied each time.
-
-
-@dataclass(frozen=True)
-class Name:
-    """A command's argument that names an input. Path would spoil a URL, and str could be text."""
-
-    text: str
-
-    def __fspath__(self) -> str:
-        return self.text
 
 
 def is_url(name: str | os.PathLike[str]) -> bool:
@@ -49,10 +39,6 @@ def remote_path(url: str | os.PathLike[str]) -> Any:
     # Other processes write there too, so a listing does not stay true.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(url)
-
-
-def cache() -> Path:
-    return local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").absolute() / "jaxemb"
 
 
 def place_for(remote: Any, purpose: str = "copies") -> Path:

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import contextlib
+import dataclasses
 import gzip
 import io
 import json
@@ -48,19 +49,22 @@ class Decoding:
     encoding: str = "utf-8"
     lenient: bool = False
     exact: bool = False
+    flag: str | None = "--encoding"  # By which the user chooses it, if the format lets them.
 
     def __post_init__(self) -> None:
         try:
             "".encode(self.encoding)
         except LookupError:
             raise JaxembError(
-                f"Unknown --encoding {self.encoding!r}. Examples: utf-8, gb18030, cp1252, utf-16."
+                f"Unknown {self.flag} {self.encoding!r}. Examples: utf-8, gb18030, cp1252, utf-16."
             ) from None
 
     def refusal(self, place: str) -> JaxembError:
         """The error for bytes at `place` that are not valid in this encoding."""
+        if not self.flag:
+            return JaxembError(f"{place} is not valid {self.encoding}. Save the file as UTF-8.")
         return JaxembError(
-            f"{place} is not valid {self.encoding}. Give the file's --encoding (such as gb18030 "
+            f"{place} is not valid {self.encoding}. Give the file's {self.flag} (such as gb18030 "
             "or cp1252), or pass --lenient to keep such bytes as escapes."
         )
 
@@ -111,15 +115,16 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
     if foreign := identify(head):
         raise JaxembError(f"{name} is {foreign}.")
     if head.startswith(UTF16_MARKS):
-        decoding = Decoding("utf-16", decoding.lenient, decoding.exact)
+        decoding = dataclasses.replace(decoding, encoding="utf-16")
     text = io.TextIOWrapper(stream, decoding.encoding, errors="surrogateescape")
     line, warned = 1, False
     try:
         while block := text.read(BLOCK_SIZE):
             if "\0" in block:
+                remedy = f"pass {decoding.flag} utf-16-le" if decoding.flag else "save it as UTF-8"
                 raise JaxembError(
                     f"{name} is a binary file, not text: line {line + _lines_before(block, 0)} "
-                    "holds a NUL byte. If it is UTF-16, pass --encoding utf-16-le."
+                    f"holds a NUL byte. If it is UTF-16, {remedy}."
                 )
             if bad := _first_undecoded(block):
                 place = f"{name}, line {line + _lines_before(block, ord(bad))}"

@@ -9,15 +9,17 @@ import io
 import json
 import lzma
 import os
-import re
 import shutil
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import check_inside
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -35,18 +37,6 @@ _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".bz2": functools.partial(bz2.open, mode="wb"),
     ".xz": functools.partial(lzma.open, mode="wb"),
 }
-
-
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """`path` with `~` expanded. A URL is refused, lest `gs://a` become a folder named `gs:`."""
-    if not os.fspath(path):  # Path("") would be the current folder.
-        raise JaxembError("A path is empty. If it comes from a variable, check that it is set.")
-    if re.match(r"[a-z][a-z0-9]+://", os.fspath(path)):
-        raise JaxembError(f"{path} is a URL. Give a path on this machine.")
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:  # A name such as ~draft.txt, where the rest is no user.
-        return Path(path)
 
 
 @contextlib.contextmanager
@@ -85,6 +75,31 @@ def check_room(folder: Path, size: int) -> None:
                 raise
 
 
+class _Terminated(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _tidy_on_termination() -> Iterator[None]:
+    """Lets `finally` run before SIGTERM ends the process, unless the program handles that."""
+
+    def stop(number: int, frame: object) -> None:
+        raise _Terminated
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def _partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
@@ -94,7 +109,7 @@ def atomic_file(path: Path, *, overwrite: bool = False, raw: bool = False) -> It
     """Opens a file that becomes `path` on success. Unless `raw`, .gz, .bz2 or .xz compresses."""
     check_free(path, overwrite=overwrite)
     partial = _partial_name(path)
-    with reporting_write_errors(path):
+    with reporting_write_errors(path), _tidy_on_termination():
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -103,30 +118,36 @@ def atomic_file(path: Path, *, overwrite: bool = False, raw: bool = False) -> It
                     yield stream
                 file.flush()
                 os.fsync(file.fileno())
+            check_free(path, overwrite=overwrite)  # Another command may have finished first.
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def atomic_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a folder whose files move into `path` on success. Other files there are kept."""
+def atomic_folder(path: Path, mark: str, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yields a folder whose files move into `path` on success. Other files there are kept.
+
+    The file `mark`, without which nothing loads, is absent while old and new ones are mixed.
+    """
     if path.exists() and not path.is_dir():
         raise JaxembError(f"{path} is a file. Give the name of a folder.")
     existed = path.exists()
     # Staging inside a folder that exists keeps the renames on its file system.
     partial = _partial_name(path / "files" if existed else path)
-    with reporting_write_errors(path):
+    with reporting_write_errors(path), _tidy_on_termination():
         try:
             partial.mkdir(parents=True)
             yield partial
             if not existed:
                 partial.rename(path)
                 return
-            files = sorted(file for file in partial.rglob("*") if file.is_file())
+            files = sorted(filter(Path.is_file, partial.rglob("*")), key=(partial / mark).__eq__)
             moves = {file: path / file.relative_to(partial) for file in files}
             for target in moves.values():
                 check_free(target, overwrite=overwrite)
+            check_inside(path, {target.parent for target in moves.values()})
+            (path / mark).unlink(missing_ok=True)
             for file, target in moves.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)

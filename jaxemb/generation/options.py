@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from jaxemb.config import Settings, setting
 from jaxemb.errors import JaxembError
 
+_MOST_TOKENS = 2**20
+
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationOptions(Settings):
     max_tokens: int = setting(
-        50, "stop after this many, if the text has not ended", minimum=1, maximum=2**20
+        50, "stop after this many, if the text has not ended", minimum=1, maximum=_MOST_TOKENS
     )
     temperature: float | None = setting(
         None,
@@ -30,6 +32,8 @@ class GenerationOptions(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.beams * self.max_tokens > _MOST_TOKENS:
+            raise JaxembError(f"--beams times --max-tokens must be at most {_MOST_TOKENS:,}.")
         if self.beams > 1 and (self.temperature or self.top_k or self.top_p):
             raise JaxembError(
                 "--beams searches and does not sample. Leave out either it, or --temperature, "

@@ -99,7 +99,7 @@ def write_model(trained: Trained[Any], family: Family[Any], path: Path, *, overw
                 f"{path} holds another model's {name}, which would change this one. "
                 "Remove it, or choose another folder."
             )
-    with atomic_folder(path, overwrite=overwrite) as folder:
+    with atomic_folder(path, CONFIG, overwrite=overwrite) as folder:
         write_json(folder / CONFIG, settings)
         tensors.write_params(
             trained, _with_head(family.translation, head.task if head else None), folder

@@ -9,8 +9,9 @@ import numpy as np
 from jaxemb.contracts import Head, Params
 from jaxemb.errors import JaxembError
 from jaxemb.hub.settings import Stored
-from jaxemb.task import Task
+from jaxemb.task import QA_MAX_LENGTH, Task
 from jaxemb.text.entities import marks_spans
+from jaxemb.text.tokenizers import is_mostly_chinese
 
 _CLASSES = {
     "classify": "ForSequenceClassification",
@@ -20,8 +21,9 @@ _CLASSES = {
     "tag": "ForTokenClassification",
     "qa": "ForQuestionAnswering",
 }
-_OURS = ("max_length", "texts", "entities", "words", "overlap", "longest_answer", "may_abstain")
-_QA_MAX_LENGTH = 384
+_OURS = ("max_length", "texts", "entities", "tokenizer", "overlap", "longest_answer", "may_abstain")
+_MOST = 65_536
+_LEAST = {"max_length": 8, "texts": 0, "overlap": 0, "longest_answer": 1}
 
 
 def read_task(stored: Stored, positions: int, tokens: Sequence[str | None]) -> Task | None:
@@ -38,24 +40,25 @@ def read_task(stored: Stored, positions: int, tokens: Sequence[str | None]) -> T
         return None
     if name in ("qa", "similarity", "choice"):
         labels = tuple(stored.get("jaxemb_first_option", "")[:1])
-    usual = Task(name, _QA_MAX_LENGTH if name == "qa" else positions, labels)
+    usual = Task(name, QA_MAX_LENGTH if name == "qa" else positions, labels)
     if name == "tag":  # Chinese taggers are trained on characters.
-        words = "chars" if _is_chinese(tokens) else "words"
-        usual = dataclasses.replace(usual, entities=marks_spans(labels), words=words)
+        words = "chars" if is_mostly_chinese([token or "" for token in tokens]) else "words"
+        usual = dataclasses.replace(usual, entities=marks_spans(labels), tokenizer=words)
     values: dict[str, Any] = {
         key: stored.get(f"jaxemb_{key}", getattr(usual, key)) for key in _OURS
     }
     values["max_length"] = min(values["max_length"], positions)
+    for key, least in _LEAST.items():
+        if not least <= values[key] <= _MOST:
+            raise stored.unsupported(f"jaxemb_{key}", values[key], f"{least} to {_MOST:,}")
     return dataclasses.replace(usual, **values)
-
-
-def _is_chinese(tokens: Sequence[str | None]) -> bool:
-    return sum("\u4e00" <= (token or " ")[-1] <= "\u9fff" for token in tokens) > len(tokens) / 2
 
 
 def _labels(stored: Stored) -> tuple[str, ...]:
     names: Mapping[str, Any] = stored.get("id2label", {})
-    names = names or {str(n): f"LABEL_{n}" for n in range(stored.get("num_labels", 2))}
+    if not 1 <= (count := len(names) or stored.get("num_labels", 2)) <= _MOST:
+        raise stored.unsupported("num_labels", count, f"1 to {_MOST:,}")
+    names = names or {str(n): f"LABEL_{n}" for n in range(count)}
     if names.keys() != set(map(str, range(len(names)))):
         raise JaxembError(f"{stored.path}: id2label must number its labels from 0 without a gap.")
     return tuple(str(names[str(number)]) for number in range(len(names)))

@@ -39,7 +39,7 @@ def write_static(table: VectorTable, path: Path, *, overwrite: bool) -> None:
         )
     backend = _tokenizer(table.words, ours, knows_case=table.tokenizer is not None)
     weights = {"embedding.weight": np.pad(table.vectors, ((0, 1), (0, 0)))}
-    with atomic_folder(path, overwrite=overwrite) as folder:
+    with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
         (folder / MODULES).write_bytes(module_list(StaticEmbedding=""))
         (folder / WHOLE).write_bytes(backend.to_str().encode())
         (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))

@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.contracts import Params, Tensor, Trained, Translation
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import check_inside
 from jaxemb.files.signatures import identify
 from jaxemb.hub.settings import Stored
 
@@ -47,7 +48,9 @@ def _files(folder: Path) -> list[Path]:
             "is never opened: load it in transformers, and call save_pretrained()."
         )
     shards: dict[str, Any] = Stored(folder / INDEX).get("weight_map", {})
-    return [folder / name for name in sorted({Path(str(name)).name for name in shards.values()})]
+    files = [folder / name for name in sorted({Path(str(name)).name for name in shards.values()})]
+    check_inside(folder, files)
+    return files
 
 
 def _unreadable(path: Path, error: Exception) -> JaxembError:

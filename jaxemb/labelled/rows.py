@@ -116,7 +116,10 @@ def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, 
     if columns.label is None:
         return ()
     counts = [len(_options(columns, row.cells)) for row in table.rows]
-    numbers, labels = tuple(map(str, range(max(counts) + 1))), _labels(table, columns)
+    numbers, labels = (
+        tuple(map(str, range(max(counts) + 1))),
+        [*map(_whole, _labels(table, columns))],
+    )
     ways = [numbers[:-1], numbers[1:], tuple(string.ascii_uppercase), tuple(string.ascii_lowercase)]
 
     def fit(way: tuple[str, ...]) -> tuple[int, bool]:
@@ -124,6 +127,11 @@ def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, 
         return fitting, way[:1] == wanted.labels[:1]
 
     return max(ways, key=fit)[: max(counts)]
+
+
+def _whole(label: str) -> str:
+    """pandas writes the numbers of a column with a gap as 1.0 and 2.0."""
+    return label.removesuffix(".0")
 
 
 def _labels_are_options(table: Table, columns: Columns) -> bool:
@@ -148,8 +156,8 @@ def _choice(
         return Example((context, *options))
     label, valid = text_of(cells[columns.label], "label").strip(), option_names[: len(options)]
     for way in (options, valid) if by_text else (valid, options):
-        if label in way:
-            return Example((context, *options), way.index(label))
+        if (name := _whole(label) if way is valid else label) in way:
+            return Example((context, *options), way.index(name))
     raise BadRow(f"has the label {excerpt(label)}, and its options are {', '.join(valid)}")
 
 

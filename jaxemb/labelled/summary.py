@@ -43,7 +43,7 @@ def task_of(name: str, training: Examples) -> Task:
             )
         entities = marks_spans(labels) or counts["O"] > counts.total() / 2
         words = "chars" if _are_characters(w for e in training.items for w in e.texts) else "words"
-        return dataclasses.replace(task, labels=labels, entities=entities, words=words)
+        return dataclasses.replace(task, labels=labels, entities=entities, tokenizer=words)
     if len(labels) > max(20, len(targets) / 2):
         raise JaxembError(
             f"{training.name} has {len(labels):,} labels for {len(targets):,} examples, such as "
@@ -85,7 +85,7 @@ def wanted_for(task: Task, flags: Wanted) -> Wanted:
         texts=task.texts,
         usual_text_columns=task.text_columns,
         usual_label_column=task.label_column,
-        split=get_tokenizer(task.words).split,
+        split=get_tokenizer(task.tokenizer).split,
     )
 
 

@@ -122,7 +122,7 @@ def json_table(name: str, text: str, *, certain: bool) -> Table | None:
 
 def _parsed(text: str, *, whole: bool = False) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         return _Damaged(f"is not valid JSON ({error if whole else getattr(error, 'msg', error)})")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
+from jaxemb.files.paths import Name, local_path
 from jaxemb.files.reading import Decoding
-from jaxemb.files.writing import local_path
 from jaxemb.launching import wheel
 from jaxemb.text import subword_files, tfds
 from jaxemb.text.sources import open_source
@@ -39,7 +39,7 @@ class Upload:
         if _is_elsewhere(name):
             return name
         try:
-            self._add(open_source([buckets.Name(name)], Decoding()).files)
+            self._add(open_source([Name(name)], Decoding()).files)
         except JaxembError as error:
             self._missing(str(error))
         path = local_path(name)

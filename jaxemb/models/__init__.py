@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxemb.config import TrainConfig
 from jaxemb.errors import check_choice
+from jaxemb.vectors.names import FORMATS, HF, SENTENCES
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Family
@@ -27,11 +28,20 @@ def config_type(name: str) -> type[TrainConfig]:
     return _module(name, "config").CONFIG
 
 
+def own_formats() -> dict[str, str]:
+    """By the name of each format that one model has to itself, the name of that model."""
+    return {own.name: name for name in names() if (own := config_type(name).own_format)}
+
+
+def export_formats() -> list[str]:
+    return [*FORMATS, HF, *own_formats(), SENTENCES]
+
+
 def family(name: str) -> "Family[Any]":
     return _module(name, "family").FAMILY
 
 
-def read_own_format(
+def read_ready_corpus(
     name: str, config: TrainConfig, files: Sequence[Path], ids: Path
 ) -> "Corpus | None":
     """The corpus that `files` stand for, or None if they are to be read as text."""

@@ -13,7 +13,13 @@ _LARGE_SHARE = 0.2  # Of the memory. A part that takes less is not worth attacki
 def remedies(config: Any, job: Job, cost: Cost, hardware: Hardware) -> list[str]:
     is_dense, found = isinstance(config, DescentConfig), []
     large_state = cost.state > _LARGE_SHARE * hardware.memory
-    if is_dense and large_state and hardware.devices > 1 and job.learner.pieces == 1:
+    if (
+        is_dense
+        and large_state
+        and hardware.devices > 1
+        and job.learner.pieces == 1
+        and not config.split_state
+    ):
         found.append(
             "split_state = true gives each chip only a piece of the weights and their state"
         )

@@ -14,8 +14,8 @@ from jaxemb import parallel
 from jaxemb.contracts import Job, Steps
 from jaxemb.planning.compiled import Work, work_per_step
 from jaxemb.planning.traced import peak_bytes, product_flops
-from jaxemb.training.loop import longest_call
-from jaxemb.training.splitting import WHOLE, held, split_axis
+from jaxemb.training.loop import longest_call, state_bytes
+from jaxemb.training.splitting import WHOLE, split_axis
 
 _USED = re.compile(r"Used ([\d.]+)([BKMGT])\w* of [\d.]+\w+ hbm")
 _TOO_LARGE = re.compile(r"size=(\d+)\)? would exceed memory")
@@ -79,7 +79,7 @@ def trace_step(job: Job, devices: Sequence[Any], target: Any = None) -> Any:
 
 def compiled_cost(job: Job, devices: Sequence[Any]) -> Cost:
     traced = trace_step(job, devices)
-    known = (_state_bytes(job), product_flops(traced.jaxpr))
+    known = (state_bytes(job), product_flops(traced.jaxpr))
     try:
         compiled = traced.lower().compile()
     except jax.errors.JaxRuntimeError as error:
@@ -95,11 +95,7 @@ def estimated_cost(job: Job, devices: Sequence[Any]) -> Cost:
     traced = trace_step(job, devices, A_TPU)
     lowered = traced.lower(lowering_platforms=("tpu",)).compiler_ir("hlo")
     work = _work(job, lowered.as_hlo_module().to_string(), len(devices))
-    return Cost(peak_bytes(traced.jaxpr), _state_bytes(job), product_flops(traced.jaxpr), *work)
-
-
-def _state_bytes(job: Job) -> int:
-    return held(jax.eval_shape(job.learner.init, jax.random.key(0)), job.learner.pieces)
+    return Cost(peak_bytes(traced.jaxpr), state_bytes(job), product_flops(traced.jaxpr), *work)
 
 
 def _work(job: Job, program: str, devices: int) -> Work:

@@ -19,14 +19,14 @@ log = logging.getLogger(__name__)
 
 
 class Sense(TypedDict):
-    """The word is `sentence[start:stop]`. `score` is its cosine to its group's mean."""
+    """The word is `sentence[start:end]`. `score` is its cosine to its group's mean."""
 
     sentence: str
     group: int
     score: float
     index: int  # Among all the texts, from 0.
     start: int
-    stop: int
+    end: int
 
 
 def find_uses(word: str, texts: Iterable[Text], name: str) -> dict[int, Use]:
@@ -65,7 +65,7 @@ def group_uses(
         log.info("No groups stand clearly apart. --groups K parts the sentences all the same.")
     scores = np.vecdot(vectors, unit(grouping.means(vectors, labels))[labels]).clip(-1, 1)
     senses = [
-        Sense(sentence=text, group=label, score=score, index=index, start=start, stop=stop)
+        Sense(sentence=text, group=label, score=score, index=index, start=start, end=stop)
         for (index, (text, start, stop)), label, score in zip(
             uses.items(), labels.tolist(), scores.tolist(), strict=True
         )
@@ -95,7 +95,7 @@ def _unit_vectors(embedder: Embedder, uses: list[Use], layer: int) -> Float[np.n
 
 def in_context(sense: Sense, reach: int) -> tuple[str, str, str]:
     """What stands before the word, the word, and what follows, each cut to `reach` characters."""
-    text, start, stop = sense["sentence"], sense["start"], sense["stop"]
+    text, start, stop = sense["sentence"], sense["start"], sense["end"]
     before = text[:start] if start <= reach else "…" + text[start - reach : start]
     after = text[stop:] if len(text) - stop <= reach else text[stop : stop + reach] + "…"
     return before, text[start:stop], after

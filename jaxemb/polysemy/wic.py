@@ -39,14 +39,14 @@ class Rule(NamedTuple):
         return (pairs.cosines > self.thresholds) == pairs.same[:, None]
 
 
-class Task(NamedTuple):
+class Exam(NamedTuple):
     file: str
     pairs: list[Pair]
     training_file: str = ""
     training: list[Pair] | None = None
 
 
-def with_training(task: Task, file: str, pairs: list[Pair]) -> Task:
+def with_training(task: Exam, file: str, pairs: list[Pair]) -> Exam:
     """Leaves out any training pair that is also scored."""
     scored = {frozenset(pair[:2]) for pair in task.pairs}
     if not (others := [pair for pair in pairs if frozenset(pair[:2]) not in scored]):
@@ -76,7 +76,7 @@ def cross_validated(pairs: Measured) -> Iterator[tuple[Rule, Measured]]:
         yield fit(pairs.where(folds != fold)), pairs.where(folds == fold)
 
 
-def score_wic(embedder: Embedder, task: Task) -> tuple[Score, Float[np.ndarray, " N"]]:
+def score_wic(embedder: Embedder, task: Exam) -> tuple[Score, Float[np.ndarray, " N"]]:
     """The accuracy at the layer that the training pairs prefer, with a section for each layer.
 
     Also whether each pair was right, which is NaN if it was not scored.

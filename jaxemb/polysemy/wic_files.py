@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.evaluation.tables import Row, warn_of_titles
+from jaxemb.files.delimited import splitter
 from jaxemb.files.reading import (
     COMPRESSED_SUFFIXES,
     Decoding,
@@ -66,11 +67,11 @@ def read_wic(path: Path, decoding: Decoding) -> list[Pair]:
 
 
 def _from_rows(path: Path, lines: list[str]) -> Iterator[_Entry]:
-    titles, begun = [], False
+    titles, begun, ways = [], False, (_at_tabs, splitter(";"), splitter(","))
+    split = max(ways, key=lambda way: sum(bool(_positions(way(line))) for line in lines[:50]))
     for number, line in enumerate(lines, 1):
-        row = Row(number, line, [_unquoted(field.strip()) for field in line.strip().split("\t")])
-        positions = len(row.fields) in (5, 6) and _POSITIONS.fullmatch(row.fields[2])
-        if positions:
+        row = Row(number, line, split(line))
+        if positions := _positions(row.fields):
             place, begun = f"{path}, line {number}", True
             first, second = (_token(row.fields[2 + n], int(positions[n]), place) for n in (1, 2))
             yield _Entry(place, first, second, *row.fields[5:])
@@ -80,6 +81,14 @@ def _from_rows(path: Path, lines: list[str]) -> Iterator[_Entry]:
             titles.append(row)
     if begun:
         warn_of_titles(path, titles)
+
+
+def _positions(fields: list[str]) -> re.Match[str] | None:
+    return _POSITIONS.fullmatch(fields[2]) if len(fields) in (5, 6) else None
+
+
+def _at_tabs(line: str) -> list[str]:
+    return [_unquoted(field.strip()) for field in line.strip().split("\t")]
 
 
 def _unquoted(field: str) -> str:

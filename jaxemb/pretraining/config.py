@@ -35,7 +35,10 @@ class TransformerConfig(DenseConfig):
         None, "sequences in a step (default: to suit the devices)", minimum=1, maximum=2**20
     )
     context: int | None = setting(
-        None, "tokens in a training sequence (default: 128)", minimum=8, maximum=65_536
+        None,
+        "tokens in a training sequence (default: 128, or to suit --positions or --init)",
+        minimum=8,
+        maximum=65_536,
     )
     min_count: int = setting(1, "leave out of a new tokenizer what is rarer than this", minimum=0)
     max_vocab: int | None = setting(
@@ -70,6 +73,7 @@ class TransformerConfig(DenseConfig):
         None,
         "work through each batch in this many parts (default: to suit the devices)",
         minimum=1,
+        maximum=65_536,
         may_change=True,
     )
     beta2: float = setting(0.98, "AdamW's decay of squared gradients", minimum=0, below=1)

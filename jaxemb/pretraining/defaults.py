@@ -12,7 +12,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.parallel import MAX_CPU_DEVICES, host_memory, usable_cores
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.text.corpus import Corpus
-from jaxemb.training.dense import with_compute_type
+from jaxemb.training.dense import BYTES_FOR_A_WEIGHT, with_compute_type
 
 _DIM, _LAYERS, _HEAD_WIDTH, _CONTEXT = 256, 4, 64, 128
 Shaped = TypeVar("Shaped", bound=TransformerConfig)
@@ -21,7 +21,6 @@ _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positio
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
 _ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.
 _CPU_TOKENS_AT_ONCE = 512  # So few stay in the cache, which is faster than a whole batch.
-_BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 _MIN_STEPS = 500
 _EPOCHS_WITH_INIT = 3
 _EPOCHS_WITHOUT_DROPOUT = 4
@@ -47,7 +46,7 @@ def useful_cores(config: TransformerConfig, corpus: Corpus) -> int:
     weights = dim * ((shaped.rows or 0) + 12 * dim * (shaped.layers or 0))
     most = min(
         rows * context // _CPU_TOKENS_AT_ONCE,
-        host_memory() // (4 * _BYTES_FOR_A_WEIGHT * weights),
+        host_memory() // (4 * BYTES_FOR_A_WEIGHT * weights),
         usable_cores() // 2,
         MAX_CPU_DEVICES,
     )

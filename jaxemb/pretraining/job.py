@@ -1,17 +1,16 @@
 """From a resolved config to a transformer, and to a job for the shared loop."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from jaxemb.contracts import Hardware, Job, Params
+from jaxemb.nn.building import module_from
 from jaxemb.nn.transformer import Transformer, with_narrow_blocks
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.text.corpus import Corpus
@@ -25,14 +24,7 @@ _CPU_SCORED_TOKENS, _ACCELERATOR_SCORED_TOKENS = 1024, 8192
 
 
 def build(kind: type[Network], config: TransformerConfig) -> Network:
-    """The module takes the settings that have its fields' names."""
-    settings: dict[str, Any] = dataclasses.asdict(config) | {
-        "vocab_size": config.rows,
-        "dropout": config.dropout or 0.0,
-        "dtype": jnp.dtype(config.compute_type),
-    }
-    names = {field.name for field in dataclasses.fields(kind)}
-    return kind(**{name: value for name, value in settings.items() if name in names})
+    return module_from(kind, config, vocab_size=config.rows)
 
 
 def transformer_job(

@@ -13,8 +13,9 @@ from typing import Any
 from jaxemb import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import PARTIAL_SUFFIX, local_path
+from jaxemb.files.writing import PARTIAL_SUFFIX
 from jaxemb.storage.run import Run, RunRecord
 
 _COMMITTED = "commit_success.txt"  # A bucket cannot rename a folder, so Orbax writes this last.
@@ -115,7 +116,7 @@ class BucketRun(Run):
         return [entry for entry in entries if self._is_ours(entry.name)]
 
     def _is_ours(self, name: str) -> bool:
-        ours = [entry.name for entry in (self._record, self.tokenizer, *self._outputs)]
+        ours = [entry.name for entry in (self._record, *self._outputs)]
         return name in ours or self.names_counts(name)
 
     def _local_files(self, *entries: Path) -> list[Path]:

@@ -15,7 +15,7 @@ import orbax.checkpoint as ocp
 from jaxemb import hosts
 from jaxemb.contracts import Params, State
 from jaxemb.errors import JaxembError
-from jaxemb.files.writing import check_room
+from jaxemb.files.writing import PARTIAL_SUFFIX, check_room
 from jaxemb.storage.run import Run
 
 _KEEP = 2
@@ -27,6 +27,10 @@ _NO_DAMAGE = re.compile(
 
 log = logging.getLogger(__name__)
 Restored = TypeVar("Restored")
+
+
+class _Dropped(Exception):
+    """The run's trainer has removed a checkpoint since it was listed."""
 
 
 def save(run: Run, step: int, state: State, progress: dict[str, Any], best: int | None) -> None:
@@ -101,10 +105,12 @@ def restore_params(run: Run, step: int | None = None) -> Params | None:
         with _checkpointer(ocp.JsonCheckpointHandler) as checkpointer:
             return checkpointer.restore(folder / "progress").get("best_step") or int(folder.name)
 
-    steps = run.saved_steps()
-    if first := steps and (step or _newest(run, steps, best_step)):
-        steps = [first, *(other for other in steps if other != first)]
-    return _newest(run, steps, read)
+    while True:
+        with contextlib.suppress(_Dropped):
+            steps = listed = run.saved_steps()
+            if first := steps and (step or _newest(run, steps, best_step, listed=listed)):
+                steps = [first, *(other for other in steps if other != first)]
+            return _newest(run, steps, read, listed=listed)
 
 
 def _newest(
@@ -112,7 +118,9 @@ def _newest(
     steps: list[int],
     read: Callable[[Path], Restored],
     agree: Callable[[str | None], list[str | None]] = lambda fault: [fault],
+    listed: list[int] | None = None,
 ) -> Restored | None:
+    """`listed` has the steps that a reader saw, while the run may still be training."""
     for step in steps:
         try:
             restored, fault = read(_folder(run, step)), None
@@ -121,6 +129,8 @@ def _newest(
         if fault := next(filter(None, agree(fault)), None):
             if _NO_DAMAGE.search(fault):
                 raise JaxembError(f"Cannot read {_folder(run, step)} just now: {fault}.")
+            if listed and step not in (now := run.saved_steps()) and now != listed:
+                raise _Dropped
             log.warning("The checkpoint %s is damaged (%s).", _folder(run, step), fault)
             continue
         if step != steps[0]:
@@ -161,7 +171,7 @@ def _folder(run: Run, step: int) -> Any:
 def _remove_unfinished(run: Run) -> None:
     whole = {*map(str, run.saved_steps())}
     for name in {entry.name for entry in run.checkpoints.glob("*")} - whole:
-        if name.isdecimal() or ".orbax-checkpoint-tmp" in name:
+        if name.isdecimal() or ".orbax-checkpoint-tmp" in name or name.endswith(PARTIAL_SUFFIX):
             run.remove_checkpoint(name)
 
 

@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
-import json
+import itertools
+import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import check_inside
+from jaxemb.files.reading import read_json
 from jaxemb.files.writing import PARTIAL_SUFFIX, reporting_write_errors, write_json
 
 FORMAT = 1
@@ -30,6 +34,8 @@ class RunRecord:
     corpus: dict[str, Any]
     versions: dict[str, str]
     tuning: dict[str, Any] | None = None  # A fine-tuned run's task and source.
+    # It tells a run from another with the same settings that has since replaced it.
+    id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def kind(self) -> str:
@@ -54,7 +60,7 @@ class Run:
         self._record = path / "run.json"
         self._result = path / "result.json"
         # In the order of removal: without its result, a run is merely unfinished.
-        self._outputs = [self._result, self.vectors, self.checkpoints]
+        self._outputs = [self._result, self.vectors, self.checkpoints, self.tokenizer]
         self._outputs += [self.frozen, self.metrics, self.board, self.tokens, self.held_out]
 
     def __str__(self) -> str:
@@ -75,6 +81,7 @@ class Run:
 
     def record(self) -> RunRecord | None:
         """What the run is, or None if the folder is no run."""
+        check_inside(self.path, [self._record])
         stored = _read_json(self._record)
         if not isinstance(stored, dict) or stored.get("library") != "jaxemb":
             return None
@@ -84,10 +91,29 @@ class Run:
                 f"format {FORMAT}. Upgrade jaxemb to open it."
             )
         try:
-            values: dict[str, Any] = {"tuning": None} | stored
-            return RunRecord(*(values[field.name] for field in dataclasses.fields(RunRecord)))
+            record = RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
         except KeyError as error:
             raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None
+        parts = (record.requested, record.config, record.corpus, record.tuning or {})
+        if not all(isinstance(part, dict) for part in parts) or (
+            (counts := record.corpus.get("counts")) and not self.names_counts(str(counts))
+        ):
+            raise JaxembError(f"{self._record} is damaged: its entries are not a run's.")
+        self._check_links()
+        return record
+
+    def _check_links(self) -> None:
+        """A run may come from anyone, and its files are both read and written."""
+        own = [*self._outputs, *self._counts(), self.path / _LOCK]
+        check_inside(self.path, own)
+        # Unlike rglob, os.walk passes over a checkpoint that is dropped meanwhile.
+        for folder, *names in (found for entry in own for found in os.walk(entry)):
+            check_inside(self.path, (Path(folder, name) for name in itertools.chain(*names)))
+
+    def would_replace(self, path: Path) -> bool:
+        """Whether starting this run again removes what `path` names."""
+        home, path = self.path.resolve(), path.resolve()
+        return path == home or any(path.is_relative_to(home / own.name) for own in self._outputs)
 
     def result(self) -> dict[str, Any] | None:
         """How the run ended, or None if it has not."""
@@ -107,7 +133,9 @@ class Run:
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
     def remove_checkpoint(self, name: str) -> None:
-        shutil.rmtree(self.checkpoints / name, ignore_errors=True)
+        folder = self.checkpoints / name
+        with contextlib.suppress(OSError):
+            _remove(folder) if name.isdecimal() else shutil.rmtree(folder)
 
     def start(self, record: RunRecord) -> None:
         """Makes this a new run. Of an earlier one, only the files that it wrote are removed."""
@@ -146,13 +174,12 @@ class Run:
         finally:
             self._remove_partial_files()
             self._remove_unused_counts()
-            abandoned = not self._record.exists()
-            lock.release()
-            if abandoned:
-                with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):
+                if not self._record.exists():  # While it is held, or a rival could lock it first.
                     (self.path / _LOCK).unlink(missing_ok=True)
                     for folder in created:
                         folder.rmdir()
+            lock.release()
 
     def _check_usable(self) -> None:
         if not self.path.exists() or (self.path.is_dir() and self.record()):
@@ -161,6 +188,7 @@ class Run:
             raise JaxembError(
                 f"{self.path} is a file, and a run is a folder. Choose another --out."
             )
+        self._check_links()
         if {*self.path.iterdir()} - {self.path / _LOCK, *self._partial_files(), *self._counts()}:
             raise self._not_a_run()
 
@@ -199,11 +227,4 @@ def _remove(path: Path) -> None:
 
 
 def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, RecursionError) as error:
-        raise JaxembError(
-            f"{path} is damaged or unreadable ({error}). Restore it, or use another folder."
-        ) from None
+    return read_json(path) if path.exists() else None

@@ -39,6 +39,7 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
         None,
         "work through each batch in this many parts (default: to suit the devices)",
         minimum=1,
+        maximum=65_536,
         may_change=True,
     )
 

@@ -1,17 +1,21 @@
 """The settings that depend on the model and the training file, for users who leave them open."""
 
 import dataclasses
+import logging
 import math
 
-from jaxemb.config import with_default_epochs
+from jaxemb.config import flag, with_default_epochs
 from jaxemb.errors import JaxembError
+from jaxemb.task import PER_TOKEN, QA_MAX_LENGTH
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.config import FinetuneConfig
 
-_MAX_LENGTH, _QA_MAX_LENGTH = 512, 384
+_MAX_LENGTH = 512
 _LM_WEIGHT = 0.5
 _MOST_SCORINGS = 10
 _TRAINED_FOR_EACH_SCORED = 7  # Then scoring takes about a twentieth of the time.
+
+log = logging.getLogger(__name__)
 
 
 def for_model(config: FinetuneConfig, backbone: Backbone) -> FinetuneConfig:
@@ -24,7 +28,8 @@ def for_model(config: FinetuneConfig, backbone: Backbone) -> FinetuneConfig:
             f"--max-length is {config.max_length}, but the model has {backbone.positions} "
             "positions. Lower it."
         )
-    lm_weight = _LM_WEIGHT if has_lm_loss and config.task not in ("tag", "qa") else 0.0
+    _warn_of_idle_settings(config, is_transformer=bool(backbone.positions))
+    lm_weight = _LM_WEIGHT if has_lm_loss and config.task not in PER_TOKEN else 0.0
     return dataclasses.replace(
         config,
         max_length=config.max_length or max_length(config.task or "", backbone),
@@ -34,8 +39,15 @@ def for_model(config: FinetuneConfig, backbone: Backbone) -> FinetuneConfig:
     )
 
 
+def _warn_of_idle_settings(config: FinetuneConfig, *, is_transformer: bool) -> None:
+    idle = ["encoder_dim"] if is_transformer else ["remat", "attention_dropout"]
+    for name in idle + ["overlap"] * (config.task != "qa"):
+        if getattr(config, name) != getattr(FinetuneConfig, name):
+            log.warning("%s has no effect on this model and task.", flag(name))
+
+
 def max_length(task: str, backbone: Backbone) -> int:
-    usual = _QA_MAX_LENGTH if task == "qa" else _MAX_LENGTH
+    usual = QA_MAX_LENGTH if task == "qa" else _MAX_LENGTH
     return min(usual, backbone.positions or usual)
 
 

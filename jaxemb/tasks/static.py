@@ -13,7 +13,7 @@ from jaxemb.task import Task
 from jaxemb.tasks.backbone import Backbone
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.tasks.words import splitter, word_backbone
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.text.tokenizers import get_tokenizer, has_chinese
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.vectors.table import VectorTable
 
@@ -42,7 +42,7 @@ def _row(vocabulary: Vocabulary, word: str) -> int:
 def _rows(vocabulary: Vocabulary, word: str) -> list[int]:
     """An unknown word is read by its pieces, or in Chinese its characters, if any are known."""
     unknown = len(vocabulary)
-    characters = list(word) if "\u3400" <= word[:1] <= "\u9fff" else []
+    characters = list(word) if has_chinese(word[:1]) else []
     if (row := _row(vocabulary, word)) != unknown:
         return [row]
     for pieces in (vocabulary.tokenizer.split(word), _WORDS.split(word), characters):

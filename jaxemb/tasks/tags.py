@@ -26,7 +26,11 @@ def _encode(task: Task, backbone: Backbone, examples: Examples, training: bool) 
     distinct = list(dict.fromkeys(word for example in examples.items for word in example.texts))
     pieces_of = dict(zip(distinct, backbone.pieces(distinct), strict=True))
     numbers = {tag: number for number, tag in enumerate(task.labels)}
-    room, tokenizer, instances = backbone.room(task.max_length, 1), get_tokenizer(task.words), []
+    room, tokenizer, instances = (
+        backbone.room(task.max_length, 1),
+        get_tokenizer(task.tokenizer),
+        [],
+    )
     for number, example in enumerate(examples.items):
         spelt, pieces = spell(example.texts, tokenizer), [pieces_of[word] for word in example.texts]
         cut = Cut.of_words(spelt.text, spelt.spans, pieces)
@@ -55,7 +59,7 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     of_words = [logits[instance.words] for instance, logits in outputs]
     shares = softmax(np.concatenate([np.zeros((0, len(task.labels))), *of_words]))
     tags, scores = [task.labels[n] for n in shares.argmax(axis=1)], shares.max(axis=1).tolist()
-    words, tokenizer = list(example.texts), get_tokenizer(task.words)
+    words, tokenizer = list(example.texts), get_tokenizer(task.tokenizer)
     spans = entities(tags) if task.entities else []
     raw = spell(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
 

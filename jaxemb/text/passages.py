@@ -52,8 +52,6 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
             log.warning("%s is empty and was skipped.", name)
         return
     blocks = itertools.chain([first], blocks)
-    if ".json" in file.suffixes and _JSON_DOCUMENT.match(first):
-        raise JaxembError(f"{name} is one JSON document. Save it as JSON Lines, a record a line.")
     if _is_json_lines(file, first):
         records = _json_values(
             split_lines(blocks), name, layout.text_field, layout.decoding.lenient
@@ -69,10 +67,9 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
 
 def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Passage]:
     """Each line, a blank one too, or each JSON record's text. None is skipped."""
-    lines = split_lines(read_blocks(file, decoding))
-    first = list(itertools.islice(lines, 1))
-    lines = itertools.chain(first, lines)
-    if not _is_json_lines(file, "".join(first)):
+    first = next(blocks := read_blocks(file, decoding), "")
+    lines = split_lines(itertools.chain([first], blocks))
+    if not _is_json_lines(file, first):
         yield from lines
         return
     for value, place in _json_values(lines, display_name(file), text_field, lenient=False):
@@ -81,7 +78,10 @@ def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Pass
 
 
 def _is_json_lines(file: Path, start: str) -> bool:
-    return bool(_JSON_RECORD.match(start) or {".jsonl", ".ndjson"} & set(file.suffixes))
+    suffixes = {*map(str.lower, file.suffixes)}
+    if ".json" in suffixes and _JSON_DOCUMENT.match(start):
+        raise JaxembError(f"{file} is one JSON document. Save it as JSON Lines, a record a line.")
+    return bool(_JSON_RECORD.match(start) or {".jsonl", ".ndjson"} & suffixes)
 
 
 def _whole_tokens(blocks: Iterable[str]) -> Iterator[str]:
@@ -118,6 +118,9 @@ def _json_values(
             raise JaxembError(f"{place} is not valid JSON: {reason}.") from None
         if not isinstance(record, dict):
             raise JaxembError(f"{place} is not a JSON object: {excerpt(line)}.")
+        if text_field not in record:
+            alike = [key for key in record if key.strip().lower() == text_field.lower()]
+            record |= {text_field: record[alike[0]]} if len(alike) == 1 else {}
         if lenient and record.get(text_field) is None:
             skipped += 1
             continue

@@ -12,8 +12,8 @@ from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files import buckets
+from jaxemb.files.paths import Name, local_path
 from jaxemb.files.reading import STDIN, Decoding, PathLike, display_name
-from jaxemb.files.writing import local_path
 from jaxemb.text import tfds
 from jaxemb.text.passages import (
     Layout,
@@ -61,7 +61,7 @@ def open_source(
     Files that are `held_out` are left out. `split` is that of a TFDS data set that names none.
     """
     if isinstance(corpus, str | os.PathLike):
-        corpus = [buckets.Name(os.fspath(corpus))]
+        corpus = [Name(os.fspath(corpus))]
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | Mapping):
         raise JaxembError(
             "A corpus is a path, a list of paths, or an iterable of strings or token lists, "
@@ -71,7 +71,7 @@ def open_source(
     # Path.glob() gives a generator, so its first item has to show what it holds.
     head_is_all = isinstance(corpus, list | tuple)
     head = list(itertools.islice(items, None if head_is_all else 1))
-    if not _are_paths(head, whole=head_is_all):
+    if not are_paths(head, whole=head_is_all):
         return Source("the given texts", iterable_passages(itertools.chain(head, items)))
 
     names = [os.fspath(item) for item in itertools.chain(head, items)]
@@ -79,7 +79,7 @@ def open_source(
     sets = [tfds.find(name, data_dir, split) for name in names if tfds.is_name(name)]
     fields = [found.text_field(text_field) for found in sets]
     files = [file for name in names if not tfds.is_name(name) for file in _expand(name, skip)]
-    files = _without(files, held_out) if files else []
+    files = _without(_distinct(files), held_out) if files else []
     passages = itertools.chain(
         (part for file in files for part in file_passages(file, layout, len(files) > 1)),
         *(_texts(found, field, seams) for found, field in zip(sets, fields, strict=True)),
@@ -98,14 +98,16 @@ def _texts(found: tfds.DataSet, field: str, seams: Seams) -> Iterator[Passage]:
         yield from record_passages(text, f"{found.name}, record {number}", seams)
 
 
-def _are_paths(items: list[Any], *, whole: bool) -> bool:
+def are_paths(items: list[Any], *, whole: bool) -> bool:
     """Whether items name files or are text. One mistyped name must not turn the rest into text."""
     sample = items[:_PATH_SAMPLE]
     if any(isinstance(item, os.PathLike) for item in sample):
         return True
     if not sample or not all(isinstance(item, str) and "\n" not in item for item in sample):
         return False
-    if 2 * sum(map(os.path.isfile, sample)) >= len(sample):
+    # A folder counts only with its slash, since `data` and `docs` are words too.
+    found = (os.path.isfile(item) or ("/" in item and os.path.isdir(item)) for item in sample)  # noqa: PTH112, PTH113
+    if 2 * sum(found) >= len(sample):
         return True
     return whole and all(_FILE_NAME.fullmatch(item) or os.path.lexists(item) for item in sample)
 
@@ -131,6 +133,16 @@ def _expand(given: str, skip: Path | None) -> list[Path]:
     return kept
 
 
+def _distinct(files: list[Path]) -> list[Path]:
+    """Two names, or a link in a folder, may lead to one file."""
+    firsts: dict[Path, Path] = {}
+    for file in files:
+        firsts.setdefault(Path(os.path.realpath(file)), file)
+    if repeats := len(files) - len(firsts):
+        log.warning("%d file(s) are reached more than once, and are read once.", repeats)
+    return list(firsts.values())
+
+
 def _without(files: list[Path], held_out: Sequence[Path]) -> list[Path]:
     """A folder or a glob of training text often takes in the held-out file too."""
     others = {file.resolve() for file in held_out}
@@ -146,13 +158,14 @@ def _is_run(folder: Path) -> bool:
     return (folder / "run.json").exists() and (folder / "tokenizer").exists()
 
 
-def _files_under(path: Path) -> Iterator[Path]:
+def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif not _is_run(path):  # An earlier run that lies beside the text is not text.
+    # An earlier run that lies beside the text is not text, and a link may lead back up.
+    elif not _is_run(path) and (real := path.resolve()) not in above:
         for child in sorted(path.iterdir()):
             if not child.name.startswith(".") and child.name not in ("__MACOSX", "Thumbs.db"):
-                yield from _files_under(child)
+                yield from _files_under(child, (*above, real))
 
 
 def _stamp(files: list[Path]) -> list[list[Any]] | None:

@@ -1,5 +1,6 @@
 """Tokenizers on disk, in the files that transformers reads and writes."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,8 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.files.reading import Decoding, read_json_object, read_lines
+from jaxemb.files.paths import check_inside
+from jaxemb.files.reading import Decoding, read_blocks, read_json_object, read_lines
 from jaxemb.files.writing import atomic_file, write_json
 from jaxemb.text.subwords import SPELLINGS, Subwords
 
@@ -16,6 +18,7 @@ WORD_PIECES, BPE_TOKENS, BPE_MERGES = "vocab.txt", "vocab.json", "merges.txt"
 OLDER_SETTINGS = ("special_tokens_map.json", "added_tokens.json")
 FILES = (WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES, *OLDER_SETTINGS)
 
+_MOST_IDS = 1 << 24
 _BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 # What transformers calls the settings of BERT's normaliser, and their defaults there.
 _BERT_SETTINGS = {
@@ -49,13 +52,15 @@ def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
     comes `with_model`, as transformers has it.
     """
     file = _main_file(path) if path.is_dir() else path
+    if path.is_dir() and not with_model:  # A model's folder has been checked as a whole.
+        check_inside(path, (file.with_name(name) for name in FILES))
     settings = _settings(file.parent) if file.name in FILES else {}
     kind = str(settings.get("tokenizer_class") or "").removesuffix("Fast")
     if not _is_json(file):
         _check_class(file, kind, _BERT_CLASSES)
         backend = _from_word_pieces(file, settings, with_model)
     elif isinstance((record := read_json_object(file)).get("model"), dict):
-        backend = _built(file, lambda: tokenizers.Tokenizer.from_file(str(file)))
+        backend = _built(file, lambda: tokenizers.Tokenizer.from_str(json.dumps(record)))
         if kind in _BERT_CLASSES or (with_model and not kind):
             _follow_bert_settings(backend, settings)
     else:
@@ -63,6 +68,8 @@ def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
         backend = _from_merges(file, record, settings)
     if not backend.get_vocab_size():
         raise JaxembError(f"{file} holds no tokens.")
+    if (last := max(backend.get_vocab().values())) >= _MOST_IDS:
+        raise JaxembError(f"{file} has a token with the id {last:,}. The limit is {_MOST_IDS:,}.")
     backend.no_padding()
     backend.no_truncation()
     specials = _specials(backend, settings)
@@ -124,12 +131,9 @@ def _built(file: Path, build: Any) -> tokenizers.Tokenizer:
 def _from_word_pieces(
     file: Path, settings: dict[str, Any], with_model: bool
 ) -> tokenizers.Tokenizer:
-    """A token's id is its line, so only a line feed ends one, and nothing is trimmed."""
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise JaxembError(f"{file} is not a vocab.txt in UTF-8: {error}.") from None
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    """A token's id is its line, so nothing is trimmed."""
+    text = "".join(read_blocks(file, Decoding(exact=True, flag=None)))
+    lines = text.removeprefix("\ufeff").removesuffix("\n").split("\n")
     tokens = {token: id_ for id_, token in enumerate(lines)}
     spellings = (_spelling(settings.get("unk_token")), *SPELLINGS["unk_token"])
     if not (unknown := next((token for token in spellings if token and token in tokens), None)):
@@ -153,7 +157,7 @@ def _from_merges(
 ) -> tokenizers.Tokenizer:
     if not (merges := file.with_name(BPE_MERGES)).is_file():
         raise JaxembError(f"{file} is not a {WHOLE}, nor a {BPE_TOKENS} with {merges} beside it.")
-    lines = read_lines(merges, Decoding())
+    lines = read_lines(merges, Decoding(flag=None))
     pairs: Any = [
         tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")
     ]

@@ -16,8 +16,8 @@ import numpy as np
 
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.files.buckets import is_url, readable_path, remote_path
+from jaxemb.files.paths import local_path
 from jaxemb.files.records import read_records
-from jaxemb.files.writing import local_path
 
 PREFIX = "tfds:"
 TRAINING, HELD_OUT = "train", "validation"

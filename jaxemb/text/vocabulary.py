@@ -1,7 +1,6 @@
 """The words that a model knows, with the tokenizer that made them."""
 
 import functools
-import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.reading import read_json
 from jaxemb.files.writing import write_json
 from jaxemb.text import phrases
 from jaxemb.text.tokenizers import SUBWORDS, Tokenizer, get_tokenizer
@@ -107,14 +107,14 @@ class Vocabulary:
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         try:
-            record = json.loads((folder / _FILE).read_bytes())
+            record = read_json(folder / _FILE)
             counts = np.array(record["counts"], np.int64)
             earlier = np.array(record.get("earlier", []), np.int64)
             tokenizer = _stored_tokenizer(record["tokenizer"], folder)
             if learnt := phrases.from_json(record.get("phrases", ())):
                 tokenizer = replace(tokenizer, phrases=learnt)
             return cls(tokenizer, record["words"], counts, record.get("rare", []), earlier)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
 
 

@@ -19,7 +19,11 @@ class DescentConfig(RunConfig):
     beta2: float = setting(0.999, "AdamW's decay of squared gradients", minimum=0, below=1)
     clip_norm: float = setting(1.0, "the largest norm of a gradient; 0 for no limit", minimum=0)
     accumulate: int = setting(
-        1, "work through each batch in this many parts, to save memory", minimum=1, may_change=True
+        1,
+        "work through each batch in this many parts, to save memory",
+        minimum=1,
+        maximum=65_536,
+        may_change=True,
     )
     dtype: str | None = setting(
         None,
@@ -63,6 +67,7 @@ class SparseConfig(GrowingConfig):
         "steps that each device takes alone between merges; 1 gives one device's result, slowly "
         "(default: to suit the vocabulary)",
         minimum=1,
+        maximum=2**24,
     )
     streams: int | None = setting(
         None,

@@ -15,10 +15,11 @@ from jaxemb.parallel import AXIS
 from jaxemb.training.config import DescentConfig
 from jaxemb.training.splitting import Split, count_pieces
 
+BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
+
 # A few seconds of each. On a CPU, every call pays some 50 ms to map its working memory afresh.
 _CPU_FLOPS_PER_CALL, _ACCELERATOR_FLOPS_PER_CALL = 4e11, 2e14
 _TOKENS_PER_CALL = 1 << 20  # For each device.
-_BYTES_FOR_A_WEIGHT = 16  # With its gradient and AdamW's two means.
 
 Descent = TypeVar("Descent", bound=DescentConfig)
 
@@ -90,7 +91,7 @@ def adamw_learner(
     split = None
     if hardware.devices > 1 and config.split_state is not False and not freeze:
         shapes = jax.eval_shape(init, jax.random.key(0))
-        size = _BYTES_FOR_A_WEIGHT * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+        size = BYTES_FOR_A_WEIGHT * sum(leaf.size for leaf in jax.tree.leaves(shapes))
         wanted = config.split_state or (hardware.platform != "cpu" and size > hardware.memory / 2)
         if wanted and (pieces := count_pieces(shapes, hardware.devices)) > 1:
             split = Split(shapes, pieces, hardware.devices, narrow)

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import logging
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from jaxemb import hosts, parallel
 from jaxemb.batching import round_up
 from jaxemb.config import RunConfig
 from jaxemb.contracts import Hardware, Job, Params, State, Steps
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, is_out_of_memory
 from jaxemb.progress import Meter, abbreviate
 from jaxemb.storage import checkpoints
 from jaxemb.storage.run import Run
@@ -154,13 +153,18 @@ def with_batches(job: Job, calls: Iterator[range], devices: int) -> Iterator[tup
             yield ready
 
 
+def state_bytes(job: Job) -> int:
+    """Those of the weights and the optimiser's state, on one device."""
+    return held(jax.eval_shape(job.learner.init, jax.random.key(0)), job.learner.pieces)
+
+
 def check_fits(job: Job, hardware: Hardware) -> None:
     """Raises if the state alone is more than a device can hold."""
-    needed = held(jax.eval_shape(job.learner.init, jax.random.key(0)), job.learner.pieces)
-    if needed > hardware.memory:
+    sharing = hardware.devices // hardware.hosts if hardware.platform == "cpu" else 1
+    if (needed := state_bytes(job)) > (has := hardware.memory / sharing):
         raise JaxembError(
-            f"The model needs {abbreviate(needed)}B, and a device has "
-            f"{abbreviate(hardware.memory)}B. Lower --dim, or shrink the vocabulary with "
+            f"The model needs {abbreviate(needed)}B, and a device has {abbreviate(has)}B. "
+            f"Lower --dim{' or --devices' * (sharing > 1)}, or shrink the vocabulary with "
             "--min-count or --max-vocab."
         )
 
@@ -181,7 +185,7 @@ def _reporting_full_memory() -> Iterator[None]:
     try:
         yield
     except jax.errors.JaxRuntimeError as error:
-        if not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+        if not is_out_of_memory(error):
             raise
         raise JaxembError(
             "The device ran out of memory. Lower --batch-size or --dim, or shrink the vocabulary. "

@@ -98,16 +98,20 @@ class Recorder:
     def record_held_out(self, means: Means, goal: str | None) -> None:
         progress, loss = self._progress, means.get("loss")
         others = {name: mean for name, mean in means.items() if name != "loss"}
-        progress.scorings_since_best += 1
         if progress.best_step is None:
-            improved = True
+            is_best = improved = True
         elif goal:  # A task's score may stand still while the model learns, so the later one wins.
-            improved = _or_lowest(means[goal]) >= _or_lowest(progress.best_means[goal])
+            now, before = _or_lowest(means[goal]), _or_lowest(progress.best_means[goal])
+            is_best, improved = now >= before, now > before
         else:
-            improved = means["loss"] < progress.best_loss
-        if improved:
-            progress.best_step, progress.scorings_since_best = progress.step, 0
-            progress.best_loss, progress.best_means = loss, others
+            is_best = improved = means["loss"] < progress.best_loss
+        progress.scorings_since_best = 0 if improved else progress.scorings_since_best + 1
+        if is_best:
+            progress.best_step, progress.best_loss, progress.best_means = (
+                progress.step,
+                loss,
+                others,
+            )
         progress.seconds = time.monotonic() - self._origin
         epoch = math.ceil(progress.step / self._job.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}
@@ -116,7 +120,7 @@ class Recorder:
         if loss is not None:
             result = f"held-out loss {loss:.4f}"
             result += "" if loss_terms(others) else f", perplexity {perplexity(loss):.1f}"
-        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * improved}")
+        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * is_best}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
         if not self._path or means.get("loss", 0) is None:  # Such steps were all padding.

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxemb.batching import round_up
 from jaxemb.contracts import Hardware
+from jaxemb.errors import JaxembError
 from jaxemb.training.config import SparseConfig
 
 Sparse = TypeVar("Sparse", bound=SparseConfig)
@@ -24,6 +25,11 @@ def with_rounds(
 ) -> Sparse:
     """Fills in the `steps` of a round, and streams that divide a step's `examples`."""
     steps = config.local_steps or max(1, steps)
+    if config.streams and examples % config.streams:
+        raise JaxembError(
+            f"--streams {config.streams} does not divide a step's {examples:,} blocks. "
+            "Change it, or --batch-size."
+        )
     # Steps that are shared give one device's result, which takes one device's batches.
     wanted = config.streams or (hardware.devices if steps > 1 else 1)
     return dataclasses.replace(

@@ -10,7 +10,6 @@ import json
 import math
 import struct
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -30,6 +29,7 @@ FORMAT = 1
 
 _KEYS = ("vectors", "words", "counts", "about", "ngram_vectors", "ngram_keys", "ngram_rows")
 _MAPPED_BYTES = 1 << 26  # Our own tables of this size are left on disk, and not checked again.
+_PADDED_WORDS = 1 << 30  # Characters, of four bytes each.
 _ZIP_HEADER = 30
 # An extra field of no meaning, after which the first array of an npz file starts at byte 128.
 _ALIGNING_FIELD = b"\xff\xff\x3f\0" + bytes(63)
@@ -48,6 +48,11 @@ def is_safetensors(head: bytes) -> bool:
 def write_npz(table: VectorTable, file: IO[bytes]) -> None:
     if cut := next((word for word in table.words if word.endswith("\0")), None):
         raise JaxembError(f"npz cannot hold the word {excerpt(cut)}. Use --format safetensors.")
+    if len(longest := max(table.words, key=len, default="")) * len(table.words) > _PADDED_WORDS:
+        raise JaxembError(
+            f"npz pads every word to the longest, and {excerpt(longest)} has {len(longest):,} "
+            "characters. Use --format safetensors."
+        )
     arrays: dict[str, Any] = _numbers(table) | {"words": np.array(table.words)}
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in (arrays | {"about": np.array(_about(table))}).items():
@@ -88,7 +93,7 @@ def read_npz(path: Path, name: str) -> VectorTable:
         return _table(name, arrays, arrays["words"].tolist(), str(arrays.get("about", "{}")))
     except JaxembError:
         raise
-    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile and NumPy report damage with a dozen types.
         if "pickle" in str(error):
             raise JaxembError(
                 f"{name} holds pickled objects, which are never opened. "

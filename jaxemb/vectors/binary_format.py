@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import BLOCK_SIZE, Decoding
-from jaxemb.vectors.rows import MAX_DIM, check_row_count, checked_table, keys_without_spaces
+from jaxemb.vectors.rows import check_dim, check_row_count, checked_table, keys_without_spaces
 from jaxemb.vectors.table import VectorTable
 
 _HEADER = re.compile(rb" *([0-9]{1,19}) +([0-9]{1,9}) *\r?\n")
@@ -34,8 +34,7 @@ def is_binary(head: bytes) -> bool:
 
 def read_binary(stream: io.BufferedReader, name: str, decoding: Decoding) -> VectorTable:
     promised, dim = map(int, stream.readline().split())
-    if not 1 <= dim <= MAX_DIM:
-        raise JaxembError(f"{name} claims vectors of {dim:,} values; the limit is {MAX_DIM:,}.")
+    check_dim(name, dim)
     words: list[str] = []
     invalid_rows: list[int] = []
     data = bytearray()  # It grows with what is really there, whatever the header claims.

@@ -10,7 +10,7 @@ from typing import IO
 
 from jaxemb.errors import check_choice
 from jaxemb.files.reading import Decoding, decode_blocks, display_name, open_bytes, split_lines
-from jaxemb.files.writing import atomic_file, atomic_folder, reporting_write_errors
+from jaxemb.files.writing import atomic_file, reporting_write_errors
 from jaxemb.vectors import array_formats, binary_format, fasttext, text_format
 from jaxemb.vectors.names import FORMATS
 from jaxemb.vectors.projector import write_projector
@@ -60,8 +60,7 @@ def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: boo
     check_choice("format", format, FORMATS)
     check_finite("The table", table.words, table.vectors)
     if format == "projector":
-        with atomic_folder(path, overwrite=overwrite) as folder:
-            write_projector(table, folder)
+        write_projector(table, path, overwrite=overwrite)
     else:
         with atomic_file(path, overwrite=overwrite) as file:
             _FILE_WRITERS[format](table, file)

@@ -1,14 +1,14 @@
 """The names of formats and methods, apart from their code so that `--help` stays quick."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxemb.errors import JaxembError
 from jaxemb.files.reading import COMPRESSED_SUFFIXES
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
-HF, ELMO, SENTENCES = ("hf", "elmo", "sentence-transformers")  # Not tables.
+HF, SENTENCES = "hf", "sentence-transformers"  # Not tables.
 METHODS = ("add", "mul")  # Of joining several words in a query.
-ALL_FORMATS = (*FORMATS, HF, ELMO, SENTENCES)
 
 _BY_SUFFIX = {
     ".txt": "word2vec",
@@ -19,11 +19,9 @@ _BY_SUFFIX = {
 }
 
 
-def format_for(path: Path) -> str:
+def format_for(path: Path, known: Iterable[str] = FORMATS) -> str:
     """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
     plain = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
     if plain.suffix not in _BY_SUFFIX:
-        raise JaxembError(
-            f"The name {path} suggests no format. Give --format: {', '.join(ALL_FORMATS)}."
-        )
+        raise JaxembError(f"The name {path} suggests no format. Give --format: {', '.join(known)}.")
     return _BY_SUFFIX[plain.suffix]

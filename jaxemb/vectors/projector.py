@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.writing import atomic_folder
 from jaxemb.vectors.rows import escape_keys
 from jaxemb.vectors.table import VectorTable
 from jaxemb.vectors.text_format import format_rows
 
+_CONFIG_FILE = "projector_config.pbtxt"
 _CONFIG = """\
 embeddings {
   tensor_name: "vectors"
@@ -19,14 +21,15 @@ embeddings {
 _UNFIT = re.compile(r"[\t\n\r]|\A[\s\ufeff]*\Z")
 
 
-def write_projector(table: VectorTable, folder: Path) -> None:
+def write_projector(table: VectorTable, path: Path, *, overwrite: bool) -> None:
     if table.dim < 2:
         raise JaxembError("The projector needs vectors of at least two values.")
     labels = escape_keys(table.words, _UNFIT, _visible)
-    (folder / "metadata.tsv").write_bytes("".join(f"{label}\n" for label in labels).encode())
-    with (folder / "vectors.tsv").open("wb") as file:
-        file.writelines(f"{row}\n".encode() for row in format_rows(table.vectors, "\t"))
-    (folder / "projector_config.pbtxt").write_bytes(_CONFIG.encode())
+    with atomic_folder(path, _CONFIG_FILE, overwrite=overwrite) as folder:
+        (folder / "metadata.tsv").write_bytes("".join(f"{label}\n" for label in labels).encode())
+        with (folder / "vectors.tsv").open("wb") as file:
+            file.writelines(f"{row}\n".encode() for row in format_rows(table.vectors, "\t"))
+        (folder / _CONFIG_FILE).write_bytes(_CONFIG.encode())
 
 
 def _visible(blank: re.Match[str]) -> str:

@@ -46,6 +46,11 @@ def checked_table(
     return VectorTable(words, vectors, tokenizer, counts, ngrams)
 
 
+def check_dim(name: str, dim: int) -> None:
+    if not 1 <= dim <= MAX_DIM:
+        raise JaxembError(f"{name} claims vectors of {dim:,} values; the limit is {MAX_DIM:,}.")
+
+
 def check_finite(name: str, words: list[str], vectors: Float[np.ndarray, "N D"]) -> None:
     with np.errstate(invalid="ignore"):
         finite = np.isfinite(vectors.sum(axis=1, dtype=np.float64))

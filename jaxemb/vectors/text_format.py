@@ -14,12 +14,11 @@ from jaxemb.batching import batches_by_size, map_ahead
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files import arrow
 from jaxemb.files.reading import BLOCK_SIZE
-from jaxemb.vectors.rows import check_row_count, checked_table, keys_without_spaces
+from jaxemb.vectors.rows import check_dim, check_row_count, checked_table, keys_without_spaces
+from jaxemb.vectors.spreadsheets import HEADER, NUMBER, SAMPLE, numbers_at_end, plain_rows
 from jaxemb.vectors.table import VectorTable
 
-_HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
 _FRACTION = re.compile(r"[-+]?[0-9]+[.,][0-9]+(e[-+]?[0-9]+)?", re.I)
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?(nan|inf)", re.I)
 _SMALL_FILE = 16  # In batches. For so few, importing Arrow would take longer than it saves.
 
 Batch = list[tuple[int, str]]  # Lines, with their numbers.
@@ -30,15 +29,13 @@ log = logging.getLogger(__name__)
 
 def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
     """Returns the table, and `word2vec` if the file has a header or `glove` if not."""
-    # Only ASCII spaces and tabs separate fields. GloVe's own keys hold no-break spaces.
-    stripped = (line.replace("\t", " ").rstrip(" ") for line in lines)
-    rows = ((number, line) for number, line in enumerate(stripped, 1) if line)
-    head = list(itertools.islice(rows, 50))
+    rows = plain_rows(lines, name)
+    head = list(itertools.islice(rows, SAMPLE))
     if not head:
         raise JaxembError(f"{name} is empty.")
-    if header := _HEADER.fullmatch(head[0][1]):
+    if header := HEADER.fullmatch(head[0][1]):
         head = head[1:]
-    widths = collections.Counter(_numbers_at_end(line) for _, line in head)
+    widths = collections.Counter(numbers_at_end(line) for _, line in head)
     usual = max(widths, key=widths.__getitem__, default=0)
     dim = int(header[2]) if header else usual
     if usual > dim:  # Otherwise the first values would pass for part of each key.
@@ -49,6 +46,7 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
             f"{name} is not a vector file: its lines are not a word and then numbers. "
             "If it is a corpus, give it to `jaxemb train`."
         )
+    check_dim(name, dim)
     if len(head) > 1 and all(_is_fraction(line.partition(" ")[0]) for _, line in head):
         raise JaxembError(f"{name} has numbers but no words: a row must start with its word.")
 
@@ -56,7 +54,7 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
     data = bytearray()
     batches = batches_by_size(itertools.chain(head, rows), lambda row: len(row[1]), BLOCK_SIZE)
     first = ((batch, None) for batch in itertools.islice(batches, _SMALL_FILE))
-    rest = map_ahead(lambda batch: (batch, _plain_rows(batch, dim)), batches)
+    rest = map_ahead(lambda batch: (batch, _quick_rows(batch, dim)), batches)
     for batch, plain in itertools.chain(first, rest):
         keys, values = plain or _any_rows(name, batch, dim)
         words += keys
@@ -67,7 +65,7 @@ def read_text(lines: Iterable[str], name: str) -> tuple[VectorTable, str]:
     return table, "word2vec" if header else "glove"
 
 
-def _plain_rows(batch: Batch, dim: int) -> Rows | None:
+def _quick_rows(batch: Batch, dim: int) -> Rows | None:
     """The quick way, outside Python's lock, if every row is one word and `dim` numbers."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -91,11 +89,6 @@ def _any_rows(name: str, batch: Batch, dim: int) -> Rows:
     return keys, _parse_values(name, batch, values)
 
 
-def _numbers_at_end(line: str) -> int:
-    fields = list(filter(None, line.split(" ")))[1:]
-    return len(list(itertools.takewhile(_NUMBER.fullmatch, reversed(fields))))
-
-
 def _is_fraction(field: str) -> bool:
     return bool(_FRACTION.fullmatch(field))
 
@@ -115,7 +108,7 @@ def _split_row(name: str, number: int, line: str, dim: int) -> tuple[str, str]:
             f"{name}, line {number} ({excerpt(fields[0])}) has {len(fields) - 1} values, "
             f"but the file's vectors have {dim}. The file is cut off or damaged."
         )
-    if extra and _NUMBER.fullmatch(extra[-1]):
+    if extra and NUMBER.fullmatch(extra[-1]):
         log.warning(
             "%s, line %d: the number %s is taken for part of the word.", name, number, extra[-1]
         )
@@ -132,7 +125,7 @@ def _parse_values(name: str, batch: Batch, values: Iterable[str]) -> Float[np.nd
             (number, field)
             for (number, _), row in zip(batch, values, strict=True)
             for field in row.split(" ")
-            if not _NUMBER.fullmatch(field)
+            if not NUMBER.fullmatch(field)
         )
         raise JaxembError(f"{name}, line {number}: {excerpt(field)} is not a number.") from None
 

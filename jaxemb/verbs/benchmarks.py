@@ -1,17 +1,17 @@
 """The files that `evaluate` is given. All are read before any is scored, to fail fast."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.analogy import Question, read_questions, right_answers, score_analogies
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import Pair, read_pairs, score_similarity
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
-from jaxemb.files.writing import local_path
-from jaxemb.polysemy.wic import Task, with_training
+from jaxemb.polysemy.wic import Exam, with_training
 from jaxemb.polysemy.wic_files import files_in, read_wic
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
@@ -22,7 +22,7 @@ Files = PathLike | Iterable[PathLike]
 class Benchmarks(NamedTuple):
     similarity: list[tuple[str, list[Pair]]]
     analogy: list[tuple[str, list[Question]]]
-    wic: list[Task]
+    wic: list[Exam]
 
 
 def read_benchmarks(
@@ -52,16 +52,24 @@ def table_for(lexicon: Lexicon, pairs: list[Pair]) -> VectorTable:
     return lexicon.to_score(word.lower() for pair in pairs for word in pair[:2])
 
 
+def each_task_file(given: Any) -> list[Any]:
+    """One file, several, or examples that are in no file."""
+    if given is None or isinstance(given, str | os.PathLike):
+        return [] if given is None else [given]
+    given = list(given) if isinstance(given, list | tuple | Iterator) else [given]
+    return given if all(isinstance(one, str | os.PathLike) for one in given) else [given]
+
+
 def _named(files: Files) -> list[tuple[str, Path]]:
     listed = [files] if isinstance(files, str | os.PathLike) else files
     return [(os.fspath(file), local_path(file)) for file in listed]
 
 
-def _wic_task(name: str, path: Path, training: PathLike | None, decoding: Decoding) -> Task:
+def _wic_task(name: str, path: Path, training: PathLike | None, decoding: Decoding) -> Exam:
     if path.is_dir():
         path, own = files_in(path)
         name, training = str(path), own if training is None else training
-    task = Task(name, read_wic(path, decoding))
+    task = Exam(name, read_wic(path, decoding))
     if training is None:
         return task
     return with_training(task, os.fspath(training), read_wic(local_path(training), decoding))

@@ -1,5 +1,6 @@
 """Several models, measured on the same items."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -8,27 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb import models
 from jaxemb.comparing.intervals import Compared, Measure, judge
 from jaxemb.comparing.options import CompareOptions
 from jaxemb.comparing.probe import probe
 from jaxemb.comparing.report import check_writable, write_report
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, UnableError
 from jaxemb.evaluation.analogy import Question, right_answers
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import pair_cosines
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.labelled.examples import Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
 from jaxemb.labelled.summary import task_of
 from jaxemb.polysemy.wic import score_wic
-from jaxemb.text.sources import CorpusLike
+from jaxemb.text.sources import CorpusLike, open_source
+from jaxemb.text.tfds import HELD_OUT
 from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.vectors.queries import check_restrict
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs import exhibits
-from jaxemb.verbs.benchmarks import Benchmarks, Files, read_benchmarks, table_for
+from jaxemb.verbs.benchmarks import Benchmarks, Files, each_task_file, read_benchmarks, table_for
+from jaxemb.verbs.corpora import Corpora
 from jaxemb.verbs.load import load
 from jaxemb.verbs.model import Model
 
@@ -53,8 +55,8 @@ def compare(
     wic: Files = (),
     wic_train: PathLike | None = None,
     task_data: ExamplesLike | Files | None = None,
-    perplexity: Files = (),
-    masked: Files = (),
+    perplexity: CorpusLike | None = None,
+    masked: CorpusLike | None = None,
     report: PathLike | None = None,
     restrict: int = 30_000,
     stride: int | None = None,
@@ -80,9 +82,11 @@ def compare(
         check_writable(page, overwrite=overwrite)
     decoding = Decoding(encoding, lenient)
     files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
+    corpora = Corpora.of(perplexity, masked, stride)
     flags = (chosen.text_columns, chosen.label_column, chosen.header, lenient, chosen.data_dir)
     labelled = [
-        read_examples(one, Wanted(chosen.task, True, *flags), encoding) for one in _each(task_data)
+        read_examples(one, Wanted(chosen.task, True, *flags), encoding)
+        for one in each_task_file(task_data)
     ]
     for examples in labelled:
         task_of(chosen.task, examples)  # It refuses labels that cannot be learnt.
@@ -97,8 +101,8 @@ def compare(
     columns += [probe(embedders, examples, scores=scores, most=most) for examples in labelled]
     reading: Any = {"text_field": text_field, "encoding": encoding, "lenient": lenient}
     reading["data_dir"] = chosen.data_dir
-    for kind, corpora in (("perplexity", perplexity), ("masked", masked)):
-        for corpus in _each(corpora):
+    for kind in ("perplexity", "masked"):
+        for corpus in getattr(corpora, kind):
             columns += _on_text(named, kind, corpus, stride, reading)
 
     ranked = [model for model in named.values() if len(model) and not model._lexicon.has_pieces]
@@ -110,19 +114,11 @@ def compare(
     }
     for name, rows in result.items():
         for row in rows:
-            row["source"] = result.about[name]
+            row["about"] = result.about[name]
     if page:
         shown = exhibits.gather(named, result, result.about, words, uses, chosen)
         write_report(shown, page, overwrite=overwrite)
     return result
-
-
-def _each(given: Any) -> list[Any]:
-    """One file, several, or examples that are in no file."""
-    if given is None or isinstance(given, str | os.PathLike):
-        return [] if given is None else [given]
-    given = list(given) if isinstance(given, list | tuple | Iterator) else [given]
-    return given if all(isinstance(one, str | os.PathLike) for one in given) else [given]
 
 
 def _load_all(sources: Any, encoding: str, lenient: bool) -> dict[str, Model]:
@@ -191,12 +187,14 @@ def _on_text(
     named: dict[str, Model], kind: str, corpus: CorpusLike, stride: int | None, reading: Any
 ) -> Iterator[Column]:
     """Language models cut text in their own ways, so there are no shared items to resample."""
-    ability, found = "scorer" if kind == "perplexity" else "masked_scorer", {}
+    corpus, found = list(corpus) if isinstance(corpus, Iterator) else corpus, {}
+    several = isinstance(corpus, list) and corpus and isinstance(corpus[0], os.PathLike)
     for name, model in named.items():
-        if model._weights and getattr(models.family(model._weights.model), ability):
-            has_windows = hasattr(model._weights.trained.config, "stride")
-            asked = reading | {kind: corpus, "stride": stride if has_windows else None}
-            found[name] = {row["metric"]: row for row in model.evaluate(**asked)}
+        has_windows = kind == "perplexity" and model._weights and model._weights.are_transformer
+        asked = {kind: [corpus] if several else corpus, "stride": stride if has_windows else None}
+        with contextlib.suppress(UnableError):
+            found[name] = {row["metric"]: row for row in model.evaluate(**reading | asked)}
+    file = open_source(corpus, Decoding(), data_dir=reading["data_dir"], split=HELD_OUT).name
     unable = f"cannot {'predict the next token' if kind == 'perplexity' else 'fill masks'}"
     for metric in dict.fromkeys(itertools.chain(*found.values())) or [kind]:
         rows: dict[str, Score] = {name: own[metric] for name, own in found.items() if metric in own}
@@ -204,7 +202,7 @@ def _on_text(
             len({(len(named[name]), row["covered"], row["total"]) for name, row in rows.items()})
             < 2
         )
-        column: Any = {name: Measure(kind, str(corpus), 0).blank(unable, metric) for name in named}
+        column: Any = {name: Measure(kind, file, 0).blank(unable, metric) for name in named}
         for name, row in rows.items():
             column[name] |= row | {
                 "own_covered": row["covered"],

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import atomic_file, local_path
+from jaxemb.files.writing import atomic_file
 from jaxemb.verbs.compare import compare
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.train import train

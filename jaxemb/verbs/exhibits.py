@@ -1,6 +1,7 @@
 """What a report shows of each model, as JSON for its script."""
 
 import base64
+import contextlib
 import itertools
 import json
 import os
@@ -10,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb import models
 from jaxemb.comparing import examples, table
 from jaxemb.comparing.maps import lay_out
 from jaxemb.comparing.options import CompareOptions
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding
-from jaxemb.files.writing import local_path
 from jaxemb.polysemy.senses import by_group, find_uses, group_uses, in_context
 from jaxemb.polysemy.uses import Use
 from jaxemb.text.passages import file_texts
@@ -91,8 +91,7 @@ def _labels(names: list[str]) -> dict[str, str]:
 
 
 def _is_transformer(model: Model) -> bool:
-    weights = model._weights
-    return bool(weights and weights.are_contextual and models.family(weights.model).translation)
+    return bool(model._weights and model._weights.are_transformer)
 
 
 def _words_of(model: Model, most: int | None) -> list[str]:
@@ -110,10 +109,11 @@ def _or_note(make: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, 
 def _curves(model: Model) -> dict[str, Any] | None:
     curves: dict[str, list[Any]] = {"step": [], "valid": []}
     if model._metrics and model._metrics.is_file():
-        # What follows the last line's end may be half written.
-        for line in model._metrics.read_text("utf-8").split("\n")[:-1]:
-            if (record := json.loads(line))["kind"] in curves and "loss" in record:
-                curves[record["kind"]].append([record["step"], record["loss"]])
+        for line in model._metrics.read_bytes().splitlines():
+            # Not every line has a loss, and the last may be half written.
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                record = json.loads(line)
+                curves[record["kind"]].append([int(record["step"]), float(record["loss"])])
     return curves if curves["step"] else None
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from jaxemb import models
 from jaxemb.errors import JaxembError, check_choice
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
-from jaxemb.files.writing import check_free, local_path
+from jaxemb.files.writing import check_free
 from jaxemb.text.sources import CorpusLike, open_source
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.names import ALL_FORMATS, ELMO, HF, SENTENCES, format_for
+from jaxemb.vectors.names import HF, SENTENCES, format_for
 from jaxemb.vectors.options import DistilOptions
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
@@ -43,10 +44,13 @@ def export(
     DistilOptions.check_names(options)
     chosen = DistilOptions(**{name: value for name, value in options.items() if value is not None})
     path, distils = local_path(out), corpus is not None or chosen != DistilOptions()
-    check_choice("format", format := format or format_for(path), ALL_FORMATS)
+    known = models.export_formats()
+    check_choice("format", format := format or format_for(path, known), known)
     contextual = weights if weights and weights.are_contextual else None
-    is_transformer = contextual and models.family(contextual.model).translation
-    if format in (HF, ELMO) or (format == SENTENCES and is_transformer and not distils):
+    is_transformer = contextual and contextual.are_transformer
+    if format in (HF, *models.own_formats()) or (
+        format == SENTENCES and is_transformer and not distils
+    ):
         if distils:
             raise JaxembError(f"--format {format} writes the whole model, and distils nothing.")
         _write_whole(weights, path, format, overwrite)
@@ -68,8 +72,8 @@ def export(
 
 
 def _write_whole(weights: Weights | None, path: Path, format: str, overwrite: bool) -> None:
-    if format == ELMO:
-        own, weights = ability(weights, "folder_format", "--format elmo")
+    if owner := models.own_formats().get(format):
+        own, weights = ability(weights, "folder_format", f"--format {format}", among=[owner])
         own.write(weights.trained, path, overwrite)
         return
     _, weights = ability(weights, "translation", "--format hf")
@@ -99,7 +103,7 @@ def _distil(
     )
     if corpus is None and chosen != without_corpus:
         raise JaxembError("Without --corpus, only --layer and --max-vocab have an effect.")
-    reads_words = not models.family(weights.model).translation
+    reads_words = not weights.are_transformer
     if chosen.tokens or (reads_words and corpus is None and chosen.layer is None):
         table, kept = lexicon.to_search(), slice(chosen.max_vocab)
         counts = None if table.counts is None else table.counts[kept]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxemb import hosts
-from jaxemb.config import build_config
+from jaxemb.config import build_config, flag
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.labelled.examples import Examples, Wanted
 from jaxemb.labelled.reading import ExamplesLike, read_examples
 from jaxemb.labelled.summary import check_labels, task_of, wanted_for
@@ -24,7 +24,7 @@ from jaxemb.text.tfds import TRAINING
 from jaxemb.verbs import resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.runs import in_run, is_run, shared_record
+from jaxemb.verbs.runs import in_run, is_part_of, shared_record
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
@@ -87,8 +87,8 @@ def finetune(
         name, model, trained = hosts.together(
             lambda: _read_source(source, source_encoding, run, requested, record)
         )
-        origins = {"--train": _origin(training), "--dev": _origin(held_out)}
-        origins["SOURCE"] = {"name": name, "digest": _digest(trained)}
+        origins = {"train": _origin(training), "dev": _origin(held_out)}
+        origins["source"] = {"name": name, "digest": _digest(trained)}
         if len({*hosts.gather(" ".join(origin["digest"] for origin in origins.values()))}) > 1:
             raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
         if record and (difference := _difference(record, origins)):
@@ -136,7 +136,7 @@ def _read_source(
     if isinstance(source, Model):
         name, model = repr(source), source
     else:
-        if is_run(source, run):
+        if is_part_of(source, run):
             raise JaxembError(
                 "SOURCE and --out are the same run, which would be lost. Change --out."
             )
@@ -164,5 +164,6 @@ def _digest(trained: "Trained[Any]") -> str:
 def _difference(record: RunRecord, origins: dict[str, dict[str, Any]]) -> str | None:
     for what, now in origins.items():
         if (before := record.corpus[what])["digest"] != now["digest"]:
-            return f"had {before['name']} for {what}, and {now['name']} now has other content"
+            role = "SOURCE" if what == "source" else flag(what)
+            return f"had {before['name']} for {role}, and {now['name']} now has other content"
     return None

@@ -22,9 +22,9 @@ from jaxemb.training.held_out import Validation, held_out_totals
 from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Progress, means_of, perplexity
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.verbs.load import count_parameters, word_table
 from jaxemb.verbs.parents import inherit, overlap, report_start
 from jaxemb.verbs.resuming import Request, resumed_config
+from jaxemb.verbs.weights import count_parameters, word_table
 from jaxemb.version import VERSION
 
 _FEW_STEPS = 100

@@ -8,8 +8,8 @@ from typing import Any
 from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES
 from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url, remote_path
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.launching import local, slurm, tpu
 from jaxemb.launching.job import Job
 from jaxemb.launching.upload import Upload

@@ -79,7 +79,7 @@ class Lexicon:
         return list(filter(_WHOLE_WORD.fullmatch, self.listed.words))
 
     def _spelt(self, words: Iterable[str], *, only_known: bool = False) -> VectorTable:
-        if not (self._weights and self._weights.read_spellings):
+        if not (self._weights and self._weights.know_spellings):
             return self.table
         distinct, found, done = list(dict.fromkeys(words)), [], 0
         with Meter("embedding", total=len(distinct)) as meter:

@@ -24,10 +24,10 @@ from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.published import is_published, read_published
-from jaxemb.verbs.weights import Weights, stored_weights
+from jaxemb.verbs.weights import Weights, count_parameters, stored_weights, word_table
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Params, Trained
+    from jaxemb.contracts import Trained
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +44,19 @@ def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) ->
         remote.fetch()
         if record := remote.record():
             return load_run(remote, record)
-    path = buckets.readable_path(source)
+    path, decoding = (
+        buckets.readable_path(source),
+        Decoding(encoding, lenient, flag="--source-encoding"),
+    )
     if not path.is_dir():
         _check_not_part_of_a_model(path)
-        table, format = read_vectors(path, Decoding(encoding, lenient))
+        table, format = read_vectors(path, decoding)
         size = table.vectors.size + (table.ngrams.vectors.size if table.ngrams else 0)
         return Model(Lexicon(table), {"model": "vectors", "parameters": size, "format": format})
     if record := (run := Run(path)).record():
         return load_run(run, record)
     if own := _own_format_of(path):
-        return _load_own_format(*own, Decoding(encoding, lenient))
+        return _load_own_format(*own, decoding)
     if is_published(path):
         return _load_published(*read_published(path))
     raise JaxembError(
@@ -110,7 +113,7 @@ def _load_own_format(model: str, marks: list[Path], decoding: Decoding) -> Model
 
 def _lexicon(weights: Weights) -> Lexicon:
     """A table that takes running the model on every word is worked out only if it is asked for."""
-    if not weights.read_spellings:
+    if not weights.know_spellings:
         return Lexicon(word_table(weights.model, weights.trained))
     words, tokenizer = weights.trained.vocabulary.words, weights.trained.vocabulary.tokenizer
     return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights)
@@ -130,7 +133,7 @@ def tuned_model(record: RunRecord, trained: "Trained[Any]", result: dict[str, An
         {"model": trained.params, "head": trained.head and trained.head.params}
     )
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
-    about |= {"source": record.corpus["SOURCE"]["name"], "config": record.config}
+    about |= {"source": record.corpus["source"]["name"], "config": record.config}
     about |= {"dim": trained.config.dim} if trained.config else {}
     lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
     return Model(lexicon, about, result and result["summary"], weights, predictor)
@@ -168,20 +171,3 @@ def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTa
     # A vector file names a built-in tokenizer, and holds no other.
     tokenizer = table.tokenizer or Vocabulary.load(run.tokenizer).tokenizer
     return dataclasses.replace(table, tokenizer=tokenizer), result["parameters"]
-
-
-def word_table(model: str, trained: "Trained[Any]") -> VectorTable:
-    family, vocabulary = models.family(model), trained.vocabulary
-    vectors = family.word_vectors(trained) if family.word_vectors else family.table(trained.params)
-    counts = vocabulary.counts if vocabulary.counts.any() else None
-    vectors, ngrams = (
-        np.asarray(vectors)[: len(vocabulary)],
-        family.ngrams and family.ngrams(trained),
-    )
-    return VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts, ngrams or None)
-
-
-def count_parameters(params: "Params") -> int:
-    import jax
-
-    return sum(leaf.size for leaf in jax.tree.leaves(params))

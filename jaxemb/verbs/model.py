@@ -15,8 +15,8 @@ from jaxemb.embedding.static import StaticEmbedder
 from jaxemb.errors import JaxembError, check_string
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike, display_name
-from jaxemb.files.writing import local_path
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.labelled.reading import ExamplesLike
 from jaxemb.polysemy.drawing import check_drawable, draw
@@ -29,10 +29,10 @@ from jaxemb.vectors.aligning import aligned, shared_words
 from jaxemb.vectors.queries import check_restrict, check_top
 from jaxemb.vectors.table import unit
 from jaxemb.verbs import exporting
-from jaxemb.verbs.benchmarks import Files, read_benchmarks, score_words
+from jaxemb.verbs.benchmarks import Files, each_task_file, read_benchmarks, score_words
+from jaxemb.verbs.corpora import Corpora
 from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.predictor import Predictor
-from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
 from jaxemb.verbs.words import Words
 
@@ -193,7 +193,7 @@ class Model(Words):
         wic_train: PathLike | None = None,
         perplexity: CorpusLike | None = None,
         masked: CorpusLike | None = None,
-        task_data: ExamplesLike | None = None,
+        task_data: ExamplesLike | Files | None = None,
         restrict: int = 30_000,
         stride: int | None = None,
         text_field: str = "text",
@@ -207,35 +207,26 @@ class Model(Words):
         The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
         `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
         `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
+        In a list of files, each is scored apart. A list within it is one corpus.
         """
         check_restrict(restrict)
+        ColumnOptions.check_names(columns)
         decoding = Decoding(encoding, lenient)
         files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
-        ColumnOptions.check_names(columns)
-        reading = (decoding, text_field, ColumnOptions(**columns).data_dir)
-        if not any(files) and perplexity is None and masked is None and task_data is None:
+        labelled, corpora = each_task_file(task_data), Corpora.of(perplexity, masked, stride)
+        if not (any(files) or labelled or corpora.perplexity or corpora.masked):
             raise JaxembError(
                 "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
                 "--task-data a file."
             )
-        of_corpora = []
-        if task_data is not None:
-            of_corpora += self._task_head("--task-data").score(task_data, decoding, columns)
-        if perplexity is not None:
-            from jaxemb.verbs.scoring import score_perplexity
-
-            scorer, weights = ability(self._weights, "scorer", "--perplexity")
-            source = held_out_source(weights.model, perplexity, *reading)
-            of_corpora.append(score_perplexity(scorer, weights, source, stride))
-        if masked is not None:
-            from jaxemb.verbs.scoring import score_masked
-
-            scorer, weights = ability(self._weights, "masked_scorer", "--masked")
-            source = held_out_source(weights.model, masked, *reading)
-            of_corpora += score_masked(scorer, weights, source)
-        of_words = score_words(self._lexicon, files, restrict)
-        of_uses = [score_wic(self._embedder(None), task)[0] for task in files.wic]
-        return [*of_words, *of_uses, *of_corpora]
+        # These come first, since a model may be unable to do them.
+        rows = []
+        for examples in labelled:
+            rows += self._task_head("--task-data").score(examples, decoding, columns)
+        reading = (decoding, text_field, ColumnOptions(**columns).data_dir)
+        rows += corpora.score(self._weights, *reading)
+        of_uses = [score_wic(self._embedder(None), exam)[0] for exam in files.wic]
+        return [*score_words(self._lexicon, files, restrict), *of_uses, *rows]
 
     def senses(
         self,
@@ -298,7 +289,7 @@ class Model(Words):
         trained = weights.on_device
         prompts: list[Any] = list(prompt) if several else [prompt]
         rows = getattr(trained.config, "rows", len(self))
-        script = (running_text if weights.are_contextual else lines_of_words)(
+        script = (running_text if weights.are_transformer else lines_of_words)(
             trained.vocabulary, rows
         )
         texts = continue_texts(

@@ -12,7 +12,7 @@ from jaxemb.storage.run import Run
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD
 from jaxemb.verbs.load import load
-from jaxemb.verbs.runs import is_run
+from jaxemb.verbs.runs import is_part_of
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Parent
@@ -22,14 +22,16 @@ _LITTLE_OVERLAP = 0.25
 log = logging.getLogger(__name__)
 
 
-def read_parent(model: str, source: str, run: Run, devices: int | None) -> "Parent":
-    if is_run(source, run):
+def read_parent(model: str, config: Any, run: Run) -> "Parent":
+    if is_part_of(source := config.init, run):
         raise JaxembError("--init and --out are the same run, which would be lost. Change --out.")
     from jaxemb.contracts import Parent
     from jaxemb.parallel import split_cpu
 
-    split_cpu(devices)  # Loading starts JAX.
-    loaded = load(source)
+    split_cpu(config.devices)  # Loading starts JAX.
+    loaded = load(
+        source, encoding=getattr(config, "source_encoding", "utf-8"), lenient=config.lenient
+    )
     weights, found = loaded._weights, loaded.info()["model"]
     same = weights.trained if weights and weights.model == model else None
     if not same and not issubclass(models.config_type(model), GrowingConfig):

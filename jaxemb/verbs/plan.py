@@ -16,8 +16,8 @@ from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
 from jaxemb.contracts import Hardware, Job, Workplace
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
+from jaxemb.files.paths import Name, local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.planning import targets
 from jaxemb.planning.advice import remedies
 from jaxemb.planning.stand_in import made_up_lines
@@ -27,13 +27,14 @@ from jaxemb.storage.run import Run
 from jaxemb.text import tfds
 from jaxemb.topologies import Topology, topology_named
 from jaxemb.verbs.experiment import read_experiment
-from jaxemb.verbs.load import count_parameters
 from jaxemb.verbs.parents import inherit, read_parent
 from jaxemb.verbs.reading import read_corpus
 from jaxemb.verbs.resuming import Request
 from jaxemb.verbs.train import open_corpus
+from jaxemb.verbs.weights import count_parameters
 
 _MANY_STEPS = 1_000_000
+_MOST_MADE_UP_WORDS = 10_000_000
 _WORDS_FOR_SUBWORDS, _TOKENS_FOR_SUBWORDS = 1000, 500_000
 _SHOWN = ("batch_size", "accumulate", "dtype", "remat", "local_steps")
 
@@ -111,8 +112,10 @@ def planned_job(
     family, stand_in = models.family(model), names is None
     with tempfile.TemporaryDirectory(prefix="jaxemb-") as folder:
         run, init = Run(Path(folder)), getattr(config, "init", None)
-        parent = init and functools.cache(lambda: read_parent(model, init, run, None))
-        text: Any = [buckets.Name(name) for name in names or ()]
+        parent = init and functools.cache(
+            lambda: read_parent(model, dataclasses.replace(config, devices=None), run)
+        )
+        text: Any = [Name(name) for name in names or ()]
         if stand_in:
             config, text = _made_up(config)
         source = open_corpus(text, config, run)
@@ -144,7 +147,11 @@ def _made_up(config: TrainConfig) -> tuple[TrainConfig, Iterator[str]]:
             "give --corpus files on this machine."
         )
     if not isinstance(config, TransformerConfig):
-        lines = made_up_lines(config.max_vocab or 0)
+        if (words := config.max_vocab or 0) > _MOST_MADE_UP_WORDS:
+            raise JaxembError(
+                f"A stand-in has at most {_MOST_MADE_UP_WORDS:,} words. Lower max_vocab."
+            )
+        lines = made_up_lines(words)
         return dataclasses.replace(config, tokenizer="whitespace", **changes), lines
     changes |= {"rows": config.rows or config.max_vocab} if is_new else {}
     lines = made_up_lines(_WORDS_FOR_SUBWORDS, _TOKENS_FOR_SUBWORDS)

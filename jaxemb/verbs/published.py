@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.paths import check_inside
 from jaxemb.hub import download
 from jaxemb.hub.settings import Stored
 from jaxemb.pretraining.config import TransformerConfig
@@ -31,8 +32,21 @@ def read_published(source: str | Path) -> "tuple[str, Trained[Any]]":
         if (folder / folders.CONFIG).exists():  # A refusal should not wait for the weights.
             _family_name(Stored(folder / folders.CONFIG), source)
         folder = download.fetch(source, [*_MARKS, *FILES, *tensors.PATTERNS, *sentences.PATTERNS])
+    else:
+        _check_links(folder, [*_MARKS, *FILES, *sentences.PATTERNS, "*.safetensors*"])
     name = _family_name(stored := folders.read_config(folder), source)
     return name, folders.read_model(folder, stored, models.family(name))
+
+
+def _check_links(folder: Path, patterns: list[str]) -> None:
+    from jaxemb.hub import sentences
+
+    def check(inner: Path) -> None:
+        check_inside(folder, [inner, *(file for name in patterns for file in inner.glob(name))])
+
+    check(folder)
+    for _, inner in sentences.modules(folder):
+        check(inner)
 
 
 def _family_name(stored: Stored, source: str | Path) -> str:

@@ -50,7 +50,7 @@ def held_out_source(
 def read_corpus(request: Request, path: Path, stored: Vocabulary | None = None) -> Corpus:
     """`stored` is the vocabulary of a run that is carried on."""
     model, config = request.model, request.config
-    if own := models.read_own_format(model, config, request.source.files, path):
+    if own := models.read_ready_corpus(model, config, request.source.files, path):
         return own
     earlier, tokenizer = _handed_down(request, stored)
     with (

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from jaxemb import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.storage.bucket_run import run_to_train
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.verbs.model import Model
@@ -53,7 +53,7 @@ def shared_record(run: Run, *, tokens: bool = False) -> RunRecord:
     return record
 
 
-def is_run(source: PathLike, run: Run) -> bool:
+def is_part_of(source: PathLike, run: Run) -> bool:
     if buckets.is_url(source):
-        return os.fspath(buckets.remote_path(source)) == str(run)
-    return local_path(source).resolve() == run.path.resolve()
+        return f"{os.fspath(buckets.remote_path(source))}/".startswith(f"{run}/")
+    return run.would_replace(local_path(source))

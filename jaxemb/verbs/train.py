@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from jaxemb import hosts, models
 from jaxemb.config import TrainConfig, build_config, read_toml, stored_settings
 from jaxemb.errors import JaxembError
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
-from jaxemb.files.writing import local_path
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus, CorpusSummary, holds
 from jaxemb.text.sources import CorpusLike, Source, open_source
@@ -69,7 +69,7 @@ def train(
 
     def work(run: Run) -> Model:
         init = getattr(requested, "init", None)
-        parent = init and functools.cache(lambda: read_parent(model, init, run, requested.devices))
+        parent = init and functools.cache(lambda: read_parent(model, requested, run))
         request = resuming.Request(
             model, requested, NO_SOURCE, None, overwrite, progress, parent, given
         )

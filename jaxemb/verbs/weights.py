@@ -5,23 +5,27 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxemb import models
 from jaxemb.config import stored_settings
 from jaxemb.embedding.pooling import Embedder
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, UnableError
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.training.config import DescentConfig
+from jaxemb.vectors.table import VectorTable
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Trained
+    from jaxemb.contracts import Params, Trained
 
 
 class Weights:
     def __init__(self, model: str, read: "Callable[[], Trained[Any]]") -> None:
         self.model, self._read = model, read
         self.are_contextual = models.config_type(model).contextual
+        self.are_transformer = issubclass(models.config_type(model), TransformerConfig)
         self._embedders: dict[str | None, Embedder] = {}
 
     @functools.cached_property
@@ -29,11 +33,9 @@ class Weights:
         return self._read()
 
     @property
-    def read_spellings(self) -> bool:
+    def know_spellings(self) -> bool:
         # Asked in this order, so that no checkpoint is read to learn that a table cannot.
-        may = self.are_contextual and not issubclass(
-            models.config_type(self.model), TransformerConfig
-        )
+        may = self.are_contextual and not self.are_transformer
         return may and self.trained.config.reads_spellings
 
     @functools.cached_property
@@ -50,14 +52,21 @@ class Weights:
         return self._embedders[tokenizer]
 
 
-def ability(weights: Weights | None, name: str, asked: str) -> tuple[Any, Weights]:
+def ability(
+    weights: Weights | None, name: str, asked: str, among: list[str] | None = None
+) -> tuple[Any, Weights]:
     """A function that only some families have, with the weights to call it on."""
-    if weights and (function := getattr(models.family(weights.model), name)):
+    among = among or models.names()
+    if (
+        weights
+        and weights.model in among
+        and (function := getattr(models.family(weights.model), name))
+    ):
         return function, weights
-    *others, last = (other for other in models.names() if getattr(models.family(other), name))
+    *others, last = (other for other in among if getattr(models.family(other), name))
     able = f"{', '.join(others)} or {last}" if others else last
     this = weights.model if weights else "a table of word vectors"
-    raise JaxembError(f"{asked} needs {able}, and this is {this}.")
+    raise UnableError(f"{asked} needs {able}, and this is {this}.")
 
 
 def stored_weights(run: Run, record: RunRecord) -> Weights:
@@ -84,3 +93,20 @@ def _read(run: Run, record: RunRecord) -> "Trained[Any]":
         raise JaxembError(f"{run} is damaged: its vocabulary does not fit its weights.")
     counts = record.corpus.get("counts")
     return Trained(config, params, vocabulary, counts and run.fetched(counts))
+
+
+def word_table(model: str, trained: "Trained[Any]") -> VectorTable:
+    family, vocabulary = models.family(model), trained.vocabulary
+    vectors = family.word_vectors(trained) if family.word_vectors else family.table(trained.params)
+    counts = vocabulary.counts if vocabulary.counts.any() else None
+    vectors, ngrams = (
+        np.asarray(vectors)[: len(vocabulary)],
+        family.ngrams and family.ngrams(trained),
+    )
+    return VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts, ngrams or None)
+
+
+def count_parameters(params: "Params") -> int:
+    import jax
+
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

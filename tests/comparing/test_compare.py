@@ -51,7 +51,7 @@ def test_scores_are_evaluates_on_the_shared_items_and_never_a_false_zero(tables,
     assert (true["score"], true["own_covered"], true["covered"]) == (1, 100, alone["covered"])
     assert (part["score"], part["standing"], true["standing"]) == (alone["score"], "behind", "best")
     assert [(row["score"], row["interval"]) for row in chinese] == [(None, None)] * 3
-    assert true["source"]["parameters"] == 240 and true["source"]["words_per_second"] > 0
+    assert true["about"]["parameters"] == 240 and true["about"]["words_per_second"] > 0
 
     lines = cli("compare", *words)[1].splitlines()
     assert lines[5].split()[:3] == ["zh.npz", "n/a", "n/a"] and "1.000 [1.000, 1.000]*" in lines[3]

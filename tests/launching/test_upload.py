@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxemb.files.buckets import Name
+from jaxemb.files.paths import Name
 from jaxemb.files.reading import Decoding
 from jaxemb.launching import wheel
 from jaxemb.launching.upload import HOME, Upload

@@ -118,7 +118,7 @@ def test_the_threshold_is_the_best_that_a_full_search_finds():
 def test_the_training_pairs_choose_both_the_threshold_and_the_layer():
     training = pairs_at([[0.1, 1], [0.2, 1], [1.1, 1], [1.2, 1]], [1, 1, 0, 0])
     scored = pairs_at([[0.3, 0], [0.8, 0], [0.9, 2], [1, 2]], [1, 1, 0, 0])
-    task = wic.Task("dev", scored + pairs_at([[0, 0]], [1], word="?"))
+    task = wic.Exam("dev", scored + pairs_at([[0, 0]], [1], word="?"))
     row, _ = wic.score_wic(Angles(), wic.with_training(task, "train", training + scored * 5))
     assert (row["score"], row["layer"], row["covered"], row["total"]) == (0.75, 0, 4, 5)
     assert row["threshold"] == pytest.approx((np.cos(0.2) + np.cos(1.1)) / 2)
@@ -133,11 +133,11 @@ def fitted_on_itself(task):
 
 def test_cross_validation_finds_a_signal_and_does_not_fit_noise():
     rng, same = np.random.default_rng(0), np.arange(40) % 2
-    noise = [wic.Task("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
+    noise = [wic.Exam("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
     assert np.mean([fitted_on_itself(task) for task in noise]) > 0.6
     assert np.mean([wic.score_wic(Angles(), task)[0]["score"] for task in noise]) < 0.55
     angles = rng.uniform(0, 1, (40, 3)) + np.outer(1 - same, [0, 2, 0])
-    row, _ = wic.score_wic(Angles(), wic.Task("dev", pairs_at(angles, same)))
+    row, _ = wic.score_wic(Angles(), wic.Exam("dev", pairs_at(angles, same)))
     assert (row["score"], row["layer"], row["chosen_on"]) == (1, 1, "cross-validation")
 
 

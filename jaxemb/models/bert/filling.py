@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxemb.batching import power_of_two
 from jaxemb.contracts import Filler, Params, Trained
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, UnableError, excerpt
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
 from jaxemb.parallel import full_precision
@@ -22,7 +22,7 @@ _NARROWEST = 16
 
 def check_has_head(trained: Trained[BERTConfig]) -> None:
     if "masked_head" not in trained.params or trained.vocabulary.subwords.id("mask_token") is None:
-        raise JaxembError(
+        raise UnableError(
             "This model was saved without its head for masked tokens. Use the pre-trained BERT "
             "that it came from, or give it a new head with `train bert --init`."
         )

@@ -12,12 +12,14 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.contracts import Params, Trained
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, UnableError
+from jaxemb.files.paths import check_inside
 from jaxemb.files.reading import Decoding, plain_or_compressed, read_lines, visible_files
 from jaxemb.files.writing import atomic_folder, write_json
 from jaxemb.models.elmo import options
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.model import DIRECTIONS, network
+from jaxemb.parallel import check_memory
 from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 
 _OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
@@ -58,7 +60,7 @@ def _datasets(config: ELMoConfig) -> Iterator[Dataset]:
 
 def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
     if "softmax" not in trained.params:
-        raise JaxembError(
+        raise UnableError(
             "ELMo's weight files have no softmax, so they give no perplexity. Score the run itself."
         )
 
@@ -66,8 +68,9 @@ def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
 def read_folder(marks: list[Path], decoding: Decoding) -> Trained[ELMoConfig]:
     """`marks` are the folder's files of options."""
     path = _only(marks, "files of options")
-    config, tokenizer = options.read_options(path)
     files = [file for file in visible_files(path.parent, "*") if file.suffix in _HDF5_SUFFIXES]
+    check_inside(path.parent, [path, *files, *path.parent.glob(f"{_WORDS}*")])
+    config, tokenizer = options.read_options(path)
     # Stored embeddings are HDF5 files too.
     weights = files if len(files) == 1 else [file for file in files if _holds_weights(file)]
     if not weights:
@@ -104,6 +107,7 @@ def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
     shapes = flatten_dict(
         jax.eval_shape(network(config, 1).initial_params, jax.random.key(0)), sep="/"
     )
+    check_memory(f"The model of {options_name}", shapes)
     params: dict[Any, np.ndarray] = {}
     misfit = f"{path} does not fit {options_name}"
     with _opened(path) as file:
@@ -118,8 +122,11 @@ def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
                     f"{misfit}: the tensor {name} is {tensor.dtype} {tensor.shape}, and the "
                     f"options call for float32 {shape}."
                 )
-            absent = np.eye(rows) if rest else np.zeros(rows)
-            values = np.asarray(absent if tensor is None else tensor[()], np.float32)
+            if tensor is None:
+                tensor = np.eye(rows) if rest else np.zeros(rows)
+            elif not tensor.id.get_storage_size():  # It would read as zeros, of any size.
+                raise JaxembError(f"{path}: the tensor {name} was never written.")
+            values = np.asarray(tensor[()], np.float32)
             if not np.isfinite(values).all():
                 raise JaxembError(f"{path}: the tensor {name} has values that are not finite.")
             params |= zip(paths, np.split(values.reshape(-1, *rest), len(paths)), strict=True)
@@ -155,7 +162,7 @@ def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> N
         for word in vocabulary.words
         if word.split() == [word] and word not in (UNKNOWN_WORD, LINE_END_WORD, *_THEIR_MARKERS)
     ]
-    with atomic_folder(path, overwrite=overwrite) as folder:
+    with atomic_folder(path, _OPTIONS, overwrite=overwrite) as folder:
         write_json(folder / _OPTIONS, settings)
         (folder / _WORDS).write_text("".join(f"{w}\n" for w in (*_THEIR_MARKERS, *words)), "utf-8")
         # Through Python's file, so that a full disk is an ordinary error.

@@ -82,9 +82,10 @@ class ELMoConfig(DenseConfig):
         super().__post_init__()
         if self.dim % 2:
             raise JaxembError(f"--dim is shared by two directions, so it cannot be {self.dim}.")
-        if not re.fullmatch(f"{_FILTER}(,{_FILTER})*", self.filters):
+        if not re.fullmatch(f"{_FILTER}(,{_FILTER}){{0,63}}", self.filters):
             raise JaxembError(
-                f"--filters is {excerpt(self.filters)}. Give widths and numbers, as in 1:32,2:64."
+                f"--filters is {excerpt(self.filters)}. "
+                "Give widths and numbers, as in 1:32,2:64, and at most 64 pairs."
             )
         if (widest := max(self.filter_shapes)[0]) > self.word_length:
             raise JaxembError(

@@ -1,6 +1,5 @@
 """ELMo as a Flax module."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 from jaxemb.models.elmo import characters
 from jaxemb.models.elmo.config import ELMoConfig, Filters
 from jaxemb.models.elmo.encoder import CharacterEncoder
+from jaxemb.nn.building import module_from
 from jaxemb.nn.dropout import drop_each, fork
 from jaxemb.nn.linear import project
 from jaxemb.nn.lstm import LSTMWeights, Memory, Rule, both_ways
@@ -185,12 +185,4 @@ def _take(rows: Float[Array, "B T D"], places: Int[Array, "B S"]) -> Float[Array
 
 
 def network(config: ELMoConfig, vocab_size: int) -> ELMo:
-    """The module takes the settings that have its fields' names."""
-    settings: dict[str, Any] = dataclasses.asdict(config) | {
-        "vocab_size": vocab_size,
-        "filters": config.filter_shapes,
-        "dropout": config.dropout or 0.0,
-        "dtype": jnp.dtype(config.compute_type),
-    }
-    names = {field.name for field in dataclasses.fields(ELMo)}
-    return ELMo(**{name: value for name, value in settings.items() if name in names})
+    return module_from(ELMo, config, vocab_size=vocab_size, filters=config.filter_shapes)

@@ -99,8 +99,8 @@ def learner(
         return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
 
     is_bias = _is_bias(config.dim)
-    # Vectors that are already trained should move only once the biases fit the new counts.
     wanted = max(_WARMUP_STEPS, _WARMUP_PAIRS // (config.batch_size or _WARMUP_PAIRS))
+    # With --init the biases start at full speed, or the trained vectors would make up for them.
     warmup = 1 if config.init else min(wanted, _FALLING_SHARE * steps)
 
     def rate(step: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jaxemb.config import GrowingConfig, setting
+from jaxemb.errors import JaxembError
 from jaxemb.training.config import DenseConfig
 
 
@@ -43,6 +44,13 @@ class NNLMConfig(DenseConfig, GrowingConfig):
         minimum=0,
         maximum=65_536,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze and self.split_state:
+            raise JaxembError(
+                "--freeze needs the whole table on each device. Leave out --split-state."
+            )
 
 
 CONFIG = NNLMConfig

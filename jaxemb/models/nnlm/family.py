@@ -16,6 +16,7 @@ from jaxemb.models.nnlm import defaults
 from jaxemb.models.nnlm.config import NNLMConfig
 from jaxemb.models.nnlm.data import Examples, examples_at
 from jaxemb.models.nnlm.model import NNLM
+from jaxemb.nn.building import module_from
 from jaxemb.nn.losses import summed
 from jaxemb.nn.sampled import Sampler
 from jaxemb.text.corpus import Corpus
@@ -31,8 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def network(config: NNLMConfig, vocab_size: int) -> NNLM:
-    shape = (config.dim, config.window, config.hidden, config.direct, config.tie)
-    return NNLM(vocab_size, *shape, dropout=config.dropout, dtype=jnp.dtype(config.compute_type))
+    return module_from(NNLM, config, vocab_size=vocab_size)
 
 
 def job(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> Job:

@@ -1,0 +1,91 @@
+"""The arguments of the verbs that make a run. A model's flags come from its config."""
+
+import argparse
+from typing import Any
+
+from jaxemb import models, topologies
+from jaxemb.cli.flags import add_settings, add_source, new_verb
+from jaxemb.config import Settings, TrainConfig
+from jaxemb.launching.options import LaunchOptions
+from jaxemb.tasks.config import FinetuneConfig
+
+
+def add_all(verbs: Any, model: str | None) -> None:
+    _add_demo(verbs)
+    _add_train(verbs, model)
+    _add_finetune(verbs)
+    _add_launch(verbs)
+    _add_plan(verbs)
+
+
+def _add_demo(verbs: Any) -> None:
+    verb = new_verb(
+        verbs, "demo", "train on text that is already installed, and show the result", writes=True
+    )
+    verb.add_argument("--out", default="jaxemb-demo", metavar="DIR", help="default: %(default)s")
+
+
+def _add_train(verbs: Any, model: str | None) -> None:
+    verb = new_verb(
+        verbs, "train", "train a model, or carry on a run that was stopped", writes=True
+    )
+    kind = models.config_type(model) if model else TrainConfig
+    verb.usage = f"jaxemb train {model or 'MODEL'} CORPUS... --out RUN [options]"
+    verb.epilog = None if model else "`jaxemb train MODEL --help` adds that model's own settings."
+    verb.add_argument("model", metavar="MODEL", help=", ".join(models.names()))
+    verb.add_argument(
+        "corpus",
+        nargs="+",
+        metavar="CORPUS",
+        help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, gs:// or "
+        "tfds:NAME[:SPLIT], or - for stdin",
+    )
+    verb.add_argument(
+        "--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}"
+    )
+    _add_run(verb, kind)
+
+
+def _add_run(verb: argparse.ArgumentParser, kind: type[Settings]) -> None:
+    verb.add_argument("--out", required=True, metavar="RUN", help="the run directory, or gs://")
+    verb.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
+    verb.add_argument("--quiet", action="store_true", help="show no progress")
+    add_settings(verb, kind)
+
+
+def _add_finetune(verbs: Any) -> None:
+    verb = new_verb(verbs, "finetune", "put any model to a labelled task", writes=True)
+    verb.usage = "jaxemb finetune SOURCE --task TASK --train FILE --dev FILE --out RUN [options]"
+    add_source(verb)
+    formats = "TSV, CSV, JSON Lines, CoNLL, CoNLL-U, SQuAD's JSON, COPA's XML or tfds:NAME[:SPLIT]"
+    verb.add_argument("--train", required=True, metavar="FILE", help=formats)
+    verb.add_argument(
+        "--dev", required=True, metavar="FILE", help="examples to choose the best checkpoint on"
+    )
+    _add_run(verb, FinetuneConfig)
+
+
+def _verb_on_experiment(verbs: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    verb = new_verb(verbs, name, summary)
+    verb.add_argument("config", metavar="CONFIG.toml", help="settings, with model, corpus and out")
+    verb.add_argument("--corpus", nargs="+", metavar="CORPUS", help="in place of the file's")
+    return verb
+
+
+def _add_launch(verbs: Any) -> None:
+    verb = _verb_on_experiment(verbs, "launch", "train on several processes, a TPU or Slurm")
+    verb.add_argument("--out", metavar="RUN", help="in place of the file's")
+    verb.add_argument(
+        "--dry-run", action="store_true", help="print what would run, and run nothing"
+    )
+    add_settings(verb, LaunchOptions)
+
+
+def _add_plan(verbs: Any) -> None:
+    verb = _verb_on_experiment(verbs, "plan", "tell whether a run fits a TPU, without having one")
+    help = f"the TPU slice (default: the file's, or {topologies.DEFAULT})"
+    verb.add_argument("--topology", metavar="NAME", help=help)
+    help = "do without the TPU's compiler, libtpu; memory is then a rough guide"
+    verb.add_argument("--estimate", action="store_true", help=help)
+    help = "leave the corpus unread, and plan for a large one with max_vocab words"
+    verb.add_argument("--stand-in", action="store_true", help=help)

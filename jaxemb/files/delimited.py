@@ -1,0 +1,19 @@
+"""Cuts one line of a file that a spreadsheet may have saved."""
+
+import csv
+from collections.abc import Callable
+
+
+def splitter(delimiter: str) -> Callable[[str], list[str]]:
+    def split(line: str) -> list[str]:
+        try:
+            fields = next(
+                csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True)
+            )
+        except csv.Error:  # A lone quotation mark is a word.
+            fields = line.split(delimiter)
+        while fields and not fields[-1].strip():
+            fields.pop()
+        return [field.strip() for field in fields]
+
+    return split

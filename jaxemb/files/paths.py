@@ -1,0 +1,51 @@
+"""What users' names for files mean on this machine, and where a model's files may lie."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxemb.errors import JaxembError
+
+
+@dataclass(frozen=True)
+class Name:
+    """A command's argument that names an input. Path would spoil a URL, and str could be text."""
+
+    text: str
+
+    def __fspath__(self) -> str:
+        return self.text
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded. A URL is refused, lest `gs://a` become a folder named `gs:`."""
+    if not os.fspath(path):  # Path("") would be the current folder.
+        raise JaxembError("A path is empty. If it comes from a variable, check that it is set.")
+    if re.match(r"[a-z][a-z0-9]+://", os.fspath(path)):
+        raise JaxembError(f"{path} is a URL. Give a path on this machine.")
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:  # A name such as ~draft.txt, where the rest is no user.
+        return Path(path)
+
+
+def cache() -> Path:
+    return local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").absolute() / "jaxemb"
+
+
+def check_inside(folder: Path, entries: Iterable[Path]) -> None:
+    """Refuses those of a model's entries that lead out of its folder, or to a pipe or a device."""
+    home = Path(os.path.realpath(folder))
+    for entry in entries:
+        target = Path(os.path.realpath(entry))  # Path.resolve raises on a loop of links.
+        # Hugging Face's cache keeps the content of every file in a folder of blobs.
+        is_cached = any(parent.name == "blobs" for parent in target.parents[:2])
+        if not (target.is_relative_to(home) or is_cached):
+            raise JaxembError(
+                f"{entry} is a link to {target}, outside its folder, and is not followed. "
+                "If you trust it, put a copy in its place, as `cp -rL` does."
+            )
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise JaxembError(f"{entry} is a device or a pipe, and not a file.")

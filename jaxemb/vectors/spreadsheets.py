@@ -1,0 +1,72 @@
+"""What a spreadsheet or a person adds to a text file of vectors: separators, titles and names."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Iterator
+
+from jaxemb.errors import excerpt
+from jaxemb.files.delimited import splitter
+
+HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
+NUMBER = re.compile(
+    r"[-+]?([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(e[-+]?[0-9]++)?|[-+]?(nan|inf)", re.IGNORECASE
+)
+SAMPLE = 50
+
+_MOST_TITLES = 8
+
+Rows = Iterator[tuple[int, str]]  # Lines, with their numbers.
+
+log = logging.getLogger(__name__)
+
+
+def plain_rows(lines: Iterable[str], name: str) -> Rows:
+    """The lines from the header or the first vector on, with spaces between their fields."""
+    # Only ASCII spaces and tabs separate fields. GloVe's own keys hold no-break spaces.
+    rows = _filled((number, line.replace("\t", " ")) for number, line in enumerate(lines, 1))
+    head = list(itertools.islice(rows, SAMPLE))
+    if delimiter := _delimiter([line for _, line in head]):
+        split = splitter(delimiter)
+        rows = _filled((n, " ".join(split(line))) for n, line in itertools.chain(head, rows))
+        head = list(itertools.islice(rows, SAMPLE))
+    titles = list(itertools.takewhile(lambda row: _is_title(row[1], bool(delimiter)), head))
+    if len(titles) > min(_MOST_TITLES, len(head) - 1):
+        titles = []
+    for number, line in titles:
+        log.warning("%s, line %d is taken for a title: %s.", name, number, excerpt(line))
+    return itertools.chain(head[len(titles) :], rows)
+
+
+def numbers_at_end(line: str) -> int:
+    return _numbers_at_end(list(filter(None, line.split(" "))))
+
+
+def _numbers_at_end(fields: list[str]) -> int:
+    return len(list(itertools.takewhile(NUMBER.fullmatch, reversed(fields[1:]))))
+
+
+def _filled(rows: Iterable[tuple[int, str]]) -> Rows:
+    return ((number, kept) for number, line in rows if (kept := line.rstrip(" ")))
+
+
+def _delimiter(lines: list[str]) -> str | None:
+    """Spaces win if they give vectors, since a comma may then be a decimal one."""
+
+    def fits(rows: Iterable[list[str]]) -> int:
+        return sum(_numbers_at_end(fields) > 1 for fields in rows)
+
+    with_spaces = fits(list(filter(None, line.split(" "))) for line in lines)
+    if 2 * with_spaces >= len(lines):
+        return None
+    return next((mark for mark in ";," if fits(map(splitter(mark), lines)) > with_spaces), None)
+
+
+def _is_title(line: str, is_delimited: bool) -> bool:
+    """A title may end in a year. pandas names its columns 0, 1, 2."""
+    count = len(names := line.split(" ")[1:])
+    if is_delimited and count > 1 and names in ([*map(str, range(n, count + n))] for n in (0, 1)):
+        return True
+    if HEADER.fullmatch(line):
+        return False
+    return not numbers_at_end(line) or bool(re.search(r"[^\d\s] +(19|20)\d\d$", line))

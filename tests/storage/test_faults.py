@@ -1,0 +1,111 @@
+"""Commands that cross each other, and outputs that are cut short."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxemb
+from jaxemb.files.writing import atomic_file
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import Run
+from tests.helpers import environment, snapshot
+from tests.stored import make
+
+STORED = make.HERE / "format-1"
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    return lambda name: shutil.copytree(STORED / name, tmp_path / name)
+
+
+def test_a_reader_follows_a_trainer_that_drops_the_checkpoint_under_it(
+    copy_of, monkeypatch, caplog
+):
+    run, listed = Run(copy_of("stopped-nnlm")), Run.saved_steps
+
+    def list_and_move_on(self):
+        monkeypatch.setattr(Run, "saved_steps", listed)
+        shutil.copytree(STORED / "nnlm/checkpoints/20", run.checkpoints / "20")
+        run.remove_checkpoint("10")
+        return [10]
+
+    monkeypatch.setattr(Run, "saved_steps", list_and_move_on)
+    assert (restore_params(run)["words"] == restore_params(Run(STORED / "nnlm"))["words"]).all()
+    assert "damaged" not in caplog.text
+
+
+def test_a_model_notices_that_its_run_was_trained_anew(tmp_path):
+    make.train("nnlm", tmp_path)
+    model = jaxemb.load(tmp_path)
+    make.train("nnlm", tmp_path, overwrite=True)
+    with pytest.raises(jaxemb.JaxembError, match="Load it again"):
+        model.generate("the")
+
+
+def test_overwrite_leaves_nothing_of_the_old_run(copy_of):
+    make.train("nnlm", run := copy_of("gpt"), overwrite=True)
+    assert [file.name for file in (run / "tokenizer").iterdir()] == ["vocabulary.json"]
+
+
+def test_overwrite_never_removes_its_own_source(copy_of):
+    before, inside = snapshot(run := copy_of("glove")), run / "vectors.safetensors"
+    lesson = {"task": "classify", "train": make.LABELLED, "dev": make.LABELLED}
+    with pytest.raises(jaxemb.JaxembError, match="would be lost"):
+        jaxemb.finetune(inside, out=run, overwrite=True, **lesson)
+    with pytest.raises(jaxemb.JaxembError, match="would be lost"):
+        make.train("nnlm", run, init=inside, overwrite=True)
+    assert before.items() <= snapshot(run).items()
+
+
+def test_a_read_only_run_can_be_read_and_not_trained(copy_of, monkeypatch):
+    """Permissions do not hold for root, so the system's refusal is played."""
+
+    def read_only(path, flags, *rest, plain=os.open, **options):
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return plain(path, flags, *rest, **options)
+
+    before = snapshot(run := copy_of("stopped-nnlm"))
+    monkeypatch.setattr(os, "open", read_only)
+    assert "cat" in jaxemb.load(run)
+    with pytest.raises(jaxemb.JaxembError, match=r"Cannot write .*Read-only file system"):
+        make.train("nnlm", run)
+    assert snapshot(run) == before
+
+
+def test_of_two_writers_the_slower_does_not_replace_the_quicker(tmp_path):
+    with pytest.raises(jaxemb.JaxembError, match="exists"), atomic_file(tmp_path / "out"):
+        (tmp_path / "out").write_text("first")
+    assert snapshot(tmp_path) == {tmp_path / "out": b"first"}
+
+
+@pytest.mark.parametrize("writing", ["atomic_file(out)", "atomic_folder(out, 'mark')"])
+def test_sigterm_during_an_export_leaves_nothing(writing, tmp_path):
+    program = (
+        "import pathlib, signal; from jaxemb.files.writing import *; out = pathlib.Path('out')\n"
+        f"with {writing}: signal.raise_signal(signal.SIGTERM)"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment())
+    assert ended.returncode == -signal.SIGTERM and not list(tmp_path.iterdir())
+
+
+def test_an_export_over_another_model_never_loads_as_a_mixture(tmp_path, monkeypatch):
+    folder, replace = jaxemb.load(STORED / "bert").export(tmp_path / "model", "hf"), Path.replace
+
+    def move_and_stop(file, target):
+        replace(file, target)
+        if target.parent == folder:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", move_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        jaxemb.load(STORED / "tuned-bert").export(folder, "hf", overwrite=True)
+    with pytest.raises(jaxemb.JaxembError, match=r"no config\.json"):
+        jaxemb.load(folder)

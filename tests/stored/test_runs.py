@@ -1,0 +1,56 @@
+"""Runs that earlier versions stored must open whole, and give the answers that they gave."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxemb
+from jaxemb import models
+from jaxemb.storage.checkpoints import restore_params
+from jaxemb.storage.run import FORMAT, Run
+from jaxemb.verbs.weights import word_table
+from tests.helpers import snapshot
+from tests.stored import make
+
+EXPECTED = {
+    f"{file.parent.name}/{name}": answers
+    for file in make.HERE.glob("format-*/expected.json")
+    for name, answers in json.loads(file.read_text("utf-8")).items()
+}
+
+
+def test_every_format_and_every_first_model_has_a_run():
+    for format in range(1, FORMAT + 1):
+        assert {f"format-{format}/{model}" for model in make.SETTINGS} <= EXPECTED.keys()
+    assert make.SETTINGS.keys() <= {*models.names()}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
+    before, expected = snapshot(make.HERE / name), EXPECTED[name]
+    found = make.answers(model := jaxemb.load(make.HERE / name))
+    assert found["words"] == expected["words"]
+    np.testing.assert_allclose(found["embedded"], expected["embedded"], atol=1e-5)
+    for record, was in zip(found.get("predicted", ()), expected.get("predicted", ()), strict=True):
+        assert (record["label"], record["score"]) == (
+            was["label"],
+            pytest.approx(was["score"], 1e-4),
+        )
+    if "predicted" not in expected:  # A table's answers come from its quick file.
+        stored = word_table(model.info()["model"], model._weights.trained)
+        np.testing.assert_allclose(stored.vectors, model.vectors, atol=1e-5)
+    assert snapshot(make.HERE / name) == before
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_stored_run_that_was_stopped_carries_on(format, tmp_path, caplog):
+    folder = make.HERE / f"format-{format}"
+    run = shutil.copytree(folder / "stopped-nnlm", tmp_path / "run")
+    with caplog.at_level("INFO", "jaxemb"):
+        model = make.train("nnlm", run)
+    assert "Carrying on from step 10 of 20" in caplog.text
+    np.testing.assert_allclose(
+        model.vectors, restore_params(Run(folder / "nnlm"))["words"], atol=1e-4
+    )

@@ -1,0 +1,153 @@
+"""Files as people save them. Every reader gives the clean file's result, or names the remedy."""
+
+import json
+
+import pytest
+
+import jaxemb
+from jaxemb.config import read_toml
+from jaxemb.evaluation.analogy import read_questions
+from jaxemb.evaluation.similarity import read_pairs
+from jaxemb.files.reading import Decoding
+from jaxemb.labelled.examples import Wanted
+from jaxemb.labelled.reading import read_examples
+from jaxemb.polysemy.wic_files import read_wic
+from jaxemb.text.passages import file_texts
+from jaxemb.text.subword_files import read_subwords
+from tests.helpers import make_corpus, stored_lines
+
+
+def vectors(path, encoding):
+    model = jaxemb.load(path, encoding=encoding)
+    return model.words, model.vectors.tolist()
+
+
+def decoded(read):
+    return lambda path, encoding: list(read(path, Decoding(encoding)))
+
+
+def examples(task):
+    return lambda path, encoding: read_examples(path, Wanted(task), encoding).items
+
+
+VECTORS = [("café", "0.5", "-1.25"), ("the", "1.5", "2.0"), ("of", "0.0", "0.75")]
+PAIRS = [("café", "tea", "7.5"), ("car", "sky", "0.25")]
+SCORED = [("the café is open", "we can go in", "4.5"), ("a car went by", "it is late", "0.5")]
+TABLES = {
+    "word2vec": (vectors, [("3", "2"), *VECTORS]),
+    "glove": (vectors, VECTORS),
+    "pairs": (decoded(read_pairs), [("word1", "word2", "score"), *PAIRS]),
+    "questions": (
+        decoded(read_questions),
+        [("word1", "word2", "word3", "target"), ("a", "b", "café", "d"), ("e", "f", "g", "h")],
+    ),
+    "wic": (decoded(read_wic), [("café", "N", "1-0", "a café", "café hours", tag) for tag in "TF"]),
+    "classes": (
+        examples("classify"),
+        [("text", "label"), ("a fine café", "good"), ("so dull", "bad")],
+    ),
+    "scores": (examples("similarity"), [("sentence1", "sentence2", "score"), *SCORED]),
+}
+TEXTS = {
+    name: (read, "".join("\t".join(row) + "\n" for row in rows))
+    for name, (read, rows) in TABLES.items()
+}
+TEXTS |= {
+    "corpus": (
+        lambda path, encoding: stored_lines(
+            make_corpus(path.parent, path, decoding=Decoding(encoding))
+        ),
+        "The café opens.\nIt closes.\n",
+    ),
+    "texts": (
+        decoded(lambda *given: file_texts(*given, "text")),
+        '{"text": "a café"}\n{"text": "b"}\n',
+    ),
+    "tags": (examples("tag"), "café B-LOC\nopens O\n\nAda B-PER\n"),
+}
+
+
+def result(read, folder, data, encoding="utf-8"):
+    (folder / ".ids").unlink(missing_ok=True)
+    (path := folder / "file").write_bytes(data)
+    return read(path, encoding)
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_encodings_and_line_ends(name, tmp_path):
+    read, text = TEXTS[name]
+    clean = result(read, tmp_path, text.encode())
+    assert "café" in str(clean)
+    for end in ("\r\n", "\r"):
+        assert result(read, tmp_path, text.replace("\n", end).encode()) == clean
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+        assert result(read, tmp_path, f"\ufeff{text}".encode(encoding)) == clean
+    flag = "--source-encoding" if read is vectors else "--encoding"
+    for encoding in ("gb18030", "cp1252", "utf-16-le"):
+        with pytest.raises(jaxemb.JaxembError, match=f" {flag} "):
+            result(read, tmp_path, text.encode(encoding))
+        assert result(read, tmp_path, text.encode(encoding), encoding) == clean
+
+
+def laid_out(rows, separator="\t", cell=str):
+    return "".join(separator.join(map(cell, row)) + "\n" for row in rows)
+
+
+LAYOUTS = {
+    "commas": lambda rows: laid_out(rows, ","),
+    "quoted": lambda rows: laid_out(rows, ",", '"{}"'.format),
+    "semicolons and decimal commas": lambda rows: laid_out(
+        rows, ";", lambda c: c.replace(".", ",")
+    ),
+    "a title": lambda rows: "Saved in spring 2024\n\n" + laid_out(rows),
+    "a title over semicolons": lambda rows: "Results;;\n;;\n" + laid_out(rows, ";"),
+    "stray spaces": lambda rows: laid_out(rows, "\t", " {}  ".format),
+    "empty rows": lambda rows: "\n" + laid_out(rows).replace("\n", "\n\t\t\n\n"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", TABLES)
+def test_layouts(name, layout, tmp_path):
+    read, rows = TABLES[name]
+    clean = result(read, tmp_path, laid_out(rows).encode())
+    assert result(read, tmp_path, LAYOUTS[layout](rows).encode()) == clean
+
+
+@pytest.mark.parametrize("name", ["pairs", "questions", "classes", "scores", "texts"])
+def test_capitals_in_a_header(name, tmp_path):
+    read, text = TEXTS[name]
+    header, _, rest = text.partition("\n")
+    other = text.replace('"text"', '"Text"') if name == "texts" else f"{header.upper()}\n{rest}"
+    assert result(read, tmp_path, other.encode()) == result(read, tmp_path, text.encode())
+
+
+@pytest.mark.parametrize("names", [",0,1", "word,0,1", "word,1,2", "word,x,y"])
+def test_the_names_of_a_frames_columns_are_no_vector(names, tmp_path):
+    found = result(vectors, tmp_path, f"{names}\n{laid_out(VECTORS, ',')}".encode())
+    assert found == result(vectors, tmp_path, laid_out(VECTORS).encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gb18030", "cp1252"])
+def test_a_configs_comments_may_be_in_any_encoding(encoding, tmp_path):
+    (path := tmp_path / "run.toml").write_bytes(
+        "# café\r\n\r\n  Min-Count = 3 \r\n".encode(encoding)
+    )
+    assert read_toml(path) == {"min_count": 3}
+    path.write_bytes('valid = "café.txt"'.encode(encoding))
+    if encoding.startswith("utf"):
+        assert read_toml(path) == {"valid": "café.txt"}
+    else:
+        with pytest.raises(jaxemb.JaxembError, match="valid is not UTF-8"):
+            read_toml(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_tokenizers_files(encoding, tmp_path):
+    tokens = ["[UNK]", "café", "##s"]
+    (path := tmp_path / "pieces.txt").write_bytes("\r\n".join(tokens).encode(encoding))
+    subwords = read_subwords(path)
+    assert subwords.tokens == tokens
+    whole = json.dumps(json.loads(subwords.backend.to_str()), ensure_ascii=False)
+    (path := tmp_path / "tokenizer.json").write_bytes(whole.encode(encoding))
+    assert read_subwords(path).tokens == tokens
