@@ -95,6 +95,7 @@ def laid_out(rows, separator="\t", cell=str):
 
 LAYOUTS = {
     "commas": lambda rows: laid_out(rows, ","),
+    "commas and spaces": lambda rows: laid_out(rows, ", "),
     "quoted": lambda rows: laid_out(rows, ",", '"{}"'.format),
     "semicolons and decimal commas": lambda rows: laid_out(
         rows, ";", lambda c: c.replace(".", ",")

@@ -49,6 +49,7 @@ class Decoding:
     encoding: str = "utf-8"
     lenient: bool = False
     exact: bool = False
+    any_line_end: bool = True  # Or else a carriage return is text.
     flag: str | None = "--encoding"  # By which the user chooses it, if the format lets them.
 
     def __post_init__(self) -> None:
@@ -116,7 +117,8 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
         raise JaxembError(f"{name} is {foreign}.")
     if head.startswith(UTF16_MARKS):
         decoding = dataclasses.replace(decoding, encoding="utf-16")
-    text = io.TextIOWrapper(stream, decoding.encoding, errors="surrogateescape")
+    newline = None if decoding.any_line_end else "\n"
+    text = io.TextIOWrapper(stream, decoding.encoding, errors="surrogateescape", newline=newline)
     line, warned = 1, False
     try:
         while block := text.read(BLOCK_SIZE):

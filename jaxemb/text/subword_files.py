@@ -131,9 +131,9 @@ def _built(file: Path, build: Any) -> tokenizers.Tokenizer:
 def _from_word_pieces(
     file: Path, settings: dict[str, Any], with_model: bool
 ) -> tokenizers.Tokenizer:
-    """A token's id is its line, so nothing is trimmed."""
-    text = "".join(read_blocks(file, Decoding(exact=True, flag=None)))
-    lines = text.removeprefix("\ufeff").removesuffix("\n").split("\n")
+    """A token's id is its line, so only a line feed ends one, and nothing is trimmed."""
+    text = "".join(read_blocks(file, Decoding(exact=True, any_line_end=False, flag=None)))
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
     tokens = {token: id_ for id_, token in enumerate(lines)}
     spellings = (_spelling(settings.get("unk_token")), *SPELLINGS["unk_token"])
     if not (unknown := next((token for token in spellings if token and token in tokens), None)):

@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from tests.helpers import ROOT
+
 
 def test_train_reports_and_says_when_it_is_already_done(cli, ask, corpus_file):
     command = ("train", "word2vec", corpus_file, "--preset=tiny", corpus_file, "--out", "run")
@@ -115,3 +117,31 @@ def test_a_mistake_gets_one_line_and_status_2(
     assert (status, out) == (2, "")
     assert message in err.splitlines()[-1]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train --init glove word2vec corpus.txt --out run", "Put the model's name first"),
+        ("evaluate RUN --stride 4", "--stride is for --perplexity"),
+        ("align RUN RUN --format npz", "--format is that of --out"),
+        ("generate RUN a --beams 1024 --max-tokens 2000", "--beams times --max-tokens"),
+        ("train nnlm a --out run --init RUN --freeze --split-state", "Leave out --split-state"),
+        ("train word2vec TEXT --out run --streams 3 --batch-size 128", "does not divide"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(words, message, cli, finished_run, corpus_file):
+    names = {"RUN": finished_run, "TEXT": corpus_file}
+    status, _, err = cli(*(names.get(word, word) for word in words.split()))
+    assert status == 2 and message in err
+
+
+def test_the_files_after_one_flag_are_one_corpus_and_an_unable_model_gets_a_blank(ask, tmp_path):
+    stored, (a, b) = ROOT / "tests/stored/format-1", (tmp_path / "a", tmp_path / "b")
+    a.write_text("the cat sat\n")
+    b.write_text("a dog\n")
+    rows = ask("evaluate", stored / "nnlm", "--perplexity", a, b, "--perplexity", b)
+    assert [row["total"] for row in rows] == [7, 3]
+    ask("export", stored / "elmo", "elmo", "--format", "elmo")
+    able, unable = ask("compare", stored / "nnlm", "elmo", "--perplexity", a, b).values()
+    assert (able[0]["score"], unable[0]["score"]) == (rows[0]["score"], None)

@@ -397,3 +397,8 @@ def test_real_files_have_their_published_counts(data, caplog, task, file, count,
     unlabelled = wanted_for(task_of(task, found), Wanted(task, labelled=False))
     again = read_examples(data / "tasks" / file, unlabelled)
     assert [example.texts for example in again.items] == [example.texts for example in found.items]
+
+
+def test_choices_that_are_counted_in_floats_keep_their_numbering():
+    rows = [{"context": "a", "choices": ["b", "c"], "label": label} for label in (1.0, "2.0")]
+    assert [one.target for one in read_examples(rows, Wanted("choice")).items] == [0, 1]

@@ -58,7 +58,8 @@ def test_the_best_checkpoint_is_the_one_kept(source, tmp_path):
     summary = jaxemb.finetune(source("word2vec"), out=tmp_path, **lesson).summary
     scores = {record["step"]: record["accuracy"] for record in read_metrics(tmp_path, "valid")}
     assert scores[summary["best_step"]] == max(scores.values()) > scores[summary["steps"]]
-    assert summary["steps"] == summary["best_step"] + 16
+    first_best = min(step for step, score in scores.items() if score == max(scores.values()))
+    assert summary["steps"] == first_best + 16  # A tie moves the best step, and tries patience.
     again = jaxemb.load(tmp_path).evaluate(task_data=lesson["dev"])
     assert again == summary["dev"] and again[0]["score"] == max(scores.values())
 

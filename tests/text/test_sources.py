@@ -162,3 +162,12 @@ def test_bad_files_are_named_with_their_fault(tmp_path, name, content, message):
 def test_other_python_values_are_refused(tmp_path, corpus):
     with pytest.raises(JaxembError, match="string"):
         make_corpus(tmp_path, corpus)
+
+
+def test_a_file_that_is_reached_twice_is_read_once(tmp_path, caplog):
+    (folder := tmp_path / "texts" / "2024").mkdir(parents=True)
+    (folder / "a.txt").write_text("one two\n")
+    (folder.parent / "latest").symlink_to(folder)
+    (folder / "up").symlink_to(folder.parent)
+    assert make_corpus(tmp_path, [folder.parent, folder / "a.txt"]).summary.tokens == 2
+    assert "read once" in caplog.text

@@ -128,7 +128,7 @@ BAD_FILES = [
     ("a 1 2\nb nan 2\n", r"row 2 \('b'\) holds NaN"),
     ("a 0.1 0.2\nb 0.1 0.2c 0.3 0.4\nd 0.1 0.2\n", "line 2 .* has 4 values"),
     ("0.1\t0.2\t0.3\n0.4\t0.5\t0.6\n", "numbers but no words"),
-    ("cat, 0.1, 0.2\ndog, 0.3, 0.4\n", "not a vector file"),
+    ("cat, tea, 0.2\ndog, sky, 0.4\n", "not a vector file"),
     ("the 120\nof 80\n", "not a vector file"),
     ("", "is empty"),
     ("0 5\n", "holds no vectors"),
@@ -219,13 +219,13 @@ def test_a_large_text_file_is_read_as_a_small_one_is(load, monkeypatch, row):
             return str(error)
         return model.words, model.vectors.tobytes()
 
-    expected, quick, plain_rows = outcome(), [], text_format._plain_rows
+    expected, quick, plain_rows = outcome(), [], text_format._quick_rows
 
     def noting(*given):
         quick.append(found := plain_rows(*given))
         return found
 
     monkeypatch.setattr(text_format, "BLOCK_SIZE", 100)
-    monkeypatch.setattr(text_format, "_plain_rows", noting)
+    monkeypatch.setattr(text_format, "_quick_rows", noting)
     assert outcome() == expected
     assert any(quick)
