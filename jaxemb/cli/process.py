@@ -7,10 +7,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from jaxemb.files.paths import cache
 
+_TUNABLES, _HUGE_PAGES = "GLIBC_TUNABLES", Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _CACHE_FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _CACHE_LIMITS = {
     "JAX_COMPILATION_CACHE_MAX_SIZE": str(1 << 29),
@@ -20,12 +22,23 @@ _CACHE_LIMITS = {
 
 def run_alone(main: Callable[[], int]) -> NoReturn:
     """Runs `main` as all that this process does."""
+    if sys.argv[1:2] in (["train"], ["finetune"]):
+        _start_again_with_huge_pages()
     statuses: list[int] = []
     atexit.register(_skip_teardown, statuses)  # The first to be registered is the last to run.
     gc.set_threshold(200_000, 20, 100)  # Importing and tracing make many objects, and few cycles.
     _keep_compiled_programs()
     statuses.append(main())
     sys.exit(*statuses)
+
+
+def _start_again_with_huge_pages() -> None:
+    """Training reads rows from all over its tables, and with small pages much of that is address
+    translation. glibc asks for huge ones only if it is told to before the program starts."""
+    with contextlib.suppress(OSError):
+        if _TUNABLES not in os.environ and "[madvise]" in _HUGE_PAGES.read_text():
+            environment = os.environ | {_TUNABLES: "glibc.malloc.hugetlb=1"}
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
 def _skip_teardown(statuses: list[int]) -> None:

@@ -7,6 +7,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 import termios
 import time
 
@@ -32,6 +33,21 @@ def test_help_and_mistakes_load_neither_jax_nor_numpy(words, status):
     actual, modules = imported_by(*words.split())
     assert actual == status and "argparse" in modules
     assert not modules & {"jax", "numpy"}
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("[madvise]", 2), ("[always]", 1)])
+def test_training_starts_again_just_once_to_have_huge_pages(mode, starts, tmp_path):
+    (tmp_path / "mode").write_text(mode)
+    program = (
+        "import os, pathlib; from jaxemb.cli import main, process\n"
+        "print('tunables:', os.environ.get('GLIBC_TUNABLES'), flush=True)\n"
+        "process._HUGE_PAGES = pathlib.Path('mode'); main.program()"
+    )
+    env = {name: value for name, value in environment().items() if name != "GLIBC_TUNABLES"}
+    words = [sys.executable, "-c", program, "train", "--help"]
+    out = subprocess.check_output(words, cwd=tmp_path, env=env, text=True)
+    assert re.findall("tunables: (.*)", out) == ["None", "glibc.malloc.hugetlb=1"][:starts]
+    assert out.count("usage:") == 1
 
 
 def test_queries_do_not_load_jax(finished_run, corpus_file, tmp_path):
