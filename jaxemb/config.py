@@ -194,7 +194,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         raise JaxembError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}.")
     if limits["choices"]:
         check_choice(name, value, limits["choices"])
-    if kind is float and not abs(value) <= sys.float_info.max:  # NaN fails too.
+    if kind is float and not abs(typing.cast(float, value)) <= sys.float_info.max:
         raise JaxembError(f"{name} must be a finite number, not {value}.")
     if limits["minimum"] is not None and value < limits["minimum"]:
         raise JaxembError(f"{name} must be at least {limits['minimum']}, not {value}.")

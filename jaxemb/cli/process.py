@@ -33,8 +33,10 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
 
 
 def _start_again_with_huge_pages() -> None:
-    """Training reads rows from all over its tables, and with small pages much of that is address
-    translation. glibc asks for huge ones only if it is told to before the program starts."""
+    """glibc asks for them only if it is told to before the program starts.
+
+    Training reads rows from all over its tables, and small pages make each costly to find.
+    """
     with contextlib.suppress(OSError):
         if _TUNABLES not in os.environ and "[madvise]" in _HUGE_PAGES.read_text():
             environment = os.environ | {_TUNABLES: "glibc.malloc.hugetlb=1"}
