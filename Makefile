@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/jaxemb demo
 
 test: $(VENV)/.installed-dev
-	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

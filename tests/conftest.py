@@ -11,8 +11,6 @@ from pathlib import Path
 
 # TFDS and libtpu probe cloud addresses unless told not to. Child processes inherit these.
 os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1")
-# Programs that keep no record of where their operations came from are quicker to trace.
-os.environ.update(JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0", FLAX_PROFILE="false")
 
 import chex
 import jax
@@ -65,12 +63,9 @@ def optimised():
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilations(tmp_path_factory):
     """Many tests compile the same step. Child processes use this cache too, not the user's."""
-    base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
 @pytest.fixture
