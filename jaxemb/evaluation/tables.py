@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.files.delimited import splitter
+from jaxemb.files.delimited import MOST_TITLES, splitter
 from jaxemb.files.reading import Decoding, read_lines
 
 _SAMPLE_LINES = 200
-_MAX_TITLES = 8
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +48,8 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:
 
 def warn_of_titles(path: Path, titles: list[Row]) -> None:
     """A line above the data may be a title, or a damaged first row. Only the user can tell."""
-    if len(titles) > _MAX_TITLES:
-        raise titles[_MAX_TITLES].refusal(path, "the data to have begun")
+    if len(titles) > MOST_TITLES:
+        raise titles[MOST_TITLES].refusal(path, "the data to have begun")
     for row in titles:
         if len(row.fields) > 1:
             log.warning(

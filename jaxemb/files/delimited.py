@@ -1,7 +1,9 @@
-"""Cuts one line of a file that a spreadsheet may have saved."""
+"""What readers of files that a spreadsheet may have saved have in common."""
 
 import csv
 from collections.abc import Callable
+
+MOST_TITLES = 8  # Lines above the data that any reader passes over.
 
 
 def splitter(delimiter: str) -> Callable[[str], list[str]]:

@@ -4,11 +4,11 @@ import logging
 import re
 
 from jaxemb.errors import excerpt
+from jaxemb.files.delimited import MOST_TITLES
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import Wanted, number_in
 from jaxemb.labelled.tables import Row, Table
 
-_MAX_TITLES = 8
 _NAME = re.compile(r"[^\W\d][\w#-]{0,29}( [\w#-]{1,20}){0,2}|")
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def with_header(table: Table, wanted: Wanted) -> Table:
     titles = 0
     while table.width > 1 and titles < len(rows) and _is_title(rows[titles], table.width):
         titles += 1
-    if wanted.header is False or titles > min(_MAX_TITLES, len(rows) - 1):
+    if wanted.header is False or titles > min(MOST_TITLES, len(rows) - 1):
         return table
     head = _trimmed([cell.strip() for cell in rows[titles].cells])
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from jaxemb.errors import excerpt
-from jaxemb.files.delimited import splitter
+from jaxemb.files.delimited import MOST_TITLES, splitter
 
 HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
 NUMBER = re.compile(
@@ -14,7 +14,6 @@ NUMBER = re.compile(
 )
 SAMPLE = 50
 
-_MOST_TITLES = 8
 
 Rows = Iterator[tuple[int, str]]  # Lines, with their numbers.
 
@@ -31,7 +30,7 @@ def plain_rows(lines: Iterable[str], name: str) -> Rows:
         rows = _filled((n, " ".join(split(line))) for n, line in itertools.chain(head, rows))
         head = list(itertools.islice(rows, SAMPLE))
     titles = list(itertools.takewhile(lambda row: _is_title(row[1], bool(delimiter)), head))
-    if len(titles) > min(_MOST_TITLES, len(head) - 1):
+    if len(titles) > min(MOST_TITLES, len(head) - 1):
         titles = []
     for number, line in titles:
         log.warning("%s, line %d is taken for a title: %s.", name, number, excerpt(line))
