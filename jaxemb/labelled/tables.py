@@ -1,6 +1,5 @@
 """Rows of cells, from delimited text, JSON or Python."""
 
-import json
 import logging
 import re
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxemb.errors import JaxembError
+from jaxemb.files.json_text import Damaged, value_or_damage
 
 _SAMPLE = 1 << 16  # Characters.
 
@@ -99,32 +99,21 @@ def _split(text: str, delimiter: str, *, quoted: bool) -> tuple[list[Row], bool]
     return rows, has_bare_quotes
 
 
-class _Damaged(NamedTuple):
-    problem: str
-
-
 def json_table(name: str, text: str, *, certain: bool) -> Table | None:
     """One document, or JSON Lines. Unless its name is `certain`, other text gives None."""
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    first = [_parsed(line) for _, line in lines[:2]]
+    first = [value_or_damage(line) for _, line in lines[:2]]
     if any(isinstance(one, dict | list) or (certain and isinstance(one, str)) for one in first):
-        whole = _parsed(text)
-        if isinstance(whole, _Damaged):
+        whole = value_or_damage(text)
+        if isinstance(whole, Damaged):
             return table_of_placed(
-                name, ((f"line {number}", _parsed(line)) for number, line in lines)
+                name, ((f"line {number}", value_or_damage(line)) for number, line in lines)
             )
-    elif isinstance(whole := _parsed(text, whole=True), _Damaged):
+    elif isinstance(whole := value_or_damage(text), Damaged):
         if certain or re.match(r'\s*(\[\s*)?\{\s*"', text):
             raise JaxembError(f"{name} {whole.problem}.")
         return None
     return table_of_items(name, whole if isinstance(whole, list) else [whole], "record")
-
-
-def _parsed(text: str, *, whole: bool = False) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        return _Damaged(f"is not valid JSON ({error if whole else getattr(error, 'msg', error)})")
 
 
 def table_of_items(name: str, items: Iterable[Any], noun: str) -> Table:
@@ -138,7 +127,7 @@ def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
     keys = list({key: 0 for _, item in items if isinstance(item, Mapping) for key in item})
 
     def row(place: str, item: Any) -> Row:
-        if isinstance(item, _Damaged):
+        if isinstance(item, Damaged):
             return Row(place, [], item.problem)
         if not keys:
             return Row(place, list(item)) if is_list(item) else Row(place, [item], is_bare=True)

@@ -1,6 +1,5 @@
 """Reads Word-in-Context pairs in the layouts of WiC, MCL-WiC and SuperGLUE."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.evaluation.tables import Row, warn_of_titles
+from jaxemb.files import json_text
 from jaxemb.files.delimited import splitter
 from jaxemb.files.reading import (
     COMPRESSED_SUFFIXES,
@@ -108,22 +108,11 @@ def _json_records(path: Path, lines: list[str]) -> list[tuple[str, dict[str, Any
     """Those of an array or of JSON Lines, each with its place. None if the file is neither."""
     if not (start := _JSON.match(text := "\n".join(lines))):
         return None
-    if start[1].startswith("["):
-        records = [(f"{path}, record {n}", r) for n, r in enumerate(_parsed(text, str(path)), 1)]
-    else:
-        filled = ((f"{path}, line {n}", line) for n, line in enumerate(lines, 1) if line.strip())
-        records = [(place, _parsed(line, place)) for place, line in filled]
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise JaxembError(f"{place} is not a JSON object.")
-    return records
-
-
-def _parsed(text: str, place: str) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        raise JaxembError(f"{place} is not valid JSON: {error}.") from None
+    if not start[1].startswith("["):
+        return list(json_text.objects_of_lines(lines, str(path)))
+    placed = enumerate(json_text.parse(text, str(path)), 1)
+    records = ((f"{path}, record {number}", record) for number, record in placed)
+    return [(place, json_text.as_object(record, place)) for place, record in records]
 
 
 def _from_record(placed: tuple[str, dict[str, Any]]) -> _Entry:

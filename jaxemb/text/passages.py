@@ -2,7 +2,6 @@
 
 import enum
 import itertools
-import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import regex
 
 from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.files.json_text import objects_of_lines
 from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
@@ -107,17 +107,7 @@ def _json_values(
 ) -> Iterator[tuple[Any, str]]:
     """Each record's field, and words that say where it stands."""
     skipped = 0
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        place = f"{name}, line {number}"
-        try:
-            record = json.loads(line, strict=False)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "it is nested too deeply")
-            raise JaxembError(f"{place} is not valid JSON: {reason}.") from None
-        if not isinstance(record, dict):
-            raise JaxembError(f"{place} is not a JSON object: {excerpt(line)}.")
+    for place, record in objects_of_lines(lines, name):
         if text_field not in record:
             alike = [key for key in record if key.strip().lower() == text_field.lower()]
             record |= {text_field: record[alike[0]]} if len(alike) == 1 else {}

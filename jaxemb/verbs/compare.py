@@ -30,7 +30,7 @@ from jaxemb.vectors.queries import check_restrict
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs import exhibits
 from jaxemb.verbs.benchmarks import Benchmarks, Files, each_task_file, read_benchmarks, table_for
-from jaxemb.verbs.corpora import Corpora
+from jaxemb.verbs.corpora import Corpora, Reading
 from jaxemb.verbs.load import load
 from jaxemb.verbs.model import Model
 
@@ -99,8 +99,7 @@ def compare(
     embedders = {name: model._embedder(None) for name, model in named.items() if labelled}
     scores, most = chosen.task == "similarity", chosen.probe_examples
     columns += [probe(embedders, examples, scores=scores, most=most) for examples in labelled]
-    reading: Any = {"text_field": text_field, "encoding": encoding, "lenient": lenient}
-    reading["data_dir"] = chosen.data_dir
+    reading = Reading(decoding, text_field, chosen.data_dir)
     for kind in ("perplexity", "masked"):
         for corpus in getattr(corpora, kind):
             columns += _on_text(named, kind, corpus, stride, reading)
@@ -184,17 +183,17 @@ def _on_analogies(
 
 
 def _on_text(
-    named: dict[str, Model], kind: str, corpus: CorpusLike, stride: int | None, reading: Any
+    named: dict[str, Model], kind: str, corpus: CorpusLike, stride: int | None, reading: Reading
 ) -> Iterator[Column]:
     """Language models cut text in their own ways, so there are no shared items to resample."""
     corpus, found = list(corpus) if isinstance(corpus, Iterator) else corpus, {}
-    several = isinstance(corpus, list) and corpus and isinstance(corpus[0], os.PathLike)
+    perplexity, masked = ([corpus], []) if kind == "perplexity" else ([], [corpus])
     for name, model in named.items():
-        has_windows = kind == "perplexity" and model._weights and model._weights.are_transformer
-        asked = {kind: [corpus] if several else corpus, "stride": stride if has_windows else None}
+        has_windows = model._weights and model._weights.are_transformer
+        asked = Corpora(perplexity, masked, stride if has_windows else None)
         with contextlib.suppress(UnableError):
-            found[name] = {row["metric"]: row for row in model.evaluate(**reading | asked)}
-    file = open_source(corpus, Decoding(), data_dir=reading["data_dir"], split=HELD_OUT).name
+            found[name] = {row["metric"]: row for row in asked.score(model._weights, reading)}
+    file = open_source(corpus, Decoding(), data_dir=reading.data_dir, split=HELD_OUT).name
     unable = f"cannot {'predict the next token' if kind == 'perplexity' else 'fill masks'}"
     for metric in dict.fromkeys(itertools.chain(*found.values())) or [kind]:
         rows: dict[str, Score] = {name: own[metric] for name, own in found.items() if metric in own}

@@ -12,6 +12,12 @@ from jaxemb.verbs.reading import held_out_source
 from jaxemb.verbs.weights import Weights, ability
 
 
+class Reading(NamedTuple):
+    decoding: Decoding
+    text_field: str
+    data_dir: str | None
+
+
 class Corpora(NamedTuple):
     perplexity: list[CorpusLike]
     masked: list[CorpusLike]
@@ -24,14 +30,11 @@ class Corpora(NamedTuple):
             raise JaxembError("--stride is for --perplexity, so give that too.")
         return found
 
-    def score(
-        self, weights: Weights | None, decoding: Decoding, text_field: str, data_dir: str | None
-    ) -> Iterator[Score]:
+    def score(self, weights: Weights | None, reading: Reading) -> Iterator[Score]:
         if not (self.perplexity or self.masked):
             return
         from jaxemb.verbs.scoring import score_masked, score_perplexity
 
-        reading = (decoding, text_field, data_dir)
         for corpus in self.perplexity:
             scorer, able = ability(weights, "scorer", "--perplexity")
             source = held_out_source(able.model, corpus, *reading)

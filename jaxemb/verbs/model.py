@@ -17,7 +17,6 @@ from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
 from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike, display_name
-from jaxemb.generation.options import GenerationOptions
 from jaxemb.labelled.reading import ExamplesLike
 from jaxemb.polysemy.drawing import check_drawable, draw
 from jaxemb.polysemy.senses import Sense, find_uses, group_uses
@@ -28,9 +27,9 @@ from jaxemb.text.sources import CorpusLike
 from jaxemb.vectors.aligning import aligned, shared_words
 from jaxemb.vectors.queries import check_restrict, check_top
 from jaxemb.vectors.table import unit
-from jaxemb.verbs import exporting
+from jaxemb.verbs import exporting, generating
 from jaxemb.verbs.benchmarks import Files, each_task_file, read_benchmarks, score_words
-from jaxemb.verbs.corpora import Corpora
+from jaxemb.verbs.corpora import Corpora, Reading
 from jaxemb.verbs.lexicon import Lexicon
 from jaxemb.verbs.predictor import Predictor
 from jaxemb.verbs.weights import Weights, ability
@@ -223,8 +222,8 @@ class Model(Words):
         rows = []
         for examples in labelled:
             rows += self._task_head("--task-data").score(examples, decoding, columns)
-        reading = (decoding, text_field, ColumnOptions(**columns).data_dir)
-        rows += corpora.score(self._weights, *reading)
+        reading = Reading(decoding, text_field, ColumnOptions(**columns).data_dir)
+        rows += corpora.score(self._weights, reading)
         of_uses = [score_wic(self._embedder(None), exam)[0] for exam in files.wic]
         return [*score_words(self._lexicon, files, restrict), *of_uses, *rows]
 
@@ -278,24 +277,7 @@ class Model(Words):
         that concern sampling, the likeliest token is taken each time. `stream` is called with each
         new piece of one prompt's continuation.
         """
-        GenerationOptions.check_names(options)
-        checked = GenerationOptions(**{k: v for k, v in options.items() if v is not None})
-        several = isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes)
-        if several and stream:
-            raise JaxembError("Only one prompt can be streamed.")
-        decoder, weights = ability(self._weights, "decoder", "generate")
-        from jaxemb.generation.text import continue_texts, lines_of_words, running_text
-
-        trained = weights.on_device
-        prompts: list[Any] = list(prompt) if several else [prompt]
-        rows = getattr(trained.config, "rows", len(self))
-        script = (running_text if weights.are_transformer else lines_of_words)(
-            trained.vocabulary, rows
-        )
-        texts = continue_texts(
-            decoder(trained.config, rows), trained.params, script, prompts, checked, stream
-        )
-        return texts if several else texts[0]
+        return generating.generate(self._weights, prompt, stream, options)
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
         """For each [MASK] in `text`, BERT's likeliest tokens as (token, score)."""

@@ -74,7 +74,11 @@ def plan(
     stand_in = stand_in or any(buckets.is_url(name) or tfds.is_name(name) for name in names)
 
     with planned_job(
-        experiment.model, experiment.config, None if stand_in else names, hardware
+        experiment.model,
+        experiment.config,
+        None if stand_in else names,
+        hardware,
+        frozenset(experiment.settings),
     ) as (resolved, job):
         if not estimate:
             log.info("Compiling for %s, which takes minutes for a large model.", slice_.name)
@@ -106,9 +110,16 @@ def tpu_hardware(topology: Topology, devices: int) -> Hardware:
 
 @contextlib.contextmanager
 def planned_job(
-    model: str, config: Any, names: Sequence[str] | None, hardware: Hardware
+    model: str,
+    config: Any,
+    names: Sequence[str] | None,
+    hardware: Hardware,
+    given: frozenset[str] = frozenset(),
 ) -> Iterator[tuple[Any, Job]]:
-    """The settings and the job that `train` would come to on this corpus, or else on a stand-in."""
+    """The settings and the job that `train` would come to on this corpus, or else on a stand-in.
+
+    `given` are the settings that the user named, even as the default.
+    """
     family, stand_in = models.family(model), names is None
     with tempfile.TemporaryDirectory(prefix="jaxemb-") as folder:
         run, init = Run(Path(folder)), getattr(config, "init", None)
@@ -119,11 +130,10 @@ def planned_job(
         if stand_in:
             config, text = _made_up(config)
         source = open_corpus(text, config, run)
-        corpus = read_corpus(
-            Request(model, config, source, None, False, not stand_in, parent, _changed(config)),
-            run.tokens,
-        )
-        config = inherit(config, parent()) if parent else config
+        given |= _changed(config)
+        request = Request(model, config, source, None, False, not stand_in, parent, given)
+        corpus = read_corpus(request, run.tokens)
+        config = inherit(config, parent(), given) if parent else config
         corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
         config = family.resolve(config, corpus, hardware)
         job = family.job(config, corpus, hardware)

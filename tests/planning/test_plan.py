@@ -215,3 +215,9 @@ def test_the_tpus_compiler_takes_every_step_with_no_network(config):
 def test_each_model_has_a_config_at_its_papers_scale(model):
     experiment = read_experiment(ROOT / f"experiments/{model}-paper.toml", {})
     assert experiment.model == model and topologies.topology_named(experiment.options.topology)
+
+
+def test_a_shape_that_the_parent_contradicts_is_refused_even_as_the_default(config, finished_run):
+    path = config("word2vec", init=str(finished_run), dim=models.config_type("word2vec")().dim)
+    with pytest.raises(JaxembError, match="--dim cannot be chosen"):
+        jaxemb.plan(path, estimate=True)

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxemb import Word2Vec, parallel
+from jaxemb import parallel
 from jaxemb.contracts import State, Steps
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import Blocks
@@ -16,6 +16,7 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.training import merging
 from jaxemb.training.rules import RowGradients, adagrad, sgd
 from tests.helpers import under_shard_map
+from tests.models.word2vec.dense import batch_loss
 
 
 def bounded_sgd(table, ids, gradients, loads, rate):
@@ -104,13 +105,11 @@ def advance_on(devices, made, state, blocks, steps):
 
 
 @pytest.mark.parametrize("devices", [1, 4])
-def test_equals_dense_sgd_on_the_module_with_a_falling_rate(devices):
+def test_equals_dense_sgd_with_a_falling_rate(devices):
     rate = 1e-3  # Too low for any row to meet the bound.
     made, state, blocks = setting_up(learning_rate=rate)
-    module, params, total = Word2Vec(50, 8), state.params, 0
-    gradient = jax.jit(
-        jax.value_and_grad(lambda p, b: module.apply({"params": p}, b, method="loss"), has_aux=True)
-    )
+    params, total = state.params, 0
+    gradient = jax.jit(jax.value_and_grad(batch_loss, has_aux=True))
     for step in range(5):
         (loss, _), gradients = gradient(params, Blocks(*(field[step] for field in blocks)))
         dense = optax.sgd(rate * (1 - step / 6 * (1 - 1e-4)))

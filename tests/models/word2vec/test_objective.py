@@ -12,6 +12,7 @@ from jaxemb.models.word2vec.data import PADDING, Blocks
 from jaxemb.models.word2vec.huffman import huffman_paths
 from jaxemb.models.word2vec.objective import Word2VecTerms, block_terms, row_loads
 from tests import oracles
+from tests.models.word2vec.dense import batch_loss
 
 VOCABULARY, DIM, LENGTH, WINDOW, NEGATIVE = 7, 3, 8, 3, 5
 VARIANTS = list(itertools.product(("skipgram", "cbow"), (False, True)))
@@ -100,10 +101,10 @@ class ModuleTest(chex.TestCase):
     @parameterized.parameters(VARIANTS)
     def test_batch_loss_agrees_with_the_plain_loop(self, mode, hierarchical):
         params, blocks, paths = example(hierarchical)
-        module = Word2Vec(VOCABULARY, DIM, WINDOW, NEGATIVE, mode)
-        loss = self.variant(functools.partial(module.apply, method="loss"))
+        settings = {"window": WINDOW, "negative": NEGATIVE, "mode": mode}
+        loss = self.variant(functools.partial(batch_loss, **settings))
         expected = np.sum([by_hand(params, block, mode, paths) for block in each(blocks)], axis=0)
-        np.testing.assert_allclose(loss({"params": params}, blocks, paths), expected, rtol=1e-5)
+        np.testing.assert_allclose(loss(params, blocks, paths), expected, rtol=1e-5)
 
     @chex.variants(with_jit=True, without_jit=True)
     def test_starts_small_with_zero_outputs_and_looks_words_up(self):
