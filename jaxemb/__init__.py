@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
     from jaxemb.nn.sampled import sampled_softmax_loss
     from jaxemb.verbs.compare import compare
+    from jaxemb.verbs.demo import demo
     from jaxemb.verbs.finetune import finetune
     from jaxemb.verbs.launch import launch
     from jaxemb.verbs.load import load
@@ -46,6 +47,7 @@ __all__ = [
     "Word2VecTerms",
     "__version__",
     "compare",
+    "demo",
     "finetune",
     "glove_loss",
     "launch",
@@ -70,6 +72,7 @@ _HOMES = {
     "Word2Vec": "models.word2vec.model",
     "Word2VecTerms": "models.word2vec.objective",
     "compare": "verbs.compare",
+    "demo": "verbs.demo",
     "finetune": "verbs.finetune",
     "glove_loss": "models.glove.objective",
     "launch": "verbs.launch",

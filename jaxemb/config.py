@@ -212,6 +212,11 @@ def build_config(
 ) -> Config:
     """Lays a preset, a TOML file and `overrides` over the defaults. The later one wins."""
     from_file = read_toml(file) if file else {}
+    if command := [key for key in ("model", "corpus", "train", "dev", "out") if key in from_file]:
+        raise JaxembError(
+            f"--config takes settings alone, and {file} has `{command[0]}`. "
+            f"Run such a file with `jaxemb launch {file} --on local`."
+        )
     preset_in_file = from_file.pop("preset", None)
     if preset := preset or preset_in_file:
         check_choice("preset", preset, kind.presets)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 # What gensim, transformers and the C tools call our settings.
 _OTHER_NAMES = {
@@ -82,6 +82,14 @@ def check_string(text: object, place: str) -> None:
         raise JaxembError(
             f"{place} holds half of a surrogate pair, {text[error.start]!r}, which is not text."
         ) from None
+
+
+def check_not_table(texts: object, place: str) -> None:
+    """Going through a data frame or a dict would give the names of its columns."""
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise JaxembError(
+            f"{place} cannot be a {type(texts).__name__}. Pass one column, such as data['text']."
+        )
 
 
 def excerpt(text: str, limit: int = 60) -> str:

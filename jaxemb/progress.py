@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and an occasional plain line anywhere else."""
 
+import contextlib
 import sys
 import time
 from types import TracebackType
@@ -51,7 +52,8 @@ class Meter:
     def say(self, line: str) -> None:
         """Writes a line that stays, above the bar."""
         if self._plain or not self._bar.disable:
-            tqdm.write(line, file=sys.stderr)
+            with contextlib.suppress(OSError):  # The work matters more than news of it.
+                tqdm.write(line, file=sys.stderr)
 
     def __enter__(self) -> "Meter":
         return self

@@ -18,7 +18,7 @@ from tests.helpers import make_corpus, stored_lines
 
 
 def vectors(path, encoding):
-    model = jaxemb.load(path, encoding=encoding)
+    model = jaxemb.load(path, source_encoding=encoding)
     return model.words, model.vectors.tolist()
 
 

@@ -25,7 +25,7 @@ _READING = ("text_field", "encoding", "lenient")
 
 def _load(args: Namespace, source: str | None = None) -> "jaxemb.Model":
     name = args.source if source is None else source
-    return jaxemb.load(name, encoding=args.source_encoding, lenient=args.lenient)
+    return jaxemb.load(name, source_encoding=args.source_encoding, lenient=args.lenient)
 
 
 def _named(args: Namespace, *names: str) -> dict[str, Any]:
@@ -37,9 +37,9 @@ def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
 
 
 def demo(args: Namespace) -> Outcome:
-    from jaxemb.verbs.demo import SHOWN_WORDS, run_demo
+    from jaxemb.verbs.demo import SHOWN_WORDS
 
-    model, exported, report = run_demo(args.out, overwrite=args.overwrite)
+    model, exported, report = jaxemb.demo(args.out, overwrite=args.overwrite)
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
     lines = [
         "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",

@@ -1,7 +1,6 @@
 """Results as lines for a terminal. Words come last on a line where they can, so that it aligns."""
 
 import re
-import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -19,8 +18,18 @@ def harmless(line: str) -> str:
 
 def stream(text: str) -> None:
     """Prints a piece of running text at once, with its line ends and tabs."""
-    sys.stdout.write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
-    sys.stdout.flush()
+    write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
+
+
+class ReaderLeft(Exception):
+    """What reads the results, such as `head`, has all it wants."""
+
+
+def write(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        raise ReaderLeft from None
 
 
 def score(value: float | None) -> str:

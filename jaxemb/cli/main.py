@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             data, lines = COMMANDS[args.verb](args)
         if hosts.is_first():
             _print(data if args.json else None, lines)
-    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+    except display.ReaderLeft:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (JaxembError, OSError) as error:
         return _fail(str(error))
@@ -57,10 +57,10 @@ def _keep_stdout_for_results() -> None:
 
 def _print(data: object, lines: list[str]) -> None:
     if data is None:
-        print("\n".join(map(display.harmless, lines)), flush=True)
+        display.write("\n".join(map(display.harmless, lines)) + "\n")
     else:
         utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
-        print(json.dumps(data, ensure_ascii=not utf8, allow_nan=False), flush=True)
+        display.write(json.dumps(data, ensure_ascii=not utf8, allow_nan=False) + "\n")
 
 
 def _fail(message: str) -> int:

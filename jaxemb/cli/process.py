@@ -48,7 +48,8 @@ def _skip_teardown(statuses: list[int]) -> None:
     for status in statuses:
         with contextlib.suppress(OSError, ValueError):  # Python's own exit then reports it.
             sys.stdout.flush()
-            sys.stderr.flush()
+            with contextlib.suppress(OSError):
+                sys.stderr.flush()
             os._exit(status)
 
 

@@ -1,13 +1,12 @@
 """Reads a benchmark file as rows of fields, whichever separator it was saved with."""
 
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.files.delimited import MOST_TITLES, splitter
+from jaxemb.files.delimited import MOST_TITLES, plain_name, splitter
 from jaxemb.files.reading import Decoding, read_lines
 
 _SAMPLE_LINES = 200
@@ -26,8 +25,7 @@ class Row(NamedTuple):
         )
 
     def names(self) -> list[str]:
-        """The fields as column names: `Word 1` and `word_1` are both `word1`."""
-        return [re.sub(r"[\W_]", "", field).lower() for field in self.fields]
+        return list(map(plain_name, self.fields))
 
 
 def read_rows(path: Path, decoding: Decoding, *, columns: int) -> list[Row]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxemb.errors import JaxembError
-from jaxemb.files.paths import cache, local_path
+from jaxemb.files.paths import RUN_MARKS, cache, is_clutter, local_path
 from jaxemb.files.writing import atomic_file
 
 PREFIX = "gs://"
@@ -105,13 +105,13 @@ def fetch_matches(url: str) -> list[Path]:
     folder = re.sub(r"/[^/]*[*?\[].*", "", url.rstrip("/"))
     root, pattern = remote_path(folder), url.rstrip("/").split("/")
     found = files_under(root)
-    runs = tuple(
-        f"{file.parent}/" for file in found if file.name == "run.json"
-    )  # They are no text.
+    entries = {*found, *(file.parent for file in found)}
+    marked = ({f"{one.parent}/" for one in entries if one.name == mark} for mark in RUN_MARKS)
+    runs = tuple(set.intersection(*marked))
     files = [
         file
         for file in found
-        if not any(part.startswith(".") for part in file.relative_to(root).parts)
+        if not any(map(is_clutter, file.relative_to(root).parts))
         and not os.fspath(file).startswith(runs)
         and _matches(os.fspath(file).split("/"), pattern)
     ]

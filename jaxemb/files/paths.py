@@ -8,6 +8,9 @@ from pathlib import Path
 
 from jaxemb.errors import JaxembError
 
+JSON_LINES = {".jsonl", ".ndjson"}
+RUN_MARKS = ("run.json", "tokenizer")  # A folder with both is a run, and no part of a corpus.
+
 
 @dataclass(frozen=True)
 class Name:
@@ -29,6 +32,16 @@ def local_path(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:  # A name such as ~draft.txt, where the rest is no user.
         return Path(path)
+
+
+def suffixes(path: Path) -> set[str]:
+    """Those that tell its format: the last, and the one before in case it is compressed."""
+    return {suffix.lower() for suffix in path.suffixes[-2:]}
+
+
+def is_clutter(name: str) -> bool:
+    """Whether it is hidden, or what a file manager leaves in a folder."""
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db")
 
 
 def cache() -> Path:

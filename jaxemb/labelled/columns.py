@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.files.delimited import plain_name
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import Wanted, number_in
 from jaxemb.labelled.tables import Table, is_list
@@ -39,7 +40,7 @@ class Columns(NamedTuple):
 
 def find(table: Table, candidates: Sequence[str]) -> int | None:
     """The column with the earliest of these names."""
-    plain = list(map(names.plain, table.names or ()))
+    plain = list(map(plain_name, table.names or ()))
     return next((plain.index(name) for name in candidates if name in plain), None)
 
 
@@ -73,7 +74,7 @@ def choose_columns(table: Table, wanted: Wanted) -> Columns:
 def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
     left = set(range(table.width)) - {*texts, label}
     if table.names:
-        left = {index for index in left if names.plain(table.names[index]) not in names.ASIDE}
+        left = {index for index in left if plain_name(table.names[index]) not in names.ASIDE}
     if left:
         of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
         log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
@@ -81,7 +82,7 @@ def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> 
 
 def _named_label(table: Table, wanted: Wanted) -> int | None:
     if wanted.labelled and wanted.task not in _LABELS and find(table, names.SURE_LABEL) is None:
-        rivals = [name for name in table.names or () if names.plain(name) in names.LABEL]
+        rivals = [name for name in table.names or () if plain_name(name) in names.LABEL]
         if rivals[1:]:
             raise JaxembError(
                 f"{table.name} has several columns that could be its labels: "
@@ -108,7 +109,7 @@ def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int
             found.append((table.names or []).index(name))
         elif name in numbers:
             found.append(int(name) - 1)
-        elif (index := find(table, [names.plain(name)])) is not None:
+        elif (index := find(table, [plain_name(name)])) is not None:
             found.append(index)
         elif not given:
             return []
@@ -120,7 +121,7 @@ def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int
 
 def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], list[int]]:
     """The texts, and a choice's sequels."""
-    plain = list(map(names.plain, table.names or ()))
+    plain = list(map(plain_name, table.names or ()))
 
     def first(candidates: Sequence[str]) -> list[int]:
         found = (plain.index(name) for name in candidates if name in plain)
@@ -190,7 +191,7 @@ def _by_content(
 
 
 def _is_id(table: Table, index: int, cells: list[str]) -> bool:
-    if table.names and names.plain(table.names[index]) in names.IDS:
+    if table.names and plain_name(table.names[index]) in names.IDS:
         return True
     return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
 

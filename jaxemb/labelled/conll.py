@@ -7,6 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.files.delimited import plain_name
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import BadRow, Example, Examples, Wanted, collect
 
@@ -87,7 +88,7 @@ def _with_names(columns: Columns) -> Columns:
     if columns.width == len(_UNIVERSAL) and first.fields[0][:1].isdecimal():
         kept = [[x for x in s if not _NOT_A_WORD.fullmatch(x.fields[0])] for s in columns.sentences]
         return columns._replace(sentences=list(filter(None, kept)), names=_UNIVERSAL)
-    head = tuple(map(names.plain, first.fields))
+    head = tuple(map(plain_name, first.fields))
     if {*head} & {*names.WORDS} and {*head[1:]} & {*names.TAGS} and len(head) == columns.width:
         return columns._replace(sentences=list(filter(None, [rest, *others])), names=head)
     return columns
@@ -123,8 +124,8 @@ def _word_column(columns: Columns) -> int:
 
 def _flagged(name: str, columns: Columns, flag: str, given: str | None, usual: str) -> int | None:
     numbers = [str(number) for number in range(1, columns.width + 1)]
-    for valid in (numbers, columns.names):
-        if (chosen := names.plain(given or usual)) in valid:
+    for valid in (numbers, columns.names) if given or usual else ():
+        if (chosen := plain_name(given or usual)) in valid:
             return valid.index(chosen)
     if given:
         valid_names = ", ".join(columns.names or numbers)

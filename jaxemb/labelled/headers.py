@@ -2,9 +2,11 @@
 
 import logging
 import re
+from pathlib import Path
 
 from jaxemb.errors import excerpt
-from jaxemb.files.delimited import MOST_TITLES
+from jaxemb.files.delimited import MOST_TITLES, plain_name
+from jaxemb.files.paths import suffixes
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import Wanted, number_in
 from jaxemb.labelled.tables import Row, Table
@@ -28,9 +30,12 @@ def with_header(table: Table, wanted: Wanted) -> Table:
         return table
     head = _trimmed([cell.strip() for cell in rows[titles].cells])
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
-    if not (wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)):
-        if not _stands_out(head, below):
-            return table
+    is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
+    if not (is_known or _stands_out(head, below)):
+        return table
+    # In a file with a text on each line, the first text may just be "Comment".
+    is_list = len(head) == 1 and not {".csv", ".tsv"} & suffixes(Path(table.name))
+    if not is_known or (is_list and not wanted.header):
         log.warning(
             "%s, %s is taken for a header: %s. If it is data, pass --no-header.",
             *(table.name, rows[titles].place, excerpt(", ".join(head))),
@@ -62,12 +67,13 @@ def _has_known_name(head: list[str], below: list[Row], wanted: Wanted) -> bool:
     """A label may be spelt like a column's name, such as `question`, but then it comes again."""
     given = [wanted.text_columns, wanted.label_column]
     given += [wanted.usual_text_columns, wanted.usual_label_column]
-    listed = {names.plain(name) for flag in given if flag for name in flag.split(",")}
-    known = names.known(wanted.task) | {name for name in listed if name and not name.isdecimal()}
+    listed = {plain_name(name) for flag in given if flag for name in flag.split(",")}
+    known = names.known(wanted.task) if head[1:] else {*names.WORDS}
+    known |= {name for name in listed if name and not name.isdecimal()}
     found = [
         index
         for index, cell in enumerate(head)
-        if names.plain(cell) in known and cell not in wanted.labels and cell[-1] not in ".!?。"
+        if plain_name(cell) in known and cell not in wanted.labels and cell[-1] not in ".!?。"
     ]
     if len(found) > 1 or len(head) == 1:  # Files that were joined repeat their header.
         below = [row for row in below if _trimmed([cell.strip() for cell in row.cells]) != head]

@@ -54,8 +54,3 @@ _OF_ONE_TASK = {
 def known(task: str) -> set[str]:
     """`pos` names a column of tags, but in a file of reviews it is a label."""
     return _OF_ANY_TASK | _OF_ONE_TASK.get(task, set())
-
-
-def plain(name: object) -> str:
-    """`Sentence 1` and `sentence_1` are both `sentence1`."""
-    return re.sub(r"[\W_]", "", str(name)).lower()

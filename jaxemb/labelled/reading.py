@@ -9,6 +9,8 @@ from typing import Any
 
 from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url, readable_path
+from jaxemb.files.delimited import plain_name
+from jaxemb.files.paths import JSON_LINES, suffixes
 from jaxemb.files.reading import Decoding, PathLike, display_name, read_blocks
 from jaxemb.labelled import conll, names, tables
 from jaxemb.labelled.copa import copa_table
@@ -77,14 +79,14 @@ def _items(given: Any, wanted: Wanted) -> Iterable[Any]:
 
 
 def _is_csv(path: Path) -> bool:
-    return ".csv" in map(str.lower, path.suffixes[-2:])
+    return ".csv" in suffixes(path)
 
 
 def _word_columns(text: str, path: Path, wanted: Wanted) -> conll.Columns | None:
     if columns := conll.slashed_columns(text, wanted):
         return columns
     comma = tables.find_delimiter(text) or "\t"
-    header = map(names.plain, text.lstrip().partition("\n")[0].split(comma))
+    header = map(plain_name, text.lstrip().partition("\n")[0].split(comma))
     is_csv = comma != "\t" and (_is_csv(path) or len(names.known("tag") & {*header}) > 1)
     columns = conll.split_columns(text, comma if is_csv else None)
     return columns if conll.has_a_word_a_line(columns, wanted) else None
@@ -93,9 +95,9 @@ def _word_columns(text: str, path: Path, wanted: Wanted) -> conll.Columns | None
 def _structured(name: str, text: str, path: Path) -> Table | None:
     if re.match(r"\s*<(\?xml|!DOCTYPE|copa)", text):
         return copa_table(name, text)
-    certain = bool({".json", ".jsonl"} & {*map(str.lower, path.suffixes[-2:])})
+    certain = (by_line := bool(JSON_LINES & suffixes(path))) or ".json" in suffixes(path)
     if re.match(r'\s*(.*\n)?[\[{"]' if certain else r"\s*[\[{]", text):
-        return tables.json_table(name, text, certain=certain)
+        return tables.json_table(name, text, certain=certain, by_line=by_line)
     return None
 
 
@@ -112,7 +114,7 @@ def _plain_table(name: str, text: str, path: Path, wanted: Wanted) -> Table:
     cells = [cell.strip() for row in table.rows for cell in row.cells]
     has_labels = sum(cell in wanted.labels for cell in cells) >= len(table.rows) / 2
     first = table.rows[0].cells
-    has_header = first[1:] and not names.known(wanted.task).isdisjoint(map(names.plain, first))
+    has_header = first[1:] and not names.known(wanted.task).isdisjoint(map(plain_name, first))
     is_even = all(len(row.cells) == len(first) for row in table.rows)
     return table if has_labels or has_header or (is_even and _is_csv(path)) else lines
 

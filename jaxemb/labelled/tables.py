@@ -99,13 +99,17 @@ def _split(text: str, delimiter: str, *, quoted: bool) -> tuple[list[Row], bool]
     return rows, has_bare_quotes
 
 
-def json_table(name: str, text: str, *, certain: bool) -> Table | None:
-    """One document, or JSON Lines. Unless its name is `certain`, other text gives None."""
+def json_table(name: str, text: str, *, certain: bool, by_line: bool) -> Table | None:
+    """One document, or JSON Lines. Unless its name is `certain`, other text gives None.
+
+    A lone line of words is one sentence if the name says `by_line`, and otherwise a list of texts.
+    """
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     first = [value_or_damage(line) for _, line in lines[:2]]
     if any(isinstance(one, dict | list) or (certain and isinstance(one, str)) for one in first):
         whole = value_or_damage(text)
-        if isinstance(whole, Damaged):
+        are_words = isinstance(whole, list) and {*map(type, whole)} == {str}
+        if isinstance(whole, Damaged) or (by_line and are_words):
             return table_of_placed(
                 name, ((f"line {number}", value_or_damage(line)) for number, line in lines)
             )
@@ -123,7 +127,10 @@ def table_of_items(name: str, items: Iterable[Any], noun: str) -> Table:
 
 
 def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
-    items = [question for place, item in placed for question in _questions(place, item)]
+    items = list(placed)
+    is_wrapped = len(items) == 1 and len(_records_in(items[0][1], "data")) > 0
+    if is_wrapped or any(_has_questions(item) for _, item in items):
+        items = [question for place, item in items for question in _questions(place, item)]
     keys = list({key: 0 for _, item in items if isinstance(item, Mapping) for key in item})
 
     def row(place: str, item: Any) -> Row:
@@ -137,6 +144,16 @@ def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
 
     rows = [row(*item) for item in items]
     return Table(name, rows, list(map(str, keys))) if keys else Table(name, rows, in_order=True)
+
+
+def _records_in(item: Any, key: str) -> list[Mapping[str, Any]]:
+    inner: Any = item.get(key) if isinstance(item, Mapping) else None
+    return [one for one in inner if isinstance(one, Mapping)] if is_list(inner) else []
+
+
+def _has_questions(item: Any) -> bool:
+    inner = _records_in(item, "data") + _records_in(item, "paragraphs")
+    return bool(_records_in(item, "qas")) or any(map(_has_questions, inner))
 
 
 def _questions(place: str, item: Any, context: Any = None) -> Iterator[tuple[str, Any]]:

@@ -163,6 +163,7 @@ class Transformer(nn.Module):
     """Tables of tokens and positions, the blocks, and an output that is tied to the tokens.
 
     Products are taken in `dtype`. Weights, norms, softmaxes and the residual stream are float32.
+    With `longest_sum`, a product adds up its terms in runs of so many, which rounds less.
     """
 
     causal: ClassVar[bool]

@@ -12,6 +12,7 @@ import regex
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.files.json_text import objects_of_lines
+from jaxemb.files.paths import JSON_LINES, suffixes
 from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
@@ -78,10 +79,9 @@ def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Pass
 
 
 def _is_json_lines(file: Path, start: str) -> bool:
-    suffixes = {*map(str.lower, file.suffixes)}
-    if ".json" in suffixes and _JSON_DOCUMENT.match(start):
+    if ".json" in suffixes(file) and _JSON_DOCUMENT.match(start):
         raise JaxembError(f"{file} is one JSON document. Save it as JSON Lines, a record a line.")
-    return bool(_JSON_RECORD.match(start) or {".jsonl", ".ndjson"} & suffixes)
+    return bool(_JSON_RECORD.match(start) or JSON_LINES & suffixes(file))
 
 
 def _whole_tokens(blocks: Iterable[str]) -> Iterator[str]:

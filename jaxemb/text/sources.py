@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, check_not_table, excerpt
 from jaxemb.files import buckets
-from jaxemb.files.paths import Name, local_path
+from jaxemb.files.paths import RUN_MARKS, Name, is_clutter, local_path
 from jaxemb.files.reading import STDIN, Decoding, PathLike, display_name
 from jaxemb.text import tfds
 from jaxemb.text.passages import (
@@ -67,6 +67,7 @@ def open_source(
             "A corpus is a path, a list of paths, or an iterable of strings or token lists, "
             f"not {type(corpus).__name__}."
         )
+    check_not_table(corpus, "A corpus")
     items: Iterator[Any] = iter(corpus)
     # Path.glob() gives a generator, so its first item has to show what it holds.
     head_is_all = isinstance(corpus, list | tuple)
@@ -155,7 +156,7 @@ def _without(files: list[Path], held_out: Sequence[Path]) -> list[Path]:
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / "run.json").exists() and (folder / "tokenizer").exists()
+    return all((folder / mark).exists() for mark in RUN_MARKS)
 
 
 def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -164,7 +165,7 @@ def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     # An earlier run that lies beside the text is not text, and a link may lead back up.
     elif not _is_run(path) and (real := path.resolve()) not in above:
         for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and child.name not in ("__MACOSX", "Thumbs.db"):
+            if not is_clutter(child.name):
                 yield from _files_under(child, (*above, real))
 
 

@@ -22,19 +22,26 @@ log = logging.getLogger(__name__)
 
 def plain_rows(lines: Iterable[str], name: str) -> Rows:
     """The lines from the header or the first vector on, with spaces between their fields."""
+    start = list(itertools.islice(lines := iter(lines), SAMPLE))
+    has_tabs = any(line.rstrip().count("\t") > 1 for line in start)
     # Only ASCII spaces and tabs separate fields. GloVe's own keys hold no-break spaces.
-    rows = _filled((number, line.replace("\t", " ")) for number, line in enumerate(lines, 1))
+    numbered = enumerate(itertools.chain(start, lines), 1)
+    rows = _filled((number, line.replace("\t", " ")) for number, line in numbered)
     head = list(itertools.islice(rows, SAMPLE))
     if delimiter := _delimiter([line for _, line in head]):
         split = splitter(delimiter)
         rows = _filled((n, " ".join(split(line))) for n, line in itertools.chain(head, rows))
         head = list(itertools.islice(rows, SAMPLE))
-    titles = list(itertools.takewhile(lambda row: _is_title(row[1], bool(delimiter)), head))
+    is_delimited = has_tabs or bool(delimiter)
+    titles = list(itertools.takewhile(lambda row: _is_title(row[1], is_delimited), head))
     if len(titles) > min(MOST_TITLES, len(head) - 1):
         titles = []
     for number, line in titles:
         log.warning("%s, line %d is taken for a title: %s.", name, number, excerpt(line))
-    return itertools.chain(head[len(titles) :], rows)
+    rows = itertools.chain(head := head[len(titles) :], rows)
+    if titles and _has_row_numbers(titles[-1][1], [line for _, line in head]):
+        return ((number, line.partition(" ")[2]) for number, line in rows)
+    return rows
 
 
 def numbers_at_end(line: str) -> int:
@@ -62,10 +69,18 @@ def _delimiter(lines: list[str]) -> str | None:
 
 
 def _is_title(line: str, is_delimited: bool) -> bool:
-    """A title may end in a year. pandas names its columns 0, 1, 2."""
-    count = len(names := line.split(" ")[1:])
-    if is_delimited and count > 1 and names in ([*map(str, range(n, count + n))] for n in (0, 1)):
+    """A title may end in a year. pandas names its columns 0, 1, 2, and its index not at all."""
+    fields = line.split(" ")
+    names = fields[len(fields) - (count := _numbers_at_end(fields)) :]
+    firsts = (0, 1) if is_delimited else () if fields[0] else (0,)
+    if count > 1 and any(names == [*map(str, range(n, count + n))] for n in firsts):
         return True
     if HEADER.fullmatch(line):
         return False
     return not numbers_at_end(line) or bool(re.search(r"[^\d\s] +(19|20)\d\d$", line))
+
+
+def _has_row_numbers(names: str, lines: list[str]) -> bool:
+    """Whether a column without a name has whole numbers, and the words are in the next."""
+    has_words = len(names.split()) > min(map(numbers_at_end, lines))
+    return names.startswith(" ") and has_words and all(re.match("[0-9]+ ", line) for line in lines)

@@ -9,7 +9,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.evaluation.analogy import Question, read_questions, right_answers, score_analogies
 from jaxemb.evaluation.scores import Score
 from jaxemb.evaluation.similarity import Pair, read_pairs, score_similarity
-from jaxemb.files.paths import local_path
+from jaxemb.files.buckets import readable_path
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.polysemy.wic import Exam, with_training
 from jaxemb.polysemy.wic_files import files_in, read_wic
@@ -62,7 +62,7 @@ def each_task_file(given: Any) -> list[Any]:
 
 def _named(files: Files) -> list[tuple[str, Path]]:
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    return [(os.fspath(file), local_path(file)) for file in listed]
+    return [(os.fspath(file), readable_path(file)) for file in listed]
 
 
 def _wic_task(name: str, path: Path, training: PathLike | None, decoding: Decoding) -> Exam:
@@ -72,4 +72,4 @@ def _wic_task(name: str, path: Path, training: PathLike | None, decoding: Decodi
     task = Exam(name, read_wic(path, decoding))
     if training is None:
         return task
-    return with_training(task, os.fspath(training), read_wic(local_path(training), decoding))
+    return with_training(task, os.fspath(training), read_wic(readable_path(training), decoding))

@@ -138,7 +138,9 @@ def _load_all(sources: Any, encoding: str, lenient: bool) -> dict[str, Model]:
     if not sources:
         raise JaxembError("Give compare at least one model.")
     return {
-        str(name): one if isinstance(one, Model) else load(one, encoding=encoding, lenient=lenient)
+        str(name): one
+        if isinstance(one, Model)
+        else load(one, source_encoding=encoding, lenient=lenient)
         for name, one in sources.items()
     }
 

@@ -27,25 +27,28 @@ class Demo(NamedTuple):
     report: Path
 
 
-def run_demo(out: PathLike, *, overwrite: bool = False) -> Demo:
-    """`out` is a run of word2vec, and also holds one of GloVe, two benchmarks and the report."""
+def demo(out: PathLike = "jaxemb-demo", *, overwrite: bool = False) -> Demo:
+    """Trains on installed docstrings. Returns the `model`, and where `vectors` and `report` are.
+
+    `out` is a run of word2vec, and also holds one of GloVe, two benchmarks and the report.
+    """
     folder = local_path(out)
     by_package = {package: list(_paragraphs(package)) for package in PACKAGES}
     text = [paragraph for paragraphs in by_package.values() for paragraph in paragraphs]
     word2vec = train("word2vec", iter(text), out=folder, overwrite=overwrite, dim=64, epochs=15)
     glove = train("glove", iter(text), out=folder / "glove", overwrite=overwrite, dim=64, epochs=10)
-    demo = Demo(word2vec, folder / "vectors.txt", folder / "report.html")
-    if overwrite or not demo.vectors.exists():
-        word2vec.export(demo.vectors, overwrite=overwrite)
-    if overwrite or not demo.report.exists():
+    made = Demo(word2vec, folder / "vectors.txt", folder / "report.html")
+    if overwrite or not made.vectors.exists():
+        word2vec.export(made.vectors, overwrite=overwrite)
+    if overwrite or not made.report.exists():
         compare(
             {"word2vec": word2vec, "GloVe": glove},
             analogy=_written(folder / "plurals.txt", _plurals(word2vec)),
             task_data=_written(folder / "which-library.tsv", _labelled(by_package)),
-            report=demo.report,
+            report=made.report,
             overwrite=overwrite,
         )
-    return demo
+    return made
 
 
 def _plurals(model: Model) -> Iterator[str]:

@@ -62,6 +62,8 @@ def export(
     table = _distil(lexicon, contextual, corpus, chosen, lenient) if contextual else lexicon.table
     if table.ngrams and format not in _HOLD_NGRAMS:
         log.warning("%s has the listed words alone. npz and safetensors keep the n-grams.", path)
+    if not contextual and table.tokenizer and table.tokenizer.subwords and format != SENTENCES:
+        log.warning("%s has the pieces, but not their tokenizer. Embed texts with the run.", path)
     if format == SENTENCES:
         from jaxemb.hub.static import write_static
 

@@ -133,14 +133,13 @@ def _read_source(
     from jaxemb.tasks.static import as_model
 
     split_cpu(config.devices or (record.config["devices"] if record else None))
+    if (home := source._home if isinstance(source, Model) else source) and is_part_of(home, run):
+        raise JaxembError("SOURCE and --out are the same run, which would be lost. Change --out.")
     if isinstance(source, Model):
         name, model = repr(source), source
     else:
-        if is_part_of(source, run):
-            raise JaxembError(
-                "SOURCE and --out are the same run, which would be lost. Change --out."
-            )
-        name, model = os.fspath(source), load(source, encoding=encoding, lenient=config.lenient)
+        name = os.fspath(source)
+        model = load(source, source_encoding=encoding, lenient=config.lenient)
     if model._weights and model._weights.are_contextual:
         return name, model._weights.model, model._weights.trained
     return name, model.info()["model"], as_model(model._lexicon.table)

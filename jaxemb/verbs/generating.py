@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, check_not_table
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.verbs.weights import Weights, ability
 
@@ -16,6 +16,7 @@ def generate(
 ) -> str | list[str]:
     GenerationOptions.check_names(options)
     checked = GenerationOptions(**{k: v for k, v in options.items() if v is not None})
+    check_not_table(prompt, "The prompts")
     several = isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes)
     if several and stream:
         raise JaxembError("Only one prompt can be streamed.")

@@ -12,6 +12,7 @@ from jaxemb import models
 from jaxemb.config import inherited_fields, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
+from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike, visible_files
 from jaxemb.hub import download
 from jaxemb.storage.bucket_run import BucketRun
@@ -32,23 +33,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def load(source: PathLike, *, encoding: str = "utf-8", lenient: bool = False) -> Model:
+def load(source: PathLike, *, source_encoding: str = "utf-8", lenient: bool = False) -> Model:
     """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
 
-    Any but the last may be on gs://. `encoding` is that of the words in a vector file or ELMo's
-    vocab.txt. With `lenient`, invalid bytes in them are not an error.
+    Any but the last may be on gs://. `source_encoding` is that of the words in a vector file or
+    ELMo's vocab.txt. With `lenient`, invalid bytes in them are not an error.
     """
     if (name := os.fspath(source)).startswith(download.PREFIX):
         return _load_published(*read_published(name))
+    model = _load_stored(source, Decoding(source_encoding, lenient, flag="--source-encoding"))
+    model._home = name if buckets.is_url(source) else str(local_path(source).absolute())
+    return model
+
+
+def _load_stored(source: PathLike, decoding: Decoding) -> Model:
     if buckets.is_url(source) and (remote := BucketRun(source)).exists():
         remote.fetch()
         if record := remote.record():
             return load_run(remote, record)
-    path, decoding = (
-        buckets.readable_path(source),
-        Decoding(encoding, lenient, flag="--source-encoding"),
-    )
-    if not path.is_dir():
+    if not (path := buckets.readable_path(source)).is_dir():
         _check_not_part_of_a_model(path)
         table, format = read_vectors(path, decoding)
         size = table.vectors.size + (table.ngrams.vectors.size if table.ngrams else 0)
@@ -154,7 +157,9 @@ def load_run(run: Run, record: RunRecord) -> Model:
     if not result:
         log.warning("%s has not finished training. These are its vectors so far.", run)
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
-    about["config"] = record.config
+    about["config"] = config = dict(record.config)
+    if table.tokenizer and not table.tokenizer.subwords:  # Lists of tokens and --init set it too.
+        config["tokenizer"] = table.tokenizer.name
     summary, metrics = result and result["summary"], run.absolute().metrics
     return Model(Lexicon(table, weights), about, summary, weights, metrics=metrics)
 

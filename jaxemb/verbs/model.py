@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxemb.embedding.batches import embed_file, embed_texts
 from jaxemb.embedding.pooling import Embedder, Layer, Text
 from jaxemb.embedding.static import StaticEmbedder
-from jaxemb.errors import JaxembError, check_string
+from jaxemb.errors import JaxembError, check_not_table, check_string
 from jaxemb.evaluation.ratios import Ratio, ratio_rows
 from jaxemb.evaluation.scores import Score
 from jaxemb.files.paths import local_path
@@ -66,6 +66,7 @@ class Model(Words):
         super().__init__(lexicon)
         self._about, self.summary, self._weights = about, summary, weights
         self._predictor, self._metrics = predictor, metrics
+        self._home: str | None = None  # Where it is stored, which no run from it may replace.
 
     @property
     def _is_contextual(self) -> bool:
@@ -132,6 +133,7 @@ class Model(Words):
         """
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
+        check_not_table(texts, "The texts")
         return embed_texts(self._embedder(tokenizer), texts, pool, layer)
 
     def embed_file(
@@ -252,6 +254,7 @@ class Model(Words):
             )
             uses = find_uses(word, texts, display_name(path))
         else:
+            check_not_table(sentences, "The sentences")
             uses = find_uses(word, sentences, "those given")
         if not self._is_contextual:
             log.warning(

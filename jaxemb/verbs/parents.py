@@ -29,9 +29,8 @@ def read_parent(model: str, config: Any, run: Run) -> "Parent":
     from jaxemb.parallel import split_cpu
 
     split_cpu(config.devices)  # Loading starts JAX.
-    loaded = load(
-        source, encoding=getattr(config, "source_encoding", "utf-8"), lenient=config.lenient
-    )
+    encoding = getattr(config, "source_encoding", "utf-8")
+    loaded = load(source, source_encoding=encoding, lenient=config.lenient)
     weights, found = loaded._weights, loaded.info()["model"]
     same = weights.trained if weights and weights.model == model else None
     if not same and not issubclass(models.config_type(model), GrowingConfig):

@@ -1,23 +1,18 @@
 """From a source to the file of ids that its model trains on, or is scored on."""
 
-import contextlib
 import dataclasses
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import models
-from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
-from jaxemb.errors import JaxembError, suggest
-from jaxemb.files.buckets import readable_path
+from jaxemb.config import TrainConfig
+from jaxemb.errors import JaxembError
 from jaxemb.files.reading import Decoding
-from jaxemb.hub import download
 from jaxemb.pretraining.config import TransformerConfig
 from jaxemb.progress import Meter, abbreviate
-from jaxemb.text import running
-from jaxemb.text.corpus import Corpus, build_corpus, encode_corpus, no_words
-from jaxemb.text.passages import DOCUMENT_END, Seams
+from jaxemb.text.corpus import Corpus, build_corpus, encode_corpus
+from jaxemb.text.passages import Seams
 from jaxemb.text.phrases import PhraseSearch
 from jaxemb.text.sources import CorpusLike, Source, open_source
 from jaxemb.text.subword_corpus import store_subwords
@@ -26,11 +21,11 @@ from jaxemb.text.tokenizers import Tokenizer, get_tokenizer
 from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.training.config import SparseConfig
 from jaxemb.verbs.resuming import Request
+from jaxemb.verbs.subwords import adapted, with_subwords
 
 if TYPE_CHECKING:
     from jaxemb.text.subwords import Subwords
 
-_NEW_TOKENIZER_SIZE = 8192
 _FEWEST_HELD_OUT = 3  # A token to read, one to predict, and the end of text.
 
 
@@ -55,7 +50,7 @@ def read_corpus(request: Request, path: Path, stored: Vocabulary | None = None) 
     earlier, tokenizer = _handed_down(request, stored)
     with (
         Meter("reading", visible=request.show_progress) as meter,
-        _with_subwords(request, tokenizer, path.parent, meter) as (source, subwords),
+        with_subwords(request, tokenizer, path.parent, meter) as (source, subwords),
     ):
 
         def report(tokens: int) -> None:
@@ -94,7 +89,7 @@ def _handed_down(
     table = request.parent().table
     if isinstance(config, TransformerConfig):
         assert table.tokenizer and table.tokenizer.subwords
-        return None, _adapted(table.tokenizer.subwords, config).as_tokenizer()
+        return None, adapted(table.tokenizer.subwords, config).as_tokenizer()
     tokenizer = table.tokenizer
     if tokenizer and "tokenizer" in request.given and config.tokenizer != tokenizer.name:
         tokenizer = None
@@ -133,58 +128,3 @@ def _store(
     assert encode, "A transformer says how its corpus is stored."
     batches = encode(config, source.passages, subwords)
     return store_subwords(batches, subwords, path, source.name, report)
-
-
-@contextlib.contextmanager
-def _with_subwords(
-    request: Request, known: Tokenizer | None, folder: Path, meter: Meter
-) -> "Iterator[tuple[Source, Subwords | None]]":
-    """The run's tokenizer unless it is built in, and the source, which learning one uses up."""
-    config, source = request.config, request.source
-    transformer = config if isinstance(config, TransformerConfig) else None
-    if known:
-        yield source, known.subwords
-        return
-    if config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
-        given = _given(config.tokenizer)
-        yield source, _adapted(given, transformer) if transformer else given
-        return
-    if not transformer and config.tokenizer in TOKENIZER_NAMES:
-        yield source, None
-        return
-
-    from jaxemb.text.subword_training import train_subwords
-
-    with running.spooled(source.passages, folder) as spool:
-        texts = running.chunks(spool.passages(), blank_lines_end=False)
-        if not spool.has_words:
-            raise no_words(source.name)
-        meter.say(f"learning the tokenizer from {abbreviate(spool.size)}B of text")
-        subwords = train_subwords(
-            config.tokenizer,
-            (text for text in texts if text != DOCUMENT_END),
-            text_bytes=spool.size,
-            size=config.max_vocab or _NEW_TOKENIZER_SIZE,
-            min_count=config.min_count,
-            lowercase=transformer.lowercase if transformer else None,
-            causal=not transformer or transformer.causal,
-        )
-        yield dataclasses.replace(source, passages=spool.passages()), subwords
-
-
-def _adapted(given: "Subwords", transformer: TransformerConfig) -> "Subwords":
-    if transformer.lowercase is False and given.lowers_case:
-        raise JaxembError("The given tokenizer lower-cases, so leave out --no-lowercase.")
-    given = given.lower_cased() if transformer.lowercase else given
-    return given.for_training(causal=transformer.causal)
-
-
-def _given(name: str) -> "Subwords":
-    from jaxemb.text.subword_files import FILES, read_subwords
-
-    if name.startswith(download.PREFIX):
-        return read_subwords(download.fetch(name, FILES))
-    if not os.path.exists(path := readable_path(name)):  # noqa: PTH110
-        advice = suggest(name, TOKENIZER_NAMES + LEARNT_TOKENIZERS)
-        raise JaxembError(f"Unknown tokenizer {name!r}, and there is no such file. {advice}")
-    return read_subwords(path)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxemb.config import Config, RunConfig, TrainConfig, flag
 from jaxemb.errors import JaxembError
+from jaxemb.files.buckets import is_url
+from jaxemb.files.paths import local_path
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.sources import Source
@@ -40,10 +42,19 @@ def record_to_continue(
     difference = _difference(record, kind, config)
     if overwrite:
         same_devices = config.devices in (record.requested["devices"], record.config["devices"])
-        return None if difference or not same_devices or run.result() else record
+        is_other = difference or not same_devices or _has_newer_start(run, config)
+        return None if is_other or run.result() else record
     if difference:
         raise refusal(run, difference)
     return record
+
+
+def _has_newer_start(run: Run, config: RunConfig) -> bool:
+    """Whether the files of --init or --tokenizer have changed since the run began."""
+    names = (getattr(config, setting, None) for setting in ("init", "tokenizer"))
+    paths = [local_path(name) for name in names if name and not is_url(name)]
+    files = (file for path in paths for file in (path, *path.glob("*")) if file.is_file())
+    return any(file.stat().st_ctime > run.started() for file in files)
 
 
 def refusal(run: Run, difference: str) -> JaxembError:

@@ -33,6 +33,7 @@ def in_run(out: PathLike | None, work: Callable[[Run], Model]) -> Model:
         with contextlib.ExitStack() as held:
             hosts.on_first(lambda: held.enter_context(run.claim()))
             model = work(run)
+        model._home = str(run.absolute())
         if temporary:
             weakref.finalize(model, on_failure.pop_all().close)
     return model

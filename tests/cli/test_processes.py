@@ -159,3 +159,12 @@ def test_compiled_programs_are_kept_and_a_bad_cache_changes_nothing(gpt_folder, 
         entry.write_bytes(entry.read_bytes()[:100])
     assert generate(tmp_path) == (text, False)
     assert generate(entry) == (text, False)  # No folder can be made inside a file.
+
+
+def test_training_outlasts_the_reader_of_its_messages(corpus_file, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = command("train", "word2vec", corpus_file, "--preset", "tiny", "--out", tmp_path)
+    status = subprocess.call(words, stdout=writer, stderr=writer, env=environment())
+    os.close(writer)
+    assert status == 0 and Run(tmp_path).result()

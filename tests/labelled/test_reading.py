@@ -402,3 +402,30 @@ def test_real_files_have_their_published_counts(data, caplog, task, file, count,
 def test_choices_that_are_counted_in_floats_keep_their_numbering():
     rows = [{"context": "a", "choices": ["b", "c"], "label": label} for label in (1.0, "2.0")]
     assert [one.target for one in read_examples(rows, Wanted("choice")).items] == [0, 1]
+
+
+def test_a_first_text_is_never_taken_for_a_header_unannounced(read, caplog):
+    for first in ("Quality", "Sentence 1"):
+        assert read(f"{first}\nA fine film\n", labelled=False)[0][0] == (first,)
+    assert len(read("Comment\nA fine film\n", name="a.csv", labelled=False)) == 1
+    assert not caplog.text
+    assert len(read("Comment\nA fine film\n", labelled=False)) == 1
+    assert "--no-header" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["data", "paragraphs", "qas"])
+def test_a_record_may_have_a_field_named_like_one_of_squads(read, key):
+    records = [{"text": text, "label": label, key: []} for text, label in REVIEWS]
+    assert read(jsonl(*records)) == [((text,), label) for text, label in REVIEWS]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.ndjson"])
+def test_json_lines_may_have_one_line(read, name):
+    words = ("Ada", "left", "London")
+    assert read(jsonl(words), "tag", name, labelled=False) == [(words, None)]
+
+
+@pytest.mark.parametrize("first", ["#", "", "-"])
+def test_a_column_of_a_tag_file_may_have_no_name(read, first):
+    rows = [(first, "word", "tag"), (1, "Ada", "B-PER"), (2, "left", "O")]
+    assert read(tsv(*rows), "tag") == [(("Ada", "left"), ("B-PER", "O"))]

@@ -31,7 +31,8 @@ def names_in(url):
 )
 def test_a_corpus_is_a_file_a_folder_or_a_glob(bucket, name, words):
     files = {"a.txt": b"a", "x/b.txt": b"b", "x/c.gz": gzip.compress(b"c"), "x/y/d.txt": b"d"}
-    for file, data in (files | {"x/.hidden.txt": b"e", "run/run.json": b"{}"}).items():
+    others = ("x/.hidden.txt", "x/Thumbs.db", "run/run.json", "run/tokenizer/vocab.json")
+    for file, data in (files | dict.fromkeys(others, b"{}")).items():
         put(f"{bucket}/{file}", data)
     assert "".join(open_source(bucket + name, Decoding()).passages).split() == words.split()
 

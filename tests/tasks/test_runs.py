@@ -42,6 +42,7 @@ def test_a_finished_run_is_kept_and_another_command_is_refused(source, taught, t
         (source("bert"), {"dev": lesson["dev"][1:]}, "for --dev"),
         (source("word2vec"), {}, "for SOURCE"),
         (out, {"overwrite": True}, "the same run"),
+        (jaxemb.load(out), {"overwrite": True}, "the same run"),
     ):
         with pytest.raises(JaxembError, match=difference):
             jaxemb.finetune(model, out=out, **lesson | change)

@@ -89,4 +89,4 @@ def test_broken_words_need_lenient_only_if_they_are_many(model_file, tmp_path):
     with pytest.raises(JaxembError, match="not valid utf-8"):
         jaxemb.load(path)
     assert "Par\\xeds" in jaxemb.load(path, lenient=True)
-    assert "París" in jaxemb.load(path, encoding="cp1252")
+    assert "París" in jaxemb.load(path, source_encoding="cp1252")

@@ -229,3 +229,18 @@ def test_a_large_text_file_is_read_as_a_small_one_is(load, monkeypatch, row):
     monkeypatch.setattr(text_format, "_quick_rows", noting)
     assert outcome() == expected
     assert any(quick)
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("words_are", ["the index", "a named index", "a column"])
+def test_tables_that_pandas_wrote(load, separator, words_are):
+    import pandas as pd
+
+    frame = pd.DataFrame([[0.5, 1, 2], [3, 4, -1], [0, 1, 2]], index=["the", "word", "7"])
+    named = frame.rename_axis("word")
+    saved = {"the index": frame, "a named index": named, "a column": named.reset_index()}[words_are]
+    if separator == " " and saved is named:  # That header is a fair row of a GloVe file.
+        saved = saved.add_prefix("d")
+    model = load(saved.to_csv(sep=separator))
+    assert list(model.words) == list(frame.index)
+    np.testing.assert_array_equal(model.vectors, frame.to_numpy())

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import shutil
@@ -159,3 +160,44 @@ def test_a_newer_format_is_refused_by_name(run_copy):
     (run_copy / "run.json").write_text(json.dumps(record | {"format": 2}))
     with pytest.raises(JaxembError, match=r"run format 2.*Upgrade"):
         jaxemb.load(run_copy)
+
+
+def test_a_model_that_was_just_trained_is_not_tuned_over_its_own_run(corpus_file, run_copy):
+    model, rows = train(corpus_file, run_copy), [("cat0", "a"), ("sky0", "b")]
+    with pytest.raises(JaxembError, match="the same run"):
+        jaxemb.finetune(model, task="classify", train=rows, dev=rows, out=run_copy, overwrite=True)
+
+
+def test_overwrite_starts_again_if_init_has_changed(
+    corpus_file, finished_run, tmp_path, stop_after, caplog
+):
+    parent = jaxemb.load(finished_run).export(tmp_path / "parent.npz")
+    settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True, "init": parent}
+    stop_after(100)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus_file, tmp_path / "run", **settings)
+    jaxemb.load(finished_run).export(parent, overwrite=True)
+    with caplog.at_level("INFO", "jaxemb"), contextlib.suppress(KeyboardInterrupt):
+        train(corpus_file, tmp_path / "run", **settings)
+    assert "words are new" in caplog.text and "Carrying on" not in caplog.text
+
+
+def test_the_names_of_a_tables_columns_are_not_taken_for_texts(finished_run):
+    import pandas as pd
+
+    model, frame = jaxemb.load(finished_run), pd.DataFrame({"cat0": ["cat0 cat1", "sky0"]})
+    for use in (model.embed, lambda t: model.senses("cat0", t), lambda t: train(t, None)):
+        with pytest.raises(JaxembError, match="Pass one column"):
+            use(frame)
+    assert len(model.embed(frame["cat0"])) == 2
+
+
+def test_info_names_the_tokenizer_that_was_used(corpus_file):
+    model = train([line.split() for line in corpus_file.read_text().splitlines()], None)
+    assert model.info()["config"]["tokenizer"] == "whitespace"
+
+
+def test_a_config_file_for_launch_is_pointed_there(corpus_file, tmp_path):
+    (file := tmp_path / "run.toml").write_text('model = "word2vec"\ndim = 8\n')
+    with pytest.raises(JaxembError, match="jaxemb launch"):
+        train(corpus_file, None, config=file)

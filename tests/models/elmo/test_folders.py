@@ -147,7 +147,7 @@ def test_a_folder_opens_among_the_files_that_real_ones_gather(folder, model):
     (folder / "vocab.txt.gz").write_bytes(gzip.compress("<S>\ncafé\ntea\n".encode("cp1252")))
     with pytest.raises(jaxemb.JaxembError, match="not valid utf-8"):
         jaxemb.load(folder)
-    [(word, score)] = jaxemb.load(folder, encoding="cp1252").neighbors("tea")
+    [(word, score)] = jaxemb.load(folder, source_encoding="cp1252").neighbors("tea")
     assert (word, score) == ("café", pytest.approx(model.similarity("tea", "café"), abs=1e-5))
 
 
