@@ -60,26 +60,25 @@ class Corpus:
 
     def spans(self, starts: Int[np.ndarray, " S"], length: int) -> Int[np.ndarray, "S length"]:
         """Copies `length` ids from each start. Past the corpus's end they are LINE_END."""
-        spans = np.full((len(starts), length), LINE_END, np.int32)
-        ids = self._mapped()
-        for span, start in zip(spans, starts, strict=True):
-            found = ids[start : start + length]
-            span[: len(found)] = found
+        spans = np.full((len(starts), length), LINE_END, ID)
+        # Through a map, each span would make up to 2 MB around it resident.
+        with self.path.open("rb", buffering=0) as file:
+            for span, start in zip(spans, starts.tolist(), strict=True):
+                file.seek(start * ID.itemsize)
+                file.readinto(span.data)
         return spans
 
     def take(self, positions: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
         """The ids at some positions. Before the corpus's start they are LINE_END."""
-        return np.where(positions < 0, LINE_END, self._mapped().take(positions, mode="clip"))
+        # A map lasts for one call only, so that pages once read do not stay resident.
+        ids = np.asarray(np.memmap(self.path, ID, mode="r"))
+        return np.where(positions < 0, LINE_END, ids.take(positions, mode="clip"))
 
     def pieces(self, size: int = _IDS_AT_ONCE) -> Iterator[Int[np.ndarray, " N"]]:
         """All the ids in order, `size` at a time."""
         for start in range(0, self.summary.ids, size):
             count = min(size, self.summary.ids - start)
             yield np.fromfile(self.path, ID, count, offset=start * ID.itemsize)
-
-    def _mapped(self) -> Int[np.ndarray, " N"]:
-        # A map lasts for one call only, so that pages once read do not stay resident.
-        return np.asarray(np.memmap(self.path, ID, mode="r"))
 
     def as_words(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
         """Puts the markers' own ids in place of UNKNOWN and LINE_END."""
