@@ -123,8 +123,10 @@ def _word_column(columns: Columns) -> int:
 
 
 def _flagged(name: str, columns: Columns, flag: str, given: str | None, usual: str) -> int | None:
+    if not (given or usual):  # Or a column without a name would match.
+        return None
     numbers = [str(number) for number in range(1, columns.width + 1)]
-    for valid in (numbers, columns.names) if given or usual else ():
+    for valid in (numbers, columns.names):
         if (chosen := plain_name(given or usual)) in valid:
             return valid.index(chosen)
     if given:

@@ -95,7 +95,8 @@ def _word_columns(text: str, path: Path, wanted: Wanted) -> conll.Columns | None
 def _structured(name: str, text: str, path: Path) -> Table | None:
     if re.match(r"\s*<(\?xml|!DOCTYPE|copa)", text):
         return copa_table(name, text)
-    certain = (by_line := bool(JSON_LINES & suffixes(path))) or ".json" in suffixes(path)
+    by_line = bool(JSON_LINES & suffixes(path))
+    certain = by_line or ".json" in suffixes(path)
     if re.match(r'\s*(.*\n)?[\[{"]' if certain else r"\s*[\[{]", text):
         return tables.json_table(name, text, certain=certain, by_line=by_line)
     return None

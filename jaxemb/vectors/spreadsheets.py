@@ -72,8 +72,8 @@ def _is_title(line: str, is_delimited: bool) -> bool:
     """A title may end in a year. pandas names its columns 0, 1, 2, and its index not at all."""
     fields = line.split(" ")
     names = fields[len(fields) - (count := _numbers_at_end(fields)) :]
-    firsts = (0, 1) if is_delimited else () if fields[0] else (0,)
-    if count > 1 and any(names == [*map(str, range(n, count + n))] for n in firsts):
+    from_0, from_1 = (count > 1 and names == [*map(str, range(n, count + n))] for n in (0, 1))
+    if (is_delimited and (from_0 or from_1)) or (from_0 and not fields[0]):
         return True
     if HEADER.fullmatch(line):
         return False
