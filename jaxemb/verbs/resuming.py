@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxemb.config import Config, RunConfig, TrainConfig, flag
+from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, Config, RunConfig, TrainConfig, flag
 from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url
 from jaxemb.files.paths import local_path
@@ -51,7 +51,8 @@ def record_to_continue(
 
 def _has_newer_start(run: Run, config: RunConfig) -> bool:
     """Whether the files of --init or --tokenizer have changed since the run began."""
-    names = (getattr(config, setting, None) for setting in ("init", "tokenizer"))
+    init, tokenizer = (getattr(config, setting, None) for setting in ("init", "tokenizer"))
+    names = [init] if tokenizer in TOKENIZER_NAMES + LEARNT_TOKENIZERS else [init, tokenizer]
     paths = [local_path(name) for name in names if name and not is_url(name)]
     files = (file for path in paths for file in (path, *path.glob("*")) if file.is_file())
     return any(file.stat().st_ctime > run.started() for file in files)

@@ -125,11 +125,15 @@ def test_too_few_steps_draw_a_warning(corpus_file, caplog):
     assert "only 1 steps" in caplog.text
 
 
-def test_the_same_command_carries_on_even_with_overwrite(corpus_file, run_copy, stop_after, caplog):
+def test_the_same_command_carries_on_even_with_overwrite(
+    corpus_file, run_copy, stop_after, caplog, monkeypatch
+):
     settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True}
     stop_after(100)
     with pytest.raises(KeyboardInterrupt):
         train(corpus_file, run_copy, **settings)
+    monkeypatch.chdir(run_copy.parent)
+    (run_copy.parent / "words").touch()  # It is not the tokenizer of that name.
     with caplog.at_level("INFO", "jaxemb"):
         assert train(corpus_file, run_copy, **settings).summary["steps"] == 150
     assert "Carrying on from step 100" in caplog.text
