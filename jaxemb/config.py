@@ -23,6 +23,11 @@ _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
+def is_tokenizer_file(tokenizer: str) -> bool:
+    """Whether --tokenizer names a file or hf:NAME, and not one of ours."""
+    return tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS
+
+
 def setting(
     default: Any,
     help: str,

@@ -110,9 +110,6 @@ class Run:
         for folder, *names in (found for entry in own for found in os.walk(entry)):
             check_inside(self.path, (Path(folder, name) for name in itertools.chain(*names)))
 
-    def started(self) -> float:
-        return self._record.stat().st_mtime
-
     def would_replace(self, path: Path) -> bool:
         """Whether starting this run again removes what `path` names."""
         home, path = self.path.resolve(), path.resolve()

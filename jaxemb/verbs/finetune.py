@@ -4,10 +4,7 @@ import hashlib
 import json
 import logging
 import os
-import zlib
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from jaxemb import hosts
 from jaxemb.config import build_config, flag
@@ -25,6 +22,7 @@ from jaxemb.verbs import resuming
 from jaxemb.verbs.load import load, load_run
 from jaxemb.verbs.model import Model
 from jaxemb.verbs.runs import in_run, is_part_of, shared_record
+from jaxemb.verbs.weights import checksum
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Trained
@@ -88,7 +86,8 @@ def finetune(
             lambda: _read_source(source, source_encoding, run, requested, record)
         )
         origins = {"train": _origin(training), "dev": _origin(held_out)}
-        origins["source"] = {"name": name, "digest": _digest(trained)}
+        digest = checksum(trained.vocabulary.words, trained.params)
+        origins["source"] = {"name": name, "digest": digest}
         if len({*hosts.gather(" ".join(origin["digest"] for origin in origins.values()))}) > 1:
             raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
         if record and (difference := _difference(record, origins)):
@@ -148,16 +147,6 @@ def _read_source(
 def _origin(examples: Examples) -> dict[str, Any]:
     digest = hashlib.sha256(json.dumps(examples.items).encode()).hexdigest()
     return {"name": examples.name, "examples": len(examples.items), "digest": digest}
-
-
-def _digest(trained: "Trained[Any]") -> str:
-    """A checksum, since a large model takes seconds to hash."""
-    import jax
-
-    digest = zlib.crc32(json.dumps(trained.vocabulary.words).encode())
-    for leaf in jax.tree.leaves(trained.params):
-        digest = zlib.crc32(np.ascontiguousarray(leaf).data, digest)
-    return f"{digest:08x}"
 
 
 def _difference(record: RunRecord, origins: dict[str, dict[str, Any]]) -> str | None:

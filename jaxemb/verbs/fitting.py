@@ -22,7 +22,7 @@ from jaxemb.training.held_out import Validation, held_out_totals
 from jaxemb.training.loop import check_fits, fit
 from jaxemb.training.metrics import Progress, means_of, perplexity
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.verbs.parents import inherit, overlap, report_start
+from jaxemb.verbs.parents import inherit, overlap, parent_digest, report_start
 from jaxemb.verbs.resuming import Request, resumed_config
 from jaxemb.verbs.weights import count_parameters, word_table
 from jaxemb.version import VERSION
@@ -165,6 +165,7 @@ def _describe(
             "stamp": request.source.stamp,
             "valid": valid and dataclasses.asdict(valid.summary),
             "counts": corpus.counts and corpus.counts.name,
+            "init": request.parent and parent_digest(request.parent()),
         },
         versions=library_versions(),
     )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES
+from jaxemb.config import is_tokenizer_file
 from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url, remote_path
 from jaxemb.files.paths import local_path
@@ -61,7 +61,7 @@ def _as_on_workers(experiment: Experiment, upload: Upload) -> Experiment:
     inputs = {key: list(map(move, names)) for key, names in experiment.inputs.items()}
     if settings.get("init"):
         settings["init"] = upload.whole(settings["init"])
-    if settings.get("tokenizer", "words") not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
+    if is_tokenizer_file(settings.get("tokenizer", "words")):
         settings["tokenizer"] = upload.tokenizer(settings["tokenizer"])
     if settings.get("data_dir"):
         names = itertools.chain(*inputs.values())

@@ -13,6 +13,7 @@ from jaxemb.text.corpus import Corpus
 from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD
 from jaxemb.verbs.load import load
 from jaxemb.verbs.runs import is_part_of
+from jaxemb.verbs.weights import checksum
 
 if TYPE_CHECKING:
     from jaxemb.contracts import Parent
@@ -42,6 +43,11 @@ def read_parent(model: str, config: Any, run: Run) -> "Parent":
             "`jaxemb export` distils a table from it, which can be given instead."
         )
     return Parent(loaded._lexicon.table, same)
+
+
+def parent_digest(parent: "Parent") -> str:
+    arrays = parent.trained.params if parent.trained else parent.table.vectors
+    return checksum(parent.table.words, arrays)
 
 
 def inherit(config: Config, parent: "Parent", given: Container[str] = ()) -> Config:

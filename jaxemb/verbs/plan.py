@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxemb import models
-from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, TrainConfig
+from jaxemb.config import TrainConfig, is_tokenizer_file
 from jaxemb.contracts import Hardware, Job, Workplace
 from jaxemb.errors import JaxembError
 from jaxemb.files import buckets
@@ -149,8 +149,7 @@ def _changed(config: TrainConfig) -> frozenset[str]:
 def _made_up(config: TrainConfig) -> tuple[TrainConfig, Iterator[str]]:
     """The settings under which made-up text gives the shapes of a large corpus, and that text."""
     changes: dict[str, Any] = {"epochs": None, "steps": config.steps or _MANY_STEPS, "min_count": 1}
-    is_new = config.tokenizer in TOKENIZER_NAMES + LEARNT_TOKENIZERS
-    is_new = is_new and not getattr(config, "init", None)
+    is_new = not (is_tokenizer_file(config.tokenizer) or getattr(config, "init", None))
     if (is_new or not isinstance(config, TransformerConfig)) and not config.max_vocab:
         raise JaxembError(
             "The size of the vocabulary is unknown without reading the corpus. Set max_vocab, or "

@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, Config, RunConfig, TrainConfig, flag
+from jaxemb.config import Config, RunConfig, TrainConfig, flag
 from jaxemb.errors import JaxembError
-from jaxemb.files.buckets import is_url
-from jaxemb.files.paths import local_path
 from jaxemb.storage.run import Run, RunRecord
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.sources import Source
@@ -42,20 +40,10 @@ def record_to_continue(
     difference = _difference(record, kind, config)
     if overwrite:
         same_devices = config.devices in (record.requested["devices"], record.config["devices"])
-        is_other = difference or not same_devices or _has_newer_start(run, config)
-        return None if is_other or run.result() else record
+        return None if difference or not same_devices or run.result() else record
     if difference:
         raise refusal(run, difference)
     return record
-
-
-def _has_newer_start(run: Run, config: RunConfig) -> bool:
-    """Whether the files of --init or --tokenizer have changed since the run began."""
-    init, tokenizer = (getattr(config, setting, None) for setting in ("init", "tokenizer"))
-    names = [init] if tokenizer in TOKENIZER_NAMES + LEARNT_TOKENIZERS else [init, tokenizer]
-    paths = [local_path(name) for name in names if name and not is_url(name)]
-    files = (file for path in paths for file in (path, *path.glob("*")) if file.is_file())
-    return any(file.stat().st_ctime > run.started() for file in files)
 
 
 def refusal(run: Run, difference: str) -> JaxembError:

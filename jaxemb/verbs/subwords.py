@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES
+from jaxemb.config import LEARNT_TOKENIZERS, TOKENIZER_NAMES, is_tokenizer_file
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.files.buckets import readable_path
 from jaxemb.hub import download
@@ -36,7 +36,7 @@ def with_subwords(
     if known:
         yield source, known.subwords
         return
-    if config.tokenizer not in TOKENIZER_NAMES + LEARNT_TOKENIZERS:
+    if is_tokenizer_file(config.tokenizer):
         given = _given(config.tokenizer)
         yield source, adapted(given, transformer) if transformer else given
         return

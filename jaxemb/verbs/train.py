@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import hosts, models
-from jaxemb.config import TrainConfig, build_config, read_toml, stored_settings
+from jaxemb.config import TrainConfig, build_config, is_tokenizer_file, read_toml, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
@@ -19,7 +19,7 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs import reading, resuming
 from jaxemb.verbs.load import load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.parents import read_parent
+from jaxemb.verbs.parents import parent_digest, read_parent
 from jaxemb.verbs.runs import in_run, shared_record
 
 if TYPE_CHECKING:
@@ -129,9 +129,11 @@ def _prepare(run: Run, request: resuming.Request) -> "Training | None":
     record = resuming.record_to_continue(
         run, request.model, request.config, overwrite=request.overwrite
     )
+    if record and request.overwrite and request.parent:
+        record = record if record.corpus.get("init") == parent_digest(request.parent()) else None
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
-    if not (corpus := record and _stored_corpus(run, record, request.source)):
+    if not (corpus := record and _stored_corpus(run, record, request)):
         goes_on = record and not request.overwrite and Vocabulary.is_in(run.tokenizer)
         corpus = read(Vocabulary.load(run.tokenizer) if goes_on else None)
     valid = _read_held_out(run, request, corpus.vocabulary)
@@ -163,9 +165,11 @@ def _summary(record: RunRecord) -> CorpusSummary:
     return stored_settings(CorpusSummary, record.corpus)
 
 
-def _stored_corpus(run: Run, record: RunRecord, source: Source) -> Corpus | None:
+def _stored_corpus(run: Run, record: RunRecord, request: resuming.Request) -> Corpus | None:
     """The run's own copy, if the files are unchanged. A finished run needs no tokens."""
-    unchanged = source.stamp is not None and source.stamp == record.corpus["stamp"]
+    if request.overwrite and is_tokenizer_file(request.config.tokenizer):  # It may have changed.
+        return None
+    unchanged = (stamp := request.source.stamp) is not None and stamp == record.corpus["stamp"]
     if not unchanged or not (run.result() or holds(run.tokens, _summary(record))):
         return None
     return Corpus(run.tokens, Vocabulary.load(run.tokenizer), _summary(record))

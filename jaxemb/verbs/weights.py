@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import json
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -104,6 +106,16 @@ def word_table(model: str, trained: "Trained[Any]") -> VectorTable:
         family.ngrams and family.ngrams(trained),
     )
     return VectorTable(vocabulary.words, vectors, vocabulary.tokenizer, counts, ngrams or None)
+
+
+def checksum(words: list[str], arrays: Any) -> str:
+    """Tells one model from another. A large one would take seconds to hash."""
+    import jax
+
+    value = zlib.crc32(json.dumps(words).encode())
+    for leaf in jax.tree.leaves(arrays):
+        value = zlib.crc32(np.ascontiguousarray(leaf).data, value)
+    return f"{value:08x}"
 
 
 def count_parameters(params: "Params") -> int:

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import json
 import shutil
@@ -172,18 +171,28 @@ def test_a_model_that_was_just_trained_is_not_tuned_over_its_own_run(corpus_file
         jaxemb.finetune(model, task="classify", train=rows, dev=rows, out=run_copy, overwrite=True)
 
 
-def test_overwrite_starts_again_if_init_has_changed(
-    corpus_file, finished_run, tmp_path, stop_after, caplog
+@pytest.mark.parametrize("changed", [False, True])
+@pytest.mark.parametrize("setting", ["init", "tokenizer"])
+def test_overwrite_carries_on_only_if_its_start_has_the_same_content(
+    corpus_file, tmp_path, stop_after, setting, changed
 ):
-    parent = jaxemb.load(finished_run).export(tmp_path / "parent.npz")
-    settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True, "init": parent}
+    def write(last):
+        if setting == "init":
+            start.write_text(f"cat0 1 2\nsky0 3 {last}\n")
+        else:
+            pieces = ["[UNK]", "cat", "car", "tea", "sky", *(f"##{n}" for n in range(last))]
+            start.write_text("\n".join(pieces))
+
+    start, run = tmp_path / "vocab.txt", Run(tmp_path / "run")
+    settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True, setting: start}
+    write(9)
     stop_after(100)
     with pytest.raises(KeyboardInterrupt):
-        train(corpus_file, tmp_path / "run", **settings)
-    jaxemb.load(finished_run).export(parent, overwrite=True)
-    with caplog.at_level("INFO", "jaxemb"), contextlib.suppress(KeyboardInterrupt):
-        train(corpus_file, tmp_path / "run", **settings)
-    assert "words are new" in caplog.text and "Carrying on" not in caplog.text
+        train(corpus_file, run.path, **settings)
+    before = run.record().id
+    write(8 if changed else 9)
+    train(corpus_file, run.path, **settings)
+    assert (run.record().id != before) == changed
 
 
 def test_the_names_of_a_tables_columns_are_not_taken_for_texts(finished_run):
