@@ -1,7 +1,9 @@
 """Devices to compile for: a TPU slice as libtpu describes it, or so many of the CPU's."""
 
+import contextlib
 import importlib.util
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -24,19 +26,27 @@ def has_tpu_compiler() -> bool:
     return bool(importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"))
 
 
-def tpu_devices(topology: Topology) -> list[Any]:
+@contextlib.contextmanager
+def tpu_devices(topology: Topology) -> Iterator[list[Any]]:
+    """JAX's platforms are left alone. It chooses once, so training afterwards would lose a GPU."""
     if not has_tpu_compiler():
         raise JaxembError(
             "The TPU's compiler, libtpu, is not installed. It comes with jaxemb's `tpu` extra, for "
             "Linux on x86-64. Without it, --estimate gives a rough guide."
         )
+    has_tpu = "tpu" in (jax.config.values["jax_platforms"] or "")  # JAX sets it on a TPU's host.
+    added = set() if has_tpu else _WITHOUT_A_TPU.keys() - os.environ.keys()
+    os.environ.update({name: _WITHOUT_A_TPU[name] for name in added})
+    try:
+        yield _described(topology)
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _described(topology: Topology) -> list[Any]:
     from jax.experimental import topologies
 
-    if jax.config.values["jax_platforms"] is None:  # On a TPU's host, JAX has set it.
-        jax.config.update("jax_platforms", "cpu")
-    if "tpu" not in jax.config.values["jax_platforms"]:
-        for name, value in _WITHOUT_A_TPU.items():
-            os.environ.setdefault(name, value)
     # A chip of two cores is one device when it runs.
     options = {"chip_config_name": "megacore"} if topology.generation.cores == 2 else {}
     name = f"{topology.generation.name}:{topology.shape}"

@@ -1,7 +1,8 @@
 """The config file of `launch` and `plan`: a whole train or finetune command, and where it runs."""
 
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,10 +48,16 @@ def _flag(name: str, value: Any) -> str:
     return f"{flag(name)}={value}"
 
 
+def _as_in_toml(value: Any) -> Any:
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return list(map(_as_in_toml, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
     """`overrides` are options of `launch`, or the file's keys. Those that are None are left out."""
     LaunchOptions.check_names({k: v for k, v in overrides.items() if k not in ("corpus", "out")})
-    table = read_toml(path) | {key: value for key, value in overrides.items() if value is not None}
+    table = read_toml(path) | {k: _as_in_toml(v) for k, v in overrides.items() if v is not None}
 
     def texts(key: str, *, several: bool = False) -> list[str]:
         if key not in table:
@@ -68,8 +75,10 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
 
     [model], [out] = texts("model"), texts("out")
     kind: type[RunConfig]
+    of_source = {}  # A flag of finetune, which is no setting of its run.
     if table.keys() & {"task", "train", "dev"}:
         kind, inputs = FinetuneConfig, {"train": texts("train"), "dev": texts("dev")}
+        of_source = {key: texts(key)[0] for key in table.keys() & {"source_encoding"}}
     else:
         kind, names = models.config_type(model), ["corpus", *(table.keys() & {"valid"})]
         inputs = {name: texts(name, several=True) for name in names}
@@ -84,4 +93,4 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
     options = LaunchOptions(**{key: table.pop(key) for key in of_launch if key in table})
     preset = table.pop("preset", None)
     config = build_config(kind, preset=preset, file=None, overrides=table)
-    return Experiment(model, inputs, out, preset, table, config, options)
+    return Experiment(model, inputs, out, preset, table | of_source, config, options)

@@ -45,7 +45,7 @@ def plan(
     config: PathLike,
     *,
     topology: str | None = None,
-    corpus: str | Sequence[str] | None = None,
+    corpus: PathLike | Sequence[PathLike] | None = None,
     estimate: bool = False,
     stand_in: bool = False,
 ) -> dict[str, Any]:
@@ -68,18 +68,19 @@ def plan(
         raise JaxembError(
             f"{config} asks for {count} devices, and {slice_.name} has {slice_.chips}."
         )
-    devices = (targets.cpu_devices(count) if estimate else targets.tpu_devices(slice_))[:count]
     hardware = tpu_hardware(slice_, count)
     names = experiment.inputs["corpus"]
     stand_in = stand_in or any(buckets.is_url(name) or tfds.is_name(name) for name in names)
 
-    with planned_job(
-        experiment.model,
-        experiment.config,
-        None if stand_in else names,
-        hardware,
-        frozenset(experiment.settings),
-    ) as (resolved, job):
+    with contextlib.ExitStack() as held:
+        if estimate:
+            devices = targets.cpu_devices(count)
+        else:
+            devices = held.enter_context(targets.tpu_devices(slice_))[:count]
+        given, read = frozenset(experiment.settings), None if stand_in else names
+        resolved, job = held.enter_context(
+            planned_job(experiment.model, experiment.config, read, hardware, given)
+        )
         if not estimate:
             log.info("Compiling for %s, which takes minutes for a large model.", slice_.name)
         cost = (estimated_cost if estimate else compiled_cost)(job, devices)
@@ -130,10 +131,10 @@ def planned_job(
         if stand_in:
             config, text = _made_up(config)
         source = open_corpus(text, config, run)
-        given |= _changed(config)
-        request = Request(model, config, source, None, False, not stand_in, parent, given)
+        named = {name: getattr(config, name) for name in given | _changed(config)}
+        request = Request(model, config, source, None, False, not stand_in, parent, named)
         corpus = read_corpus(request, run.tokens)
-        config = inherit(config, parent(), given) if parent else config
+        config = inherit(config, parent(), named) if parent else config
         corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
         config = family.resolve(config, corpus, hardware)
         job = family.job(config, corpus, hardware)

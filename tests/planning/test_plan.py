@@ -1,7 +1,9 @@
 """`plan`, and what it reads off a program. Only one test needs the TPU's compiler."""
 
+import contextlib
 import functools
 import json
+import os
 import subprocess
 import sys
 import types
@@ -137,7 +139,7 @@ def test_a_refusal_by_the_compiler_gives_the_memory_and_what_to_change(config, c
         )
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", refuse)
-    monkeypatch.setattr(targets, "tpu_devices", lambda topology: jax.devices())
+    monkeypatch.setattr(targets, "tpu_devices", lambda _: contextlib.nullcontext(jax.devices()))
     sizes = {
         "layers": 1,
         "dim": 4096,
@@ -178,6 +180,31 @@ def test_without_libtpu_the_remedy_is_named(config, monkeypatch):
     monkeypatch.setattr(targets, "has_tpu_compiler", lambda: False)
     with pytest.raises(JaxembError, match=r"`tpu` extra.*--estimate"):
         jaxemb.plan(config("word2vec"))
+
+
+def test_the_process_is_left_free_to_train_on_a_gpu(config, monkeypatch):
+    def describe(*_, **__):
+        assert os.environ["TPU_LOG_DIR"] == "disabled"
+        assert jax.config.values["jax_platforms"] is None  # Restoring it later would be too late.
+        return types.SimpleNamespace(devices=devices)
+
+    devices = jax.devices()
+    monkeypatch.setattr(targets, "has_tpu_compiler", lambda: True)
+    monkeypatch.setattr("jax.experimental.topologies.get_topology_desc", describe)
+    monkeypatch.delenv("TPU_LOG_DIR", raising=False)
+    before, platforms = dict(os.environ), jax.config.values["jax_platforms"]
+    jax.config.update("jax_platforms", None)
+    try:
+        assert jaxemb.plan(config("word2vec", preset="tiny"))["fits"]
+        assert jax.config.values["jax_platforms"] is None and dict(os.environ) == before
+    finally:
+        jax.config.update("jax_platforms", platforms)
+
+
+def test_a_corpus_may_be_a_path_or_a_tuple(config, corpus_file):
+    path = config("word2vec", corpus="missing.txt", preset="tiny")
+    assert jaxemb.plan(path, corpus=corpus_file, estimate=True)["corpus"] == "read"
+    assert read_experiment(path, {"corpus": (corpus_file,)}).inputs["corpus"] == [str(corpus_file)]
 
 
 def small(config, model):
