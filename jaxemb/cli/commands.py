@@ -96,7 +96,7 @@ def predict(args: Namespace) -> Outcome:
 def launch(args: Namespace) -> Outcome:
     from jaxemb.launching.report import describe
 
-    options = _named(args, "dry_run", "corpus", "out") | _settings(args, LaunchOptions)
+    options = _named(args, "dry_run", "corpus", "out", "overwrite") | _settings(args, LaunchOptions)
     report = jaxemb.launch(args.config, **options)
     return report, describe(report)
 

@@ -78,6 +78,8 @@ def _add_launch(verbs: Any) -> None:
     verb.add_argument(
         "--dry-run", action="store_true", help="print what would run, and run nothing"
     )
+    help = "replace the run that is in out now, if it is finished or was started another way"
+    verb.add_argument("--overwrite", action="store_true", help=help)
     add_settings(verb, LaunchOptions)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jaxemb import hosts
 from jaxemb.errors import JaxembError
-from jaxemb.launching.job import USER_ERROR, Job
+from jaxemb.launching.job import SECONDS_TO_SAVE, USER_ERROR, Job
+from jaxemb.launching.slurm_log import NOTE, log_path
 
-_SECONDS_TO_SAVE = 300
 _MOST_REQUEUES = 100  # Or a run that never reaches a checkpoint in time would go round for ever.
 _REFUSED = 250  # srun gives its tasks' highest status, and the others' aborts would hide a 2.
 
@@ -23,32 +23,44 @@ export {hosts.COORDINATOR}=$first:$((20000 + SLURM_JOB_ID % 10000))
 export {hosts.PROCESSES}=$SLURM_JOB_NUM_NODES"""
 
 _BODY = """\
+note() {{ echo "{note}"; }}
 # One SIGTERM to the tasks makes them save and leave. USR1 tells of the time limit.
 save() {{ [ -n "$ending" ] || scancel --signal=TERM "$SLURM_JOB_ID"; ending=$1; }}
 ending=
 trap 'save requeue' USR1
-trap 'save stop' USR2
-trap 'ending=stop' TERM
+trap 'note stopping; save stop' USR2
+trap 'note stopping; ending=stop' TERM
 
 for ((attempt = 0; attempt <= {restarts}; attempt++)); do
+  [ -n "$ending" ] && break
+  note running
   {srun} &
   # A signal cuts a wait short.
   while kill -0 $! 2>/dev/null; do wait $!; done
   wait $!; status=$?
-  ((status == 0)) && exit 0
-  ((status == {refused})) && exit {user_error}
+  ((status == 0)) && note finished && exit 0
+  ((status == {refused})) && note refused && exit {user_error}
   [ -n "$ending" ] && break
   echo "jaxemb: warning: The run crashed, with status $status." >&2
 done
+if [ -n "$ending" ]; then note stopped; else note crashed; fi
 if [ "$ending" = requeue ] && ((${{SLURM_RESTART_COUNT:-0}} < {requeues})); then
   scontrol requeue "$SLURM_JOB_ID"
 fi
-exit "$status"
+exit "${{status:-1}}"
 """
 
 
-def log_name(job: Job) -> str:
-    return f"{job.name}.log"
+def resources(job: Job) -> dict[str, str | int | None]:
+    options = job.options
+    return {
+        "partition": options.partition,
+        "account": options.account,
+        "time": options.time,
+        "nodes": options.processes,
+        "gpus-per-node": options.gpus,
+        "cpus-per-task": options.cpus,
+    }
 
 
 def batch_script(job: Job) -> str:
@@ -57,6 +69,7 @@ def batch_script(job: Job) -> str:
     cpus = [f"--cpus-per-task={options.cpus}"] if options.cpus else []
     srun = ["srun", "--kill-on-bad-exit=1", *cpus, "sh", "-c", _TASK, "sh", *job.command()]
     body = _BODY.format(
+        note=NOTE.format("$SLURM_JOB_ID", "$1"),
         srun=shlex.join(srun),
         restarts=options.restarts,
         requeues=_MOST_REQUEUES,
@@ -81,20 +94,17 @@ def _directives(job: Job) -> list[str]:
     limit = _seconds(options.time) if options.time else 0
     values = {
         "job-name": job.name,
-        "partition": options.partition,
-        "account": options.account,
-        "time": options.time,
-        "nodes": options.processes,
+        "comment": job.label(resources(job)),
+        **resources(job),
         "ntasks-per-node": 1,
-        "gpus-per-node": options.gpus,
-        "cpus-per-task": options.cpus,
-        "output": _as_pattern(Path.cwd() / log_name(job)),
+        "output": _as_pattern(Path.cwd() / log_path(job)),
         "open-mode": "append",
-        "signal": f"B:USR1@{min(limit // 4, _SECONDS_TO_SAVE) or _SECONDS_TO_SAVE}",
+        "signal": f"B:USR1@{min(limit // 4, SECONDS_TO_SAVE) or SECONDS_TO_SAVE}",
         "dependency": "singleton",  # Two jobs of one name never run at once.
     }
     named = [f"--{key}={_quoted(str(value))}" for key, value in values.items() if value]
-    whole_nodes = [] if options.gpus or options.cpus else ["--exclusive", "--mem=0"]
+    # On a shared node, what is not asked for comes to one CPU, or no GPU.
+    whole_nodes = [] if options.gpus is not None and options.cpus else ["--exclusive", "--mem=0"]
     return [*named, *whole_nodes, "--requeue"]
 
 

@@ -49,7 +49,8 @@ def launch(job: Job, *, dry_run: bool) -> dict[str, Any]:
         for restarts in range(options.restarts + 1):
             outcome = _attempt(job, _environments(shares), signals)
             if not isinstance(outcome, _Death):
-                return {"state": "finished", "restarts": restarts, "result": json.loads(outcome)}
+                report = {"state": "finished", "started": True, "restarts": restarts}
+                return report | {"result": json.loads(outcome)}
             if signals:
                 break
             if restarts < options.restarts:

@@ -35,8 +35,10 @@ class LaunchOptions(Settings):
     partition: str | None = setting(None, "Slurm's partition")
     account: str | None = setting(None, "Slurm's account")
     time: str | None = setting(None, "Slurm's time limit, such as 12:00:00; the job then requeues")
-    gpus: int | None = setting(None, "GPUs on each Slurm node (default: whole nodes)", minimum=1)
-    cpus: int | None = setting(None, "CPUs on each Slurm node (default: whole nodes)", minimum=1)
+    gpus: int | None = setting(None, "GPUs on each Slurm node, or 0 (default: all)", minimum=0)
+    cpus: int | None = setting(
+        None, "CPUs on each Slurm node (default: all); give --gpus too to share nodes", minimum=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

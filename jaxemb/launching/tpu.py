@@ -1,5 +1,6 @@
 """Starts, follows and ends a run on a TPU slice. A live slice is deleted only when asked."""
 
+import contextlib
 import json
 import logging
 import shlex
@@ -9,8 +10,8 @@ from typing import Any
 from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url
 from jaxemb.launching import slices, wheel
-from jaxemb.launching.job import Job
-from jaxemb.launching.slices import Phase, Slice
+from jaxemb.launching.job import REFUSED, Job
+from jaxemb.launching.slices import Found, Phase, Slice
 from jaxemb.launching.tools import ToolError, Tools
 from jaxemb.launching.upload import FOLDER, Upload
 from jaxemb.launching.workers import Worker, Workers, state_of
@@ -18,15 +19,24 @@ from jaxemb.launching.workers import Worker, Workers, state_of
 _FAILURES_IN_A_ROW = 30
 _LINES_IN_A_STATUS = 5
 _COST = "costs money, busy or idle, until --action delete."
+_WITHOUT_WORKERS = {
+    Phase.ABSENT: "absent",
+    Phase.CHANGING: "queued",
+    Phase.STOPPED: "stopped",
+    Phase.RELEASED: "stopped",
+    Phase.PREEMPTED: "crashed",
+    Phase.FAILED: "crashed",
+}
 
 log = logging.getLogger(__name__)
 
 
-def launch(job: Job, upload: Upload, *, dry_run: bool) -> dict[str, Any]:
+def launch(job: Job, upload: Upload, *, dry_run: bool, overwrite: bool) -> dict[str, Any]:
     tools = Tools("Install the Google Cloud CLI, and run `gcloud init`.", dry_run=dry_run)
     slice_ = Slice(job.name, job.options, tools)
     try:
-        report = getattr(_Launch(job, slice_, upload), job.options.action)()
+        workers = Workers(slice_, job, overwrite=overwrite)
+        report = getattr(_Launch(job, slice_, workers, upload), job.options.action)()
     except BaseException:
         if slice_.may_exist and not dry_run:
             log.warning("The slice %s may be left. It %s", job.name, _COST)
@@ -56,50 +66,59 @@ def _assumed(job: Job, upload: Upload) -> list[str]:
 class _Launch:
     """A method for each action."""
 
-    def __init__(self, job: Job, slice_: Slice, upload: Upload) -> None:
-        self._job, self._slice, self._upload = job, slice_, upload
-        self._workers = Workers(slice_, job)
+    def __init__(self, job: Job, slice_: Slice, workers: Workers, upload: Upload) -> None:
+        self._job, self._slice, self._workers, self._upload = job, slice_, workers, upload
         self._package = wheel.build()  # Once, so that later edits do not get into a watched run.
         self._crashes = self._preemptions = 0
-        self._mending, self._last_line = False, ""
+        self._started, self._mending, self._last_line = False, False, ""
 
     def start(self) -> dict[str, Any]:
         self._check_out()
         watching = self._job.options.watch and not self._slice.tools.dry_run
         try:
-            state = self._bring_up()
+            self._bring_up()
         except ToolError:
             if not (watching and self._slice.find().phase is Phase.PREEMPTED):
                 raise
-        return self._watch() if watching else {"state": state}
+        report = self._watch() if watching else {"state": "running", "slice_state": "READY"}
+        return report | {"started": self._started}
 
     def status(self, *, whole_logs: bool = False) -> dict[str, Any]:
         if (found := self._slice.find()).phase is not Phase.READY:
-            return {"state": "not running", "slice": found.state}
+            return _without_workers(found)
         report = _report(workers := self._workers.look())
-        if any(worker.run not in ("", self._workers.run) for worker in workers):
+        if any(worker.run not in ("", self._job.label()) for worker in workers):
             log.warning("What follows is of another command, which was launched on this slice.")
         logs = {worker.host: worker.log for worker in workers if worker.log}
         if logs and not whole_logs:  # Only JAX's first process shows progress, on any worker.
             fullest = max(logs, key=lambda name: len(logs[name]))
             logs = {fullest: logs[fullest][-_LINES_IN_A_STATUS:]}
-        return report | {"slice": found.state, "logs": logs}
+        return report | {"logs": logs}
 
     def logs(self) -> dict[str, Any]:
         return self.status(whole_logs=True)
 
     def stop(self) -> dict[str, Any]:
         if (found := self._slice.find()).phase is not Phase.READY:
-            return {"state": "not running", "slice": found.state}
+            return _without_workers(found)
+        self._check_ours_to_end()
         self._workers.stop()
         return _report(self._workers.look())
 
     def delete(self) -> dict[str, Any]:
         if (found := self._slice.find()).phase is Phase.ABSENT:
             log.warning("This zone and project have no slice %s.", self._slice.name)
-            return {"state": "not running", "slice": found.state}
+        elif found.phase is Phase.READY:
+            with contextlib.suppress(ToolError):  # One that does not answer still costs money.
+                self._check_ours_to_end()
         self._slice.delete(found)
-        return {"state": "deleted"}
+        return _without_workers(Found({}, {}))
+
+    def _check_ours_to_end(self) -> None:
+        if self._job.options.name:  # Otherwise the name is made from `out`, and vouches for it.
+            for worker in self._workers.look():
+                if worker.status == "running":
+                    self._job.check_out(worker.run)
 
     def _check_out(self) -> None:
         out, topology = self._job.out, self._slice.topology
@@ -111,7 +130,7 @@ class _Launch:
         if self._job.options.spot and not is_url(out):
             log.warning("Preemption takes %s with it. To resume, give --out gs://BUCKET/PATH.", out)
 
-    def _bring_up(self) -> str:
+    def _bring_up(self) -> None:
         self._slice.make_ready()
         state = state_of(workers := self._workers.look())
         alive = [worker for worker in workers if worker.status == "running"]
@@ -119,19 +138,17 @@ class _Launch:
             raise JaxembError(f"The run on {self._slice.name} is still saving. Launch again soon.")
         if state == "running":
             self._check_ours(alive)
-            return "already running"
+            self._workers.replaces = alive[0].replaces  # A restart is of that launch, not of this.
+            return
         if alive:
             self._workers.kill()
         self._workers.install(self._upload, self._package)
         self._workers.start()
-        return "started"
+        self._started = True
 
     def _check_ours(self, workers: list[Worker]) -> None:
-        if any(worker.run not in ("", self._workers.run) for worker in workers):
-            raise JaxembError(
-                f"{self._slice.name} is busy with another command. End that with --action stop, "
-                "or choose another --name."
-            )
+        for worker in workers:
+            self._job.check_command(worker.run)
 
     def _watch(self) -> dict[str, Any]:
         """Until the run ends, or someone stops it or deletes the slice."""
@@ -160,7 +177,7 @@ class _Launch:
         elif found.phase is Phase.READY:
             return self._look_after_workers()
         elif found.phase is not Phase.CHANGING:
-            return {"state": "not running", "slice": found.state}
+            return _without_workers(found)
         return None
 
     def _look_after_workers(self) -> dict[str, Any] | None:
@@ -191,11 +208,16 @@ class _Launch:
         return None
 
 
+def _without_workers(found: Found) -> dict[str, Any]:
+    state = "stopping" if found.is_going else _WITHOUT_WORKERS[found.phase]
+    return {"state": state, "slice_state": found.state}
+
+
 def _report(workers: list[Worker]) -> dict[str, Any]:
-    report: dict[str, Any] = {"state": (state := state_of(workers))}
+    report: dict[str, Any] = {"state": (state := state_of(workers)), "slice_state": "READY"}
     if state == "finished":
         report["result"] = next((json.loads(w.result) for w in workers if w.result), None)
     if state == "refused":
         errors = (worker.error for worker in workers)
-        report["error"] = next(filter(None, errors), "The run was refused. See --action logs.")
+        report["error"] = next(filter(None, errors), REFUSED)
     return report

@@ -10,8 +10,9 @@ from jaxemb.errors import JaxembError
 from jaxemb.files.buckets import is_url, remote_path
 from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
-from jaxemb.launching import local, slurm, tpu
+from jaxemb.launching import local, overwriting, slurm, tpu
 from jaxemb.launching.job import Job
+from jaxemb.launching.report import complete
 from jaxemb.launching.upload import Upload
 from jaxemb.verbs.experiment import Experiment, read_experiment
 
@@ -22,6 +23,7 @@ def launch(
     dry_run: bool = False,
     corpus: PathLike | Sequence[PathLike] | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Starts or carries on the run that `config` describes, or asks after it.
@@ -31,27 +33,36 @@ def launch(
         dry_run: Whether to run nothing, and return the `commands` that would run.
         corpus: In place of the file's.
         out: In place of the file's.
+        overwrite: As for `train`, but only of the run that is in `out` now. A restart carries on.
         **options: The command's flags, such as `on="tpu"` or `action="status"`.
 
     Returns:
-        The run's `state`, and once it has finished, training's summary as `result`.
+        The run's `state`: "absent", "queued", "running", "stopping", "stopped", "finished",
+        "crashed" or "refused". `started` is whether this call started it, and `result` is
+        training's summary once it has finished.
     """
-    names: Any = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    given = {"corpus": names and [os.fspath(name) for name in names], "out": out and os.fspath(out)}
-    experiment = read_experiment(local_path(config), options | given)
+    experiment = read_experiment(local_path(config), options | {"corpus": corpus, "out": out})
     chosen, place = experiment.options, experiment.out
     if not chosen.on:
         raise JaxembError("Say where to run: --on local, --on tpu or --on slurm.")
     # A malformed name is better refused now than after a wait in a queue.
     path = remote_path(place) if is_url(place) else local_path(place).absolute()
+    is_start = chosen.action == "start"
     if chosen.on == "tpu":
-        upload = Upload(strict=not dry_run and chosen.action == "start")
-        job = Job(_as_on_workers(experiment, upload).arguments(), place, chosen)
-        report = tpu.launch(job, upload, dry_run=dry_run)
+        upload = Upload(strict=not dry_run and is_start)
+        there = os.fspath(path) if is_url(place) else os.path.normpath(place)
+        job = Job(_as_on_workers(experiment._replace(out=there), upload).arguments(), there, chosen)
+        report = tpu.launch(job, upload, dry_run=dry_run, overwrite=overwrite)
     else:
         job = Job(experiment.arguments(), os.fspath(path), chosen)
+        if overwrite and is_start:
+            mark = overwriting.UNREAD if dry_run and is_url(place) else overwriting.mark_of(job.out)
+            job = job._replace(replaces=mark)
         report = (local if chosen.on == "local" else slurm).launch(job, dry_run=dry_run)
-    return {"on": chosen.on, "out": place, "dry_run": dry_run, "notes": []} | report
+    if is_start and not (dry_run or report.get("started")):
+        note = "This command was launched before, so nothing new was started."
+        report["notes"] = [note, *report.get("notes", ())]
+    return complete({"on": chosen.on, "out": place, "dry_run": dry_run} | report)
 
 
 def _as_on_workers(experiment: Experiment, upload: Upload) -> Experiment:

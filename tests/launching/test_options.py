@@ -1,11 +1,15 @@
 import dataclasses
+from pathlib import Path
 
 import pytest
 
+import jaxemb
 from jaxemb import models
+from jaxemb.cli import arguments
 from jaxemb.launching.options import LaunchOptions
 from jaxemb.tasks.config import FinetuneConfig
 from jaxemb.topologies import topology_named
+from tests.launching.world import write_config
 
 
 def test_no_option_has_the_name_of_a_setting():
@@ -44,6 +48,34 @@ def test_only_a_dry_run_does_without_the_tools(world, cli, monkeypatch, place, t
     assert status == 0 and f"\n{tool} " in out
     status, _, err = cli("launch", "c.toml", "--on", place)
     assert status == 2 and f"{tool} is not on PATH" in err
+
+
+def test_a_slice_is_named_by_where_out_is_and_whose(world, monkeypatch):
+    def name(out):
+        return jaxemb.launch(config, on="tpu", out=out, dry_run=True)["name"]
+
+    config = Path("c.toml").absolute()
+    folder, bucket = name("runs/bert"), name("gs://b/bert")
+    assert folder == name("./runs/bert/") == name("x/../runs/bert")
+    monkeypatch.chdir("world")
+    assert name("runs/bert") != folder == name("../runs/bert")
+    monkeypatch.setenv("HOME", "/home/another")
+    assert name("../runs/bert") != folder and name("gs://b//bert/") == bucket
+
+
+def test_a_report_has_the_same_keys_everywhere(world):
+    keys = """on out dry_run state started result error name slice_state job job_state script log
+        restarts preemptions logs notes commands files"""
+    asked = [{"on": on, "action": "status"} for on in ("tpu", "slurm")]
+    for options in (*asked, {"on": "local"}, {"on": "slurm", "dry_run": True}):
+        assert jaxemb.launch("c.toml", **options).keys() == {*keys.split()}
+
+
+def test_fine_tuning_is_given_the_encoding_of_its_source(world):
+    files = {"model": "m.vec", "train": "t.tsv", "dev": "d.tsv", "corpus": None}
+    write_config(task="classify", source_encoding="gbk", **files)
+    [command] = jaxemb.launch("c.toml", on="local", dry_run=True)["commands"]
+    assert arguments.parse(command[3:]).source_encoding == "gbk"
 
 
 @pytest.mark.parametrize(

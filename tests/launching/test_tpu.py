@@ -69,7 +69,9 @@ def test_a_slice_from_creation_to_deletion(pod, cli):
     report = launch(zone="z", spot=True)
     assert pod.calls() == planned
     assert all("--zone=z" in call for call in planned) and "--spot" in planned[2]
-    assert report["state"] == "started" and "costs money" in report["notes"][0]
+    assert (
+        report["state"] == "running" and report["started"] and "costs money" in report["notes"][0]
+    )
     for start in pod.await_starts(2):
         assert start["environment"]["JAXEMB_COORDINATOR"] == "auto"
         assert Path(start["cwd"], start["arguments"][-1]).read_text() == "some words\n"
@@ -77,9 +79,13 @@ def test_a_slice_from_creation_to_deletion(pod, cli):
         assert (ours / "upload" / wheel.NAME).read_bytes() == b"wheel"
         assert f"jax[tpu]=={importlib.metadata.version('jax')}" in (ours / "uv-calls").read_text()
 
-    assert launch()["state"] == "already running"
+    again = launch()
+    assert (again["state"], again["started"]) == ("running", False)
     with pytest.raises(jaxemb.JaxembError, match="busy with another command"):
-        launch(out="gs://bucket/other")
+        launch(corpus="gs://bucket/other.txt")
+    for action in ("start", "stop", "delete"):
+        with pytest.raises(jaxemb.JaxembError, match="busy with another run"):
+            launch(out="gs://bucket/other", action=action)
     _, out, _ = cli("launch", "c.toml", "--on=tpu", "--action=logs")
     assert out.split()[:2] == ["state", "running"]
     assert out.index("progress of 0") < out.index("host-1:") < out.index("progress of 1")
@@ -89,7 +95,7 @@ def test_a_slice_from_creation_to_deletion(pod, cli):
     assert launch(watch=True)["result"] == {"steps": 7, "loss": 1.5}
     assert changes(pod) == ["tpu-vm create"]
     assert launch(action="delete")["notes"] == []
-    assert launch(action="status")["slice"] == "ABSENT"
+    assert launch(action="status")["slice_state"] == "ABSENT"
 
 
 def test_a_users_values_stay_text(world):
@@ -118,20 +124,36 @@ def test_a_watcher_outlasts_preemption_and_a_lack_of_capacity(pod, meanwhile):
     assert changes(pod) == ["tpu-vm create", "tpu-vm delete", "tpu-vm create", "tpu-vm create"]
 
 
+def test_every_restart_overwrites_only_what_the_launch_found(world, meanwhile):
+    def preempt():
+        lose(world, 1, node="PREEMPTED")
+        assert launch(action="status")["state"] == "crashed"
+
+    write_config(out="gs://bucket/run", name="s")
+    world.will(["train"], ["finish"])
+    (mark := world.folder / "mark").write_text("old-finished")
+    launch(overwrite=True)
+    mark.write_text("new")
+    meanwhile(preempt)
+    assert launch(overwrite=True, watch=True)["state"] == "finished"
+    marks = [start["arguments"][2:4] for start in world.starts()]
+    assert marks == [["gs://bucket/run", "old-finished"]] * 2
+
+
 def test_a_preempted_request_joins_the_queue_again(pod, meanwhile):
     pod.will(["train", "train"], ["finish", "finish"])
     suspended = {"state": "SUSPENDED", "stateInitiator": "SERVICE"}
     meanwhile(lambda: lose(pod, 2, node=None, request=suspended))
     assert launch(queued=True, spot=True, watch=True)["state"] == "finished"
     assert not any("--force" in call for call in pod.calls())
-    assert launch(action="delete")["state"] == "deleted"  # It need not be told of the queue.
+    assert launch(action="delete")["state"] == "absent"  # It need not be told of the queue.
     assert changes(pod) == ["queued-resources create", "queued-resources delete"] * 2
 
 
 def test_a_watcher_does_not_bring_back_what_was_deleted(pod, meanwhile):
     pod.will(["train", "train"])
     meanwhile(lambda: lose(pod, 2, node=None))
-    assert launch(watch=True)["slice"] == "ABSENT"
+    assert launch(watch=True)["state"] == "absent"
     assert changes(pod) == ["tpu-vm create"]
 
 
@@ -176,7 +198,7 @@ def test_nothing_starts_if_one_worker_cannot_install(pod):
     (pod.folder / "offline-1").touch()
     with pytest.raises(jaxemb.JaxembError, match=r"ssh s` failed .* Failed to fetch"):
         launch()
-    assert launch(action="status")["state"] == "idle"
+    assert launch(action="status")["state"] == "absent"
 
 
 def test_a_failed_look_is_not_taken_for_no_slice(pod):

@@ -27,11 +27,16 @@ def sbatch():
     wrapper = """bash -c 'echo $$ >"$WORLD/pid"; exec bash "$0"' "$0"; echo $? >"$WORLD/status" """
     (world / "status").unlink(missing_ok=True)
     (world / "job.json").write_text(json.dumps(asked))
+    if (world / "held").exists():
+        print(42)
+        return
     name = asked["--output"]
     name = re.sub(r"\\(.)", r"\1", name) if "\\" in name else re.sub("%(.)", r"\1", name)
     with Path(name).open("a") as log:
         command = ["sh", "-c", wrapper, words[-1]]
         subprocess.Popen(command, env=os.environ | job, stdout=log, stderr=log)
+    while not (world / "pid").exists():
+        time.sleep(0.01)
     print("42;cluster")
 
 
@@ -58,6 +63,12 @@ def signal_tasks(number):
 
 
 def scancel():
+    if len(words) == 1:
+        (world / "held").unlink(missing_ok=True)
+        if (world / "pid").exists():
+            os.kill(int((world / "pid").read_text()), signal.SIGKILL)
+            signal_tasks(signal.SIGKILL)
+        return
     number = signal.Signals["SIG" + words[-2].removeprefix("--signal=")]
     if "--batch" in words:
         os.kill(int((world / "pid").read_text()), number)
@@ -66,9 +77,12 @@ def scancel():
 
 
 def squeue():
-    if (world / "job.json").exists() and not (world / "status").exists():
-        name = json.loads((world / "job.json").read_text())["--job-name"]
-        print("42 RUNNING" * (f"--name={name}" in words))
+    """world/held has the state of a job that is in the queue and does not run."""
+    held, runs = world / "held", (world / "pid").exists() and not (world / "status").exists()
+    if (world / "job.json").exists() and (held.exists() or runs):
+        asked = json.loads((world / "job.json").read_text())
+        state = held.read_text() if held.exists() else "RUNNING"
+        print(f"42 {state} {asked['--comment']}" * (f"--name={asked['--job-name']}" in words))
 
 
 def scontrol():

@@ -29,6 +29,10 @@ def wait(until):
         time.sleep(0.01)
 
 
+if sys.argv[2].endswith("overwriting") and len(sys.argv) == 4:  # A worker is asked what is in out.
+    print(f"jaxemb-mark={(world / 'mark').read_text()}")
+    sys.exit()
+
 signals = []
 signal.signal(signal.SIGTERM, note_signal)
 attempt, script = starts(number), json.loads((world / "script.json").read_text())

@@ -1,0 +1,50 @@
+"""--overwrite for a command that may start many times. It replaces only the run that launch found.
+
+At every start it would train a finished run again. At the first alone, it would be lost if that
+start died before it had replaced anything. So each start runs this module, where `out` is.
+"""
+
+import json
+import os
+import sys
+
+from jaxemb.errors import JaxembError
+from jaxemb.files import buckets
+from jaxemb.files.paths import local_path
+
+UNREAD = "RUN-ID"  # The mark in a dry run, which asks no bucket and no worker.
+TOLD = "jaxemb-mark="
+
+_FINISHED = "-finished"
+
+
+def mark_of(out: str) -> str:
+    """Which run is there, and whether it has finished. Empty for none."""
+    folder = buckets.remote_path(out) if buckets.is_url(out) else local_path(out)
+    with buckets.reporting_errors(out):
+        if not (record := folder / "run.json").exists():
+            return ""
+        try:
+            run = json.loads(record.read_text())["id"]
+        except (ValueError, LookupError, TypeError):  # Training says what is wrong with it.
+            return ""
+        return f"{run}{_FINISHED * (folder / 'result.json').exists()}"
+
+
+def main(out: str, mark: str = "", *command: str) -> None:
+    """With `out` alone, prints its mark. Otherwise becomes `command`, the words after `jaxemb`."""
+    now = mark_of(out)
+    if not command:
+        print(f"{TOLD}{now}")
+        return
+    # Replacing a run removes its result first. One that has gained a result is our own work.
+    flags = ["--overwrite"] * (mark in (now, now + _FINISHED))
+    os.execv(sys.executable, [sys.executable, "-m", "jaxemb", command[0], *flags, *command[1:]])
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except JaxembError as error:
+        print(f"jaxemb: error: {error}", file=sys.stderr)
+        sys.exit(2)
