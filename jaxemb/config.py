@@ -122,9 +122,8 @@ class RunConfig(Settings):
 
     @classmethod
     def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A preset's settings, given the `others` that go with it. --init has its own shape."""
-        left_out = {field.name for field in inherited_fields(cls) if "init" in others}
-        return {key: value for key, value in cls.presets[name].items() if key not in left_out}
+        """A preset's settings, given the `others` that go with it."""
+        return cls.presets[name]
 
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch
@@ -235,6 +234,16 @@ def build_config(
             values |= {"epochs": None, "steps": None}
         values |= layer
     return kind(**values)
+
+
+def given_settings(
+    config: RunConfig, *, preset: str | None, file: Path | None, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The preset and those settings that the user named for `build_config`, even as the default."""
+    named = read_toml(file) if file else {}
+    named |= {key: value for key, value in overrides.items() if value is not None}
+    chosen = {"preset": preset or named.get("preset")}
+    return chosen | {name: getattr(config, name) for name in named if name != "preset"}
 
 
 def stored_settings(kind: type[Stored], values: Mapping[str, Any]) -> Stored:

@@ -1,7 +1,7 @@
 """What the shared code asks of a model. The loop never sees a gradient or a model's name."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from jaxemb.task import Task
 from jaxemb.text.corpus import Corpus
 from jaxemb.text.passages import Passage
 from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.translation import Translation
 from jaxemb.vectors.ngrams import Ngrams
 from jaxemb.vectors.table import VectorTable
 
@@ -181,41 +182,6 @@ class Decoder(Protocol):
 class Filler(NamedTuple):
     token: str
     score: float
-
-
-class Tensor(NamedTuple):
-    """One of our parameters, as the tensors of transformers that are joined to make it."""
-
-    path: str
-    names: Sequence[str]
-    alias: str = ""  # A tied tensor may have been saved under its other name.
-    transposed: bool = False
-
-    @property
-    def part(self) -> str:
-        return self.path.partition("/")[0]
-
-    @classmethod
-    def linear(cls, path: str, *names: str, transposed: bool = False) -> Iterator["Tensor"]:
-        yield cls(f"{path}/weights", [f"{name}.weight" for name in names], transposed=transposed)
-        yield cls(f"{path}/bias", [f"{name}.bias" for name in names])
-
-    @classmethod
-    def norm(cls, path: str, name: str) -> Iterator["Tensor"]:
-        yield cls(f"{path}/scale", [f"{name}.weight"])
-        yield cls(f"{path}/bias", [f"{name}.bias"])
-
-
-class Translation(NamedTuple):
-    """A model in transformers' terms. Files may lack the `prefix`, and the `optional` parts."""
-
-    read_config: Callable[[Any], Any]
-    write_config: Callable[[Trained[Any]], dict[str, Any]]
-    tensors: Callable[[Any], Iterable[Tensor]]
-    prefix: str
-    optional: tuple[str, ...] = ()
-    head: Callable[[Task], Iterable[Tensor]] | None = None  # If task heads have a form there.
-    class_name: str = ""  # How the names of its classes begin.
 
 
 class FolderFormat(NamedTuple):

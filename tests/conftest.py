@@ -13,6 +13,7 @@ from pathlib import Path
 os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1")
 
 import chex
+import filelock
 import jax
 import jaxtyping
 import pytest
@@ -58,6 +59,22 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """A folder that `make(folder)` fills for the first worker to ask, and the others then share."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def made_once(name, make):
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not (done := root / f"{name}.done").exists():
+                make(root / name)
+                done.touch()
+        return root / name
+
+    return made_once
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -119,18 +136,21 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def corpus_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("corpus") / "topics.txt"
-    path.write_text("\n".join(helpers.topic_lines()) + "\n")
-    return path
+def corpus_file(made_once):
+    def write(folder):
+        folder.mkdir()
+        (folder / "topics.txt").write_text("\n".join(helpers.topic_lines()) + "\n")
+
+    return made_once("corpus", write) / "topics.txt"
 
 
 @pytest.fixture(scope="session")
-def finished_run(corpus_file, tmp_path_factory):
+def finished_run(corpus_file, made_once):
     """A run that tests may read but not change."""
-    out = tmp_path_factory.mktemp("runs") / "topics"
-    jaxemb.train("word2vec", corpus_file, out=out, preset="tiny", devices=1)
-    return out
+    settings = {"preset": "tiny", "devices": 1}
+    return made_once(
+        "topics", lambda out: jaxemb.train("word2vec", corpus_file, out=out, **settings)
+    )
 
 
 @pytest.fixture

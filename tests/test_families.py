@@ -40,9 +40,15 @@ def name(request):
 
 
 @pytest.fixture(scope="module")
-def run(name, tmp_path_factory):
-    train(name, out := tmp_path_factory.mktemp(name))
-    return out
+def run(name, made_once):
+    return made_once(f"family-{name}", lambda out: train(name, out))
+
+
+@pytest.fixture
+def float64():
+    """As in a program that has turned it on for its own work."""
+    with jax.enable_x64():
+        yield
 
 
 def test_the_loss_falls(run):
@@ -50,7 +56,9 @@ def test_the_loss_falls(run):
     assert first > second > third
 
 
-def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(name, tmp_path, stop_after):
+def test_a_resumed_run_has_the_float32_bytes_of_an_unbroken_one(
+    name, tmp_path, stop_after, float64
+):
     settings = {"devices": 4, "local_steps": 7}
     whole = train(name, tmp_path / "whole", **settings)
     epoch = whole.summary["steps"] // 3
@@ -63,7 +71,9 @@ def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(name, tmp_path, st
 
     assert resumed.vectors.tobytes() == whole.vectors.tobytes()
     runs = (tmp_path / "whole", tmp_path / "broken")
-    chex.assert_trees_all_equal(*(restore_params(Run(run)) for run in runs))
+    params = [restore_params(Run(run)) for run in runs]
+    chex.assert_trees_all_equal(*params)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(params)} == {"float32"}
     np.testing.assert_allclose(*map(epoch_losses, runs), rtol=1e-5)
 
 
@@ -90,11 +100,3 @@ def test_exports_reload(name, run, tmp_path):
         assert reloaded.words == model.words
         np.testing.assert_array_equal(reloaded.vectors, model.vectors)
         assert reloaded.neighbors(model.words[9]) == model.neighbors(model.words[9])
-
-
-def test_a_program_that_uses_float64_still_trains_in_float32(name, tmp_path):
-    with jax.enable_x64():
-        train(name, tmp_path, devices=4, epochs=1)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(restore_params(Run(tmp_path)))} == {
-        "float32"
-    }

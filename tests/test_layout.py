@@ -7,7 +7,7 @@ from tests.helpers import ROOT
 # A part may import only from the lines above its own.
 LAYERS = [
     {"version", "errors", "batching", "task"},
-    {"hosts", "topologies"},
+    {"hosts", "topologies", "translation"},
     {"files", "parallel", "progress"},
     {"config", "text"},
     {"vectors", "nn"},

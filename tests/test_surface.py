@@ -17,13 +17,21 @@ from jaxemb.cli import source_verbs, training_verbs
 from tests.stored.make import HERE, LABELLED, LINES
 
 PINNED = Path(__file__).with_name("surface.json")
+METHODS = {"BERT": "states pooled", "GPT": "states", "NNLM": "", "ELMo": "spell carry_on logits"}
+METHODS |= {"GloVe": "parts loss", "Word2Vec": "", "ScalarMix": ""}
+INTERNAL = ("longest_sum", "only", "places")
 
 
 def parameters(function):
     """Each with its default, and its place if it may be given by that."""
     found = []
     for place, one in enumerate(inspect.signature(function).parameters.values()):
-        if one.name not in ("self", "parent", "name"):  # The last two are Flax's.
+        if one.name not in (
+            "self",
+            "parent",
+            "name",
+            *INTERNAL,
+        ):  # The second and third are Flax's.
             plain = isinstance(one.default, int | float | str | tuple | None)
             default = f"={one.default!r}" if plain else ""
             at = f"{place}:" if one.kind is one.POSITIONAL_OR_KEYWORD else ""
@@ -42,6 +50,9 @@ def python_names():
         for name, member in inspect.getmembers(kind):
             if not name.startswith("_"):
                 found[f"{kind.__name__}.{name}"] = parameters(member) if callable(member) else []
+    for module, methods in METHODS.items():
+        for name in ("__call__", *methods.split()):
+            found[f"{module}.{name}"] = parameters(getattr(getattr(jaxemb, module), name))
     return found
 
 
@@ -96,7 +107,14 @@ KEYS = {
     ),
     "train word2vec lines.txt --preset tiny --steps 2 --out run": RUN,
     "finetune @glove --task classify --train t.tsv --dev t.tsv --steps 1 --out run": SCORE,
-    "plan run.toml --estimate --topology v5e-4": "fits bytes_per_device flops_per_step advice",
+    "plan run.toml --estimate --topology v5e-4": (
+        "fits advice bytes_per_device bytes_available state_bytes_per_device flops_per_step "
+        "bytes_sent_per_device settings steps parameters"
+    ),
+    "launch run.toml --on local --dry-run": (
+        "on out dry_run state started result error name slice_state job job_state script log "
+        "restarts preemptions logs notes commands files"
+    ),
 }
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from jaxemb.contracts import Family, Head, Params, Trained, Translation
+from jaxemb.contracts import Family, Head, Params, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.files.writing import atomic_folder, write_json
 from jaxemb.hub import heads, sentences, tensors
@@ -15,6 +15,7 @@ from jaxemb.task import Task
 from jaxemb.text.subword_files import OLDER_SETTINGS, read_subwords, write_subwords
 from jaxemb.text.subwords import Subwords
 from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.translation import Translation
 
 CONFIG = "config.json"
 _LEFTOVERS = {sentences.MODULES, "generation_config.json", *OLDER_SETTINGS}

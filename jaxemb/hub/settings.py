@@ -17,6 +17,11 @@ ACTIVATIONS = {
 }
 
 
+def dropout_keys(**rates: float | None) -> dict[str, float]:
+    """Pre-training seldom needs dropout, but fine-tuning does, so transformers' 0.1 replaces 0."""
+    return {key: rate for key, rate in rates.items() if rate}
+
+
 def their_activation(ours: str, names: Mapping[str, str] = ACTIVATIONS) -> str:
     return next(theirs for theirs, meaning in names.items() if meaning == ours)
 

@@ -11,11 +11,12 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxemb.contracts import Params, Tensor, Trained, Translation
+from jaxemb.contracts import Params, Trained
 from jaxemb.errors import JaxembError
 from jaxemb.files.paths import check_inside
 from jaxemb.files.signatures import identify
 from jaxemb.hub.settings import Stored
+from jaxemb.translation import Tensor, Translation
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 PATTERNS = (WEIGHTS, INDEX, "model-*.safetensors")

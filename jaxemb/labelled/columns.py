@@ -177,6 +177,8 @@ def _by_content(
     if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
         return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
     free = [index for index in cells if index not in (*texts, label) and any(cells[index])]
+    if table.names:
+        free = [index for index in free if plain_name(table.names[index]) not in names.IDS[1:]]
     if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
         free = [index for index in free if not _is_id(table, index, cells[index])]
     if label is None and (wanted.labelled or len(free) > min(counts)):

@@ -40,7 +40,8 @@ def read_examples(
     name = os.fspath(given) if is_url(given) else display_name(path)
     # Answers are counted in characters, of which U+FEFF is one.
     decoding = Decoding(encoding, wanted.lenient, exact=wanted.task == "qa")
-    text = re.sub("(?m)^\ufeff", "", "".join(read_blocks(path, decoding)))
+    # Excel's `sep=;` may open a file, and a byte-order mark each of several that were joined.
+    text = re.sub("(?m)^\ufeff|\\Asep=.$", "", "".join(read_blocks(path, decoding)))
     if table := _structured(name, text, path):
         return _of_table(table, wanted)
     if wanted.task == "tag" and (columns := _word_columns(text, path, wanted)):

@@ -106,6 +106,12 @@ def check_labels(task: Task, examples: Examples) -> None:
     """A label that the model cannot give counts as wrong, unless that is true of all."""
     if task.name == "qa":
         _check_answers(examples)
+        if not task.may_abstain and (empty := sum(not one.target for one in examples.items)):
+            log.warning(
+                "%s questions in %s have no answer, and count as wrong, since this model always "
+                "gives one. If it was published for SQuAD 2, add %s to its config.json.",
+                *(f"{empty:,}", examples.name, '"jaxemb_may_abstain": true'),
+            )
     if task.name not in ("classify", "entail", "tag"):
         return
     counts = _counts(task.name, examples)

@@ -97,14 +97,17 @@ def attend_on_tpu(queries: Heads, seen: Cache, groups: Groups, *, causal: bool) 
 
     ids = None if groups is None else flash.SegmentIds(*[groups.astype(jnp.int32)] * 2)
     blocks = {field.name: _TPU_BLOCK for field in dataclasses.fields(flash.BlockSizes)}
-    return flash.flash_attention(
-        queries,
-        *seen,
-        segment_ids=ids,
-        causal=causal,
-        sm_scale=queries.shape[-1] ** -0.5,
-        block_sizes=flash.BlockSizes(**blocks | {"block_b": 1}),
-    )
+    # The kernel would take the highest precision from its caller, which bfloat16 cannot have.
+    asked = jax.config.values["jax_default_matmul_precision"]
+    with jax.default_matmul_precision(asked if queries.dtype == jnp.float32 else None):
+        return flash.flash_attention(
+            queries,
+            *seen,
+            segment_ids=ids,
+            causal=causal,
+            sm_scale=queries.shape[-1] ** -0.5,
+            block_sizes=flash.BlockSizes(**blocks | {"block_b": 1}),
+        )
 
 
 def _visible(length: int, groups: Groups, causal: bool) -> Bool[Array, "#B 1 T T"]:

@@ -159,7 +159,7 @@ def with_narrow_blocks(params: dict[str, Any], dtype: Any) -> dict[str, Any]:
     return params | jax.tree.map(narrow, blocks)
 
 
-class Transformer(nn.Module):
+class Transformer(nn.Module, kw_only=True):
     """Tables of tokens and positions, the blocks, and an output that is tied to the tokens.
 
     Products are taken in `dtype`. Weights, norms, softmaxes and the residual stream are float32.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import setting
+from jaxemb.config import inherited_fields, setting
 from jaxemb.errors import JaxembError
 from jaxemb.training.config import DenseConfig
 
@@ -95,9 +95,10 @@ class TransformerConfig(DenseConfig):
 
     @classmethod
     def preset(cls, name: str, others: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The model that --init names also limits the context."""
-        preset = super().preset(name, others)
-        return {key: preset[key] for key in preset if key != "context" or "init" not in others}
+        """The model that --init names has its own shape, which limits the context too."""
+        left_out = ["context", *(field.name for field in inherited_fields(cls))]
+        preset = cls.presets[name]
+        return {key: preset[key] for key in preset if key not in left_out or "init" not in others}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,6 +23,7 @@ _KEEP = 2
 # After these, an older checkpoint would be the wrong one to take.
 _NO_DAMAGE = re.compile(
     "(?i)resource_exhausted|unavailable|deadline_exceeded|unauthenticated|permission.denied"
+    "|memoryerror|allocate|too many open files|stale file handle"
 )
 
 log = logging.getLogger(__name__)
@@ -137,7 +138,10 @@ def _newest(
             log.warning("The checkpoint of step %s is used instead.", f"{step:,}")
         return restored
     if steps:
-        raise JaxembError(f"No checkpoint in {run} can be read. Delete them to train again.")
+        remedy = "pass --overwrite" if run.result() else f"delete {run.checkpoints}"
+        raise JaxembError(
+            f"No checkpoint in {run} can be read ({fault}). To train from the start, {remedy}."
+        )
     return None
 
 

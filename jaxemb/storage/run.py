@@ -26,9 +26,15 @@ _COUNTS_KEY_LENGTH = 16
 
 @dataclass(frozen=True)
 class RunRecord:
-    """run.json, written once. `requested` has null where `config` has a value chosen for it."""
+    """run.json, written once.
+
+    `given` has what the user named, `requested` the preset's values and the defaults too, and
+    `config` the values that were then chosen for the corpus and the devices.
+    """
 
     model: str
+    platform: str
+    given: dict[str, Any]
     requested: dict[str, Any]
     config: dict[str, Any]
     corpus: dict[str, Any]
@@ -94,7 +100,7 @@ class Run:
             record = RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
         except KeyError as error:
             raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None
-        parts = (record.requested, record.config, record.corpus, record.tuning or {})
+        parts = (record.given, record.requested, record.config, record.corpus, record.tuning or {})
         if not all(isinstance(part, dict) for part in parts) or (
             (counts := record.corpus.get("counts")) and not self.names_counts(str(counts))
         ):

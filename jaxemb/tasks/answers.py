@@ -1,6 +1,7 @@
 """An answer is a span of its context, found by start and end scores over sliding windows."""
 
 import dataclasses
+import itertools
 import logging
 import re
 import statistics
@@ -22,6 +23,7 @@ from jaxemb.tasks.kind import HIDDEN, Encoded, Kind, Outputs, Record, score_row,
 from jaxemb.tasks.sequences import Cut, Framed, Instance
 
 _LONGEST_QUESTION = 64
+_IN_A_WORD = "[0-9A-Za-zÀ-ž]"  # Chinese has no spaces to tell where a word ends.
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +31,12 @@ log = logging.getLogger(__name__)
 def locate(answer: Answer, context: str) -> tuple[int, int] | None:
     """The answer's characters: where the file says, or else the nearest place that has them."""
     text, stated = answer.text.strip(), max(answer.start or 0, 0)
-    if context.startswith(text, stated):
+    if answer.start is not None and context.startswith(text, stated):
         return stated, stated + len(text)
     words = r"\s+".join(map(re.escape, text.split()))
-    for flags in (0, re.IGNORECASE):
-        if spans := [match.span(1) for match in re.finditer(f"(?=({words}))", context, flags)]:
+    whole = rf"(?<!{_IN_A_WORD}){words}(?!{_IN_A_WORD})"  # "one" is not the one in "money".
+    for pattern, flags in itertools.product((whole, words), (0, re.IGNORECASE)):
+        if spans := [match.span(1) for match in re.finditer(f"(?=({pattern}))", context, flags)]:
             return min(spans, key=lambda span: abs(span[0] - stated))
     return None
 

@@ -136,7 +136,7 @@ def _parts(
     needed = min(math.ceil(sizes.sum() / at_once), len(sizes))
     parts = devices * (accumulate or math.ceil(needed / devices))
     # Dealt there and back, so that the parts weigh alike.
-    strata = np.pad(np.arange(len(sizes)), (0, -len(sizes) % parts), constant_values=NOTHING)
-    strata = strata.reshape(-1, parts)
+    in_a_line = np.pad(np.arange(len(sizes)), (0, -len(sizes) % parts), constant_values=NOTHING)
+    strata = in_a_line.reshape(-1, parts)
     strata[1::2] = strata[1::2, ::-1].copy()
     return strata.T, np.pad(sizes, ((0, 1), (0, 0)))[strata.T]

@@ -25,6 +25,10 @@ log = logging.getLogger(__name__)
 
 
 def as_model(table: VectorTable) -> Trained[Any]:
+    if table.ngrams:
+        log.warning("Fine-tuning uses the listed words' vectors, and not the n-grams.")
+    if table.tokenizer and table.tokenizer.phrases:
+        log.warning("Fine-tuning reads word by word, so a phrase counts only if written with _.")
     return Trained(None, {"tokens": np.pad(table.vectors, ((0, 1), (0, 0)))}, table.vocabulary())
 
 

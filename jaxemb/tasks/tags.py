@@ -1,6 +1,7 @@
 """A tag for each word, however many tokens the word has and however long its sentence is."""
 
 import itertools
+import statistics
 
 import jax.numpy as jnp
 import numpy as np
@@ -63,16 +64,19 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     spans = entities(tags) if task.entities else []
     raw = spell(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
 
-    def text(start: int, end: int) -> str:
+    def entity(kind: str, start: int, end: int) -> Record:
+        found: Record = {"type": kind, "text": tokenizer.join(words[start:end])}
+        found |= {
+            "start_word": start,
+            "end_word": end,
+            "score": statistics.fmean(scores[start:end]),
+        }
         if raw:
-            return raw.text[raw.spans[start, 0] : raw.spans[end - 1, 1]]
-        return tokenizer.join(words[start:end])
+            first, stop = int(raw.spans[start, 0]), int(raw.spans[end - 1, 1])
+            found |= {"text": raw.text[first:stop], "start": first, "end": stop}
+        return found
 
-    found = [
-        {"type": kind, "start": start, "end": end, "text": text(start, end)}
-        | {"score": sum(scores[start:end]) / (end - start)}
-        for kind, start, end in spans
-    ]
+    found = [entity(*span) for span in spans]
     return {"words": words, "tags": tags, "scores": scores, "entities": found}
 
 

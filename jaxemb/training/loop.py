@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxemb import hosts, parallel
 from jaxemb.batching import round_up
-from jaxemb.config import RunConfig
+from jaxemb.config import RunConfig, stored_settings
 from jaxemb.contracts import Hardware, Job, Params, State, Steps
 from jaxemb.errors import JaxembError, is_out_of_memory
 from jaxemb.progress import Meter, abbreviate
@@ -173,7 +173,7 @@ def _restore_or_start(
     job: Job, run: Run, placement: Placement, seed: int, start: Params
 ) -> tuple[State, Progress]:
     if restored := checkpoints.restore(run, placement.shapes):
-        state, progress = restored[0], Progress(**restored[1])
+        state, progress = restored[0], stored_settings(Progress, restored[1])
         log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
     else:
         state, progress = placement.first_state(seed, start), Progress()

@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxemb import hosts
-from jaxemb.config import build_config, flag
+from jaxemb.config import build_config, flag, given_settings
 from jaxemb.errors import JaxembError
 from jaxemb.files.paths import local_path
 from jaxemb.files.reading import PathLike
@@ -34,6 +34,7 @@ class Lesson(NamedTuple):
     """A finetune command, with its inputs read. `origins` has the name and digest of each."""
 
     config: FinetuneConfig
+    given: dict[str, Any]
     task: Task
     training: Examples
     dev: Examples
@@ -72,14 +73,17 @@ def finetune(
         source_encoding: That of the words in a vector file.
         **settings: The command's flags, with underscores. They override the file's.
     """
-    file, given = local_path(config) if config else None, settings | {"task": task}
-    requested = build_config(FinetuneConfig, preset=None, file=file, overrides=given)
+    file, flags = local_path(config) if config else None, settings | {"task": task}
+    requested = build_config(FinetuneConfig, preset=None, file=file, overrides=flags)
+    given = given_settings(requested, preset=None, file=file, overrides=flags)
     hosts.connect(requested.devices)
     learnt, training, held_out = hosts.first_then_all(lambda: _read(requested, train, dev))
 
     def work(run: Run) -> Model:
         record = hosts.on_first(
-            lambda: resuming.record_to_continue(run, "fine-tuning", requested, overwrite=overwrite)
+            lambda: resuming.record_to_continue(
+                run, "fine-tuning", requested, given, overwrite=overwrite
+            )
         )
         record = shared_record(run) if any(hosts.gather(bool(record))) else None
         name, model, trained = hosts.together(
@@ -100,7 +104,7 @@ def finetune(
 
         from jaxemb.verbs.tuning import tune
 
-        lesson = Lesson(requested, learnt, training, held_out, model, trained, origins)
+        lesson = Lesson(requested, given, learnt, training, held_out, model, trained, origins)
         return tune(run, record, lesson, show_progress=progress)
 
     return in_run(out, work)
@@ -145,7 +149,8 @@ def _read_source(
 
 
 def _origin(examples: Examples) -> dict[str, Any]:
-    digest = hashlib.sha256(json.dumps(examples.items).encode()).hexdigest()
+    content = json.dumps([(example.texts, example.target) for example in examples.items])
+    digest = hashlib.sha256(content.encode()).hexdigest()
     return {"name": examples.name, "examples": len(examples.items), "digest": digest}
 
 

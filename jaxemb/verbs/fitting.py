@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxemb import hosts, models
-from jaxemb.config import RunConfig, TrainConfig
+from jaxemb.config import RunConfig
 from jaxemb.contracts import Family, Hardware, Job, Params, Trained, Workplace, loss_terms
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import training_devices
@@ -28,7 +28,7 @@ from jaxemb.verbs.weights import count_parameters, word_table
 from jaxemb.version import VERSION
 
 _FEW_STEPS = 100
-_RECORDED_LIBRARIES = ("jax", "flax", "orbax-checkpoint", "numpy", "rjieba", "tokenizers")
+_RECORDED_LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "rjieba", "tokenizers")
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def store(run: Run, record: RunRecord | None, training: Training) -> None:
     """Every refusal is behind us, so only now is anything in the folder changed."""
     corpus, valid = training.corpus, training.valid
     if not record:
-        run.start(_describe(training.request, training.config, corpus, valid))
+        run.start(_describe(training))
     if corpus.path != run.tokens:
         corpus.vocabulary.save(run.tokenizer)
         corpus.path.replace(run.tokens)
@@ -143,6 +143,12 @@ def run_summary(job: Job, reached: Progress, devices: int) -> dict[str, Any]:
 def run_devices(record: RunRecord | None, requested: RunConfig, useful_cores: int) -> list[Any]:
     before = record.config["devices"] if record else None
     devices = training_devices(requested.devices, useful_cores=useful_cores, before=before)
+    if record and (platform := devices[0].platform) != record.platform:
+        devices = training_devices(requested.devices, useful_cores=useful_cores, before=None)
+        log.warning(
+            "The run began on a %s, and JAX now has a %s.",
+            *map(str.upper, (record.platform, platform)),
+        )
     if before and before != len(devices):
         log.warning(
             "The run began on %d devices and carries on with %d, so its weights will differ a "
@@ -152,11 +158,12 @@ def run_devices(record: RunRecord | None, requested: RunConfig, useful_cores: in
     return devices
 
 
-def _describe(
-    request: Request, config: TrainConfig, corpus: Corpus, valid: Corpus | None
-) -> RunRecord:
+def _describe(training: Training) -> RunRecord:
+    request, config, corpus, valid, *_ = training
     return RunRecord(
         model=request.model,
+        platform=training.devices[0].platform,
+        given=dict(request.given),
         requested=dataclasses.asdict(request.config),
         config=dataclasses.asdict(config),
         corpus={

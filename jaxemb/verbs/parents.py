@@ -50,7 +50,7 @@ def parent_digest(parent: "Parent") -> str:
     return checksum(parent.table.words, arrays)
 
 
-def inherit(config: Config, parent: "Parent", given: Container[str] = ()) -> Config:
+def inherit(config: Config, parent: "Parent", given: Container[str]) -> Config:
     """`config` with the shape of the model that it starts from."""
     shape: dict[str, Any] = {"dim": parent.table.dim}
     if run := parent.trained:
@@ -59,8 +59,7 @@ def inherit(config: Config, parent: "Parent", given: Container[str] = ()) -> Con
         shape |= {"subwords": True, "min_ngram": ngrams.shortest, "max_ngram": ngrams.longest}
     fields = [field for field in dataclasses.fields(config) if field.name in shape]
     for field in fields:
-        own = getattr(config, field.name)
-        if own != shape[field.name] and (own != field.default or field.name in given):
+        if field.name in given and getattr(config, field.name) != shape[field.name]:
             raise JaxembError(
                 f"{flag(field.name)} cannot be chosen, since --init brings its own shape and "
                 f"tokenizer, with {flag(field.name)} {shape[field.name]}. Leave it out."

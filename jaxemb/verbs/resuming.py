@@ -1,7 +1,8 @@
 """Decides whether a command is the one that started a run, and names the difference if not."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxemb.config import Config, RunConfig, TrainConfig, flag
@@ -24,11 +25,11 @@ class Request(NamedTuple):
     overwrite: bool
     show_progress: bool
     parent: "Callable[[], Parent] | None" = None  # Reads --init, which resuming does not need.
-    given: frozenset[str] = frozenset()  # The settings that the user named, even as the default.
+    given: Mapping[str, Any] = MappingProxyType({})  # From `given_settings`.
 
 
 def record_to_continue(
-    run: Run, kind: str, config: RunConfig, *, overwrite: bool
+    run: Run, kind: str, config: RunConfig, given: Mapping[str, Any], *, overwrite: bool
 ) -> RunRecord | None:
     """The folder's record if these settings carry it on, or None if the run is to start afresh.
 
@@ -37,7 +38,7 @@ def record_to_continue(
     record = run.record()
     if not record or not (run.saved_steps() or run.result()):  # There is nothing to lose.
         return None
-    difference = _difference(record, kind, config)
+    difference = _difference(record, kind, config, given)
     if overwrite:
         same_devices = config.devices in (record.requested["devices"], record.config["devices"])
         return None if difference or not same_devices or run.result() else record
@@ -52,11 +53,15 @@ def refusal(run: Run, difference: str) -> JaxembError:
     )
 
 
-def _difference(record: RunRecord, kind: str, requested: RunConfig) -> str | None:
+def _difference(
+    record: RunRecord, kind: str, requested: RunConfig, given: Mapping[str, Any]
+) -> str | None:
     if record.kind != kind:
         return f"is a run of {record.kind}, not {kind}"
-    differences = []
+    differences, same_preset = [], given.get("preset") == record.given.get("preset")
     for field in dataclasses.fields(requested):
+        if same_preset and field.name not in (*given, *record.given):
+            continue  # The run keeps its own, even if this version has another default.
         now = getattr(requested, field.name)
         # A setting that is newer than the run had its default then.
         asked = record.requested.get(field.name, field.default)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -20,22 +21,33 @@ from jaxemb.verbs.model import Model
 
 _SHARED = "a folder that all the hosts share, or gs://BUCKET/PATH"
 
+log = logging.getLogger(__name__)
+
 
 def in_run(out: PathLike | None, work: Callable[[Run], Model]) -> Model:
     """Holds the folder for `work`. Without `out`, a temporary one lasts as long as the model."""
-    with contextlib.ExitStack() as on_failure:
-        if temporary := out is None:
-            if hosts.count() > 1:
-                raise JaxembError(f"Several processes need `out`: {_SHARED}.")
-            out = tempfile.mkdtemp(prefix="jaxemb-")
-            on_failure.callback(shutil.rmtree, out, ignore_errors=True)
-        run = run_to_train(out)
-        with contextlib.ExitStack() as held:
-            hosts.on_first(lambda: held.enter_context(run.claim()))
-            model = work(run)
-        model._home = str(run.absolute())
-        if temporary:
-            weakref.finalize(model, on_failure.pop_all().close)
+    if out is not None:
+        return _holding(run_to_train(out), work)
+    if hosts.count() > 1:
+        raise JaxembError(f"Several processes need `out`: {_SHARED}.")
+    run = run_to_train(tempfile.mkdtemp(prefix="jaxemb-"))
+    try:
+        model = _holding(run, work)
+    except BaseException:
+        if run.saved_steps():
+            log.warning("The unfinished run is kept. To carry it on, pass out=%r.", str(run))
+        else:
+            shutil.rmtree(run.path, ignore_errors=True)
+        raise
+    weakref.finalize(model, shutil.rmtree, run.path, ignore_errors=True)
+    return model
+
+
+def _holding(run: Run, work: Callable[[Run], Model]) -> Model:
+    with contextlib.ExitStack() as held:
+        hosts.on_first(lambda: held.enter_context(run.claim()))
+        model = work(run)
+    model._home = str(run.absolute())
     return model
 
 

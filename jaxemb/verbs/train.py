@@ -7,7 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxemb import hosts, models
-from jaxemb.config import TrainConfig, build_config, is_tokenizer_file, read_toml, stored_settings
+from jaxemb.config import (
+    TrainConfig,
+    build_config,
+    flag,
+    given_settings,
+    is_tokenizer_file,
+    stored_settings,
+)
 from jaxemb.errors import JaxembError
 from jaxemb.files.paths import local_path
 from jaxemb.files.reading import Decoding, PathLike
@@ -19,13 +26,14 @@ from jaxemb.text.vocabulary import Vocabulary
 from jaxemb.verbs import reading, resuming
 from jaxemb.verbs.load import load_run
 from jaxemb.verbs.model import Model
-from jaxemb.verbs.parents import parent_digest, read_parent
+from jaxemb.verbs.parents import inherit, parent_digest, read_parent
 from jaxemb.verbs.runs import in_run, shared_record
 
 if TYPE_CHECKING:
     from jaxemb.verbs.fitting import Training
 
 NO_SOURCE = Source("no corpus", iter(()))
+_NEED_HELD_OUT = ("valid_every", "patience", "stride")
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +68,13 @@ def train(
     """
     kind, file = models.config_type(model), local_path(config) if config else None
     requested = build_config(kind, preset=preset, file=file, overrides=settings)
-    named = (read_toml(file) if file else {}) | {k: v for k, v in settings.items() if v is not None}
-    given = frozenset(named)
+    given = given_settings(requested, preset=preset, file=file, overrides=settings)
     valid = requested.valid if valid is None else valid
     if valid is not None and not requested.predicts_text:
         able = [name for name in models.names() if models.config_type(name).predicts_text]
         raise JaxembError(f"{model} has no held-out loss. --valid is for: {', '.join(able)}.")
+    if valid is None and (idle := [name for name in _NEED_HELD_OUT if name in given]):
+        log.warning("%s has no effect without --valid.", flag(idle[0]))
 
     def work(run: Run) -> Model:
         init = getattr(requested, "init", None)
@@ -83,8 +92,9 @@ def _train(run: Run, request: resuming.Request, opened: Callable[[], resuming.Re
     """The first process reads the corpus into the run, where the others find it."""
     ready = hosts.on_first(lambda: _prepare(run, opened()))
     record = shared_record(run, tokens=True)
+    rare = hosts.gather(ready and ready.valid and ready.valid.vocabulary.rare)[0] or []
     training = hosts.together(
-        lambda: ready or (None if run.result() else _join(run, record, request))
+        lambda: ready or (None if run.result() else _join(run, record, request, rare))
     )
     if training:
         from jaxemb.verbs.fitting import train_to_the_end
@@ -127,10 +137,12 @@ def open_corpus(
 def _prepare(run: Run, request: resuming.Request) -> "Training | None":
     """None if the run is finished."""
     record = resuming.record_to_continue(
-        run, request.model, request.config, overwrite=request.overwrite
+        run, request.model, request.config, request.given, overwrite=request.overwrite
     )
     if record and request.overwrite and request.parent:
         record = record if record.corpus.get("init") == parent_digest(request.parent()) else None
+    if not record:
+        _check_before_reading(request)
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
     if not (corpus := record and _stored_corpus(run, record, request)):
@@ -151,13 +163,24 @@ def _prepare(run: Run, request: resuming.Request) -> "Training | None":
     return training
 
 
-def _join(run: Run, record: RunRecord, request: resuming.Request) -> "Training":
+def _check_before_reading(request: resuming.Request) -> None:
+    """Reading may take hours, and standard input can be read only once."""
+    if request.config.devices:
+        from jaxemb.parallel import training_devices
+
+        training_devices(request.config.devices, useful_cores=1, before=None)
+    if request.parent:
+        inherit(request.config, request.parent(), request.given)
+
+
+def _join(run: Run, record: RunRecord, request: resuming.Request, rare: list[str]) -> "Training":
+    """`rare` has the held-out text's words outside the vocabulary, which the run does not store."""
     from jaxemb.verbs.fitting import set_up
 
     vocabulary, counts = Vocabulary.load(run.tokenizer), record.corpus["counts"]
     corpus = Corpus(run.tokens, vocabulary, _summary(record), counts and run.path / counts)
-    held_out = record.corpus["valid"]
-    valid = held_out and Corpus(run.held_out, vocabulary, CorpusSummary(**held_out))
+    held_out, its_words = record.corpus["valid"], dataclasses.replace(vocabulary, rare=rare)
+    valid = held_out and Corpus(run.held_out, its_words, stored_settings(CorpusSummary, held_out))
     return set_up(run, record, request, corpus, valid)
 
 

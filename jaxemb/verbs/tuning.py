@@ -1,6 +1,7 @@
 """The part of `finetune` that needs JAX: from examples to a finished run."""
 
 import dataclasses
+import logging
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -31,6 +32,8 @@ from jaxemb.verbs.tuned import with_head
 
 if TYPE_CHECKING:
     from jaxemb.verbs.finetune import Lesson
+
+log = logging.getLogger(__name__)
 
 
 class _Examiner:
@@ -74,7 +77,7 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
     check_fits(job, hardware)
 
     def store() -> None:
-        run.start(_describe(lesson, config, task, backbone.trained))
+        run.start(_describe(lesson, config, task, backbone.trained, hardware.platform))
         backbone.trained.vocabulary.save(run.tokenizer)
         write_frozen(frozen, run.frozen)
         run.share(run.tokenizer, run.frozen)
@@ -108,18 +111,23 @@ def tune(run: Run, record: RunRecord | None, lesson: "Lesson", *, show_progress:
 def _task_and_head(lesson: "Lesson") -> tuple[Task, Params]:
     """A transformer that has a head for this task and all these labels goes on with that head."""
     task, head = lesson.task, lesson.trained.head
-    if not _fits(head, task):
+    if not head:
         return task, {}
-    assert head
+    if not _fits(head, task):
+        log.info("The source's %s head is replaced by a new one.", head.task.name)
+        return task, {}
+    log.info("Training goes on with the source's head.")
+    if task.name == "choice":  # Its labels only say how the file numbers its options.
+        return task, head.params
     return dataclasses.replace(task, labels=head.task.labels or task.labels), head.params
 
 
-def _fits(head: Head | None, task: Task) -> bool:
-    if not head or head.params.keys() != {HEAD} or KINDS[head.task.name] != KINDS[task.name]:
+def _fits(head: Head, task: Task) -> bool:
+    if head.params.keys() != {HEAD} or KINDS[head.task.name] != KINDS[task.name]:
         return False
     # Labels that are mere numbers say nothing of what they mean.
     are_named = not all(label.lstrip("-").isdecimal() for label in task.labels)
-    return task.name == "qa" or (are_named and {*task.labels} <= {*head.task.labels})
+    return task.name in ("qa", "choice") or (are_named and {*task.labels} <= {*head.task.labels})
 
 
 def _with_new_words(lesson: "Lesson", config: FinetuneConfig) -> Trained[Any]:
@@ -141,11 +149,13 @@ def _parted(model: TaskModel, config: FinetuneConfig, training: Prepared) -> Par
 
 
 def _describe(
-    lesson: "Lesson", config: FinetuneConfig, task: Task, trained: Trained[Any]
+    lesson: "Lesson", config: FinetuneConfig, task: Task, trained: Trained[Any], platform: str
 ) -> RunRecord:
     shape = trained.config and dataclasses.asdict(trained.config)
     return RunRecord(
         model=lesson.model,
+        platform=platform,
+        given=lesson.given,
         requested=dataclasses.asdict(lesson.config),
         config=dataclasses.asdict(config),
         corpus=lesson.origins,

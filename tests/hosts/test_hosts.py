@@ -81,9 +81,9 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
         assert second[name]["sum"] == pytest.approx(model.vectors.sum(), abs=1e-3)
         sampled = 32 * 4 * 13 * (name == "elmo")  # Windows by which every host sizes its batches.
         assert 0 < second[name]["read"] - sampled < 0.7 * (read - sampled), name
-    assert first["gpt"]["summary"]["valid_loss"] == pytest.approx(
-        alone["gpt"][0].summary["valid_loss"]
-    )
+    for name in ("gpt", "elmo"):  # ELMo's held-out text has words that only the first has read.
+        expected = alone[name][0].summary["valid_loss"]
+        assert first[name]["summary"]["valid_loss"] == pytest.approx(expected)
     written = (several / "gpt/checkpoints/12/opt_state").glob("ocdbt.process_*")
     assert len(list(written)) == 2
 

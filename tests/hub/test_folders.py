@@ -39,6 +39,7 @@ def test_a_gpt_matches_transformers_both_ways(peers, tmp_path, kind, settings):
         assert_same_states(peers, ours, source)
         theirs = peers.run(peers.load(source, "AutoModelForCausalLM")[0], ids)
         np.testing.assert_allclose(logits, theirs.logits, atol=1e-4)
+    assert peers.load(source, "AutoModel")[0].config.resid_pdrop == 0.1
 
 
 def test_a_bert_matches_transformers_both_ways(peers, bert_folder, tmp_path):
@@ -54,6 +55,7 @@ def test_a_bert_matches_transformers_both_ways(peers, bert_folder, tmp_path):
         np.testing.assert_allclose(tokens[real], theirs.prediction_logits[real], atol=1e-4)
         np.testing.assert_allclose(pairs, theirs.seq_relationship_logits, atol=1e-4)
         assert tokenizer("a", "b").token_type_ids == [0, 0, 0, 1, 1]
+    assert model.config.hidden_dropout_prob == model.config.attention_probs_dropout_prob == 0.1
 
 
 def test_the_published_tiny_bert_matches(peers, ask):

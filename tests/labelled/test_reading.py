@@ -10,6 +10,7 @@ from jaxemb import JaxembError
 from jaxemb.labelled.examples import Answer, Wanted
 from jaxemb.labelled.reading import read_examples
 from jaxemb.labelled.summary import check_labels, task_of, wanted_for
+from jaxemb.task import Task
 
 REVIEWS = [
     ('He said "no", and left the room', "bad"),
@@ -429,3 +430,21 @@ def test_json_lines_may_have_one_line(read, name):
 def test_a_column_of_a_tag_file_may_have_no_name(read, first):
     rows = [(first, "word", "tag"), (1, "Ada", "B-PER"), (2, "left", "O")]
     assert read(tsv(*rows), "tag") == [(("Ada", "left"), ("B-PER", "O"))]
+
+
+def test_excels_line_that_names_the_separator_is_no_row(read):
+    assert read("sep=;\n" + quoted(*REVIEWS, delimiter=";")) == read(tsv(*REVIEWS))
+
+
+def test_a_column_of_ids_never_stands_in_for_a_missing_one(read):
+    with pytest.raises(JaxembError, match="needs a pair of texts, and a label"):
+        read(
+            tsv(("index", "premise", "hypothesis"), *((n, *p) for n, p in enumerate(PAIRS))),
+            "entail",
+        )
+
+
+def test_questions_without_answers_are_pointed_out_if_the_model_always_gives_one(caplog):
+    asked = [{"question": "Who?", "context": "Ada left.", "answers": a} for a in (["Ada"], [])]
+    check_labels(Task("qa"), read_examples(asked, Wanted("qa")))
+    assert "1 questions in the given data have no answer" in caplog.text

@@ -22,7 +22,7 @@ TWO = ("c.toml", "--on", "local", "--processes", 2)
 
 def test_a_killed_process_changes_nothing_in_what_is_learnt(corpus_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    settings = {"preset": "tiny", "steps": 300, "checkpoint_every": 50, "devices": 2}
+    settings = {"preset": "tiny", "steps": 300, "checkpoint_every": 20, "devices": 2}
     write_config(corpus=str(corpus_file), **settings)
     shared = environment(
         JAX_COMPILATION_CACHE_DIR=str(tmp_path / "compiled"),
@@ -31,9 +31,11 @@ def test_a_killed_process_changes_nothing_in_what_is_learnt(corpus_file, tmp_pat
     words = command("launch", *TWO, "--json")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(words, env=shared, **pipes) as launcher:
-        wait_until(lambda: launcher.poll() is not None or any(Path().glob("run/checkpoints/*0")))
+        wait_until(lambda: launcher.poll() is not None or Path("run/run.json").exists())
         children = psutil.Process(launcher.pid).children()
-        next(one for one in children if one.environ().get("JAXEMB_PROCESS") == "1").kill()
+        second = next(one for one in children if one.environ().get("JAXEMB_PROCESS") == "1")
+        wait_until(lambda: launcher.poll() is not None or any(Path().glob("run/checkpoints/*0")))
+        second.kill()
         out, err = launcher.communicate()
     assert launcher.returncode == 0 and "Carrying on from step" in err, err
     report = json.loads(out)

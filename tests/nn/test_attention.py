@@ -57,7 +57,9 @@ def test_cross_entropy_and_its_gradient_agree_with_optax():
 
 
 def test_remat_changes_no_gradient_and_bfloat16_little():
-    module = jaxemb.GPT(50, dim=16, layers=1, heads=2, dropout=0.2, attention_dropout=0.2)
+    module = jaxemb.GPT(
+        vocab_size=50, dim=16, layers=1, heads=2, dropout=0.2, attention_dropout=0.2
+    )
     tokens, keys = jnp.arange(12).reshape(2, 6), jax.random.split(jax.random.key(0), 2)
     variables = jax.jit(module.init)(jax.random.key(1), tokens)
 
@@ -89,7 +91,21 @@ def test_presets_have_the_published_sizes(model, preset, published):
     settings = dict(models.config_type(model).presets[preset])
     shape = {name: settings[name] for name in ("dim", "layers", "pre_norm") if name in settings}
     module = getattr(jaxemb, model.upper())(
-        settings["max_vocab"], **shape, heads=settings["dim"] // 64, positions=settings["context"]
+        vocab_size=settings["max_vocab"],
+        **shape,
+        heads=settings["dim"] // 64,
+        positions=settings["context"],
     )
     shapes = jax.eval_shape(module.initial_params, jax.random.key(0))
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == published
+
+
+def test_the_tpu_kernel_asks_for_the_highest_precision_only_of_float32():
+    queries, seen, groups = inputs(512, 64)
+
+    def traced(dtype):
+        heads = jax.tree.map(lambda array: array.astype(dtype), (queries, seen))
+        with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
+            return str(jax.make_jaxpr(lambda *a: attend_on_tpu(*a, groups, causal=True))(*heads))
+
+    assert "HIGHEST" in traced(jnp.float32) and "HIGHEST" not in traced(jnp.bfloat16)

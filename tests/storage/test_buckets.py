@@ -1,6 +1,7 @@
 """Runs and inputs on gs://, against an emulator."""
 
 import gzip
+import os
 import shutil
 
 import pytest
@@ -93,10 +94,22 @@ def test_a_name_that_would_be_taken_for_a_pattern_is_refused(bucket, corpus_file
         jaxemb.train("word2vec", corpus_file, out=f"{bucket}/run[1]")
 
 
-def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(finished_run, monkeypatch):
+@pytest.mark.parametrize(
+    "error",
+    [ValueError("UNAVAILABLE: All attempts failed"), MemoryError(), OSError(24, os.strerror(24))],
+)
+def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(
+    finished_run, monkeypatch, error
+):
     def refuse(*arguments, **options):
-        raise ValueError("UNAVAILABLE: All 32 retry attempts failed")
+        raise error
 
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", refuse)
-    with pytest.raises(JaxembError, match="just now: UNAVAILABLE"):
+    with pytest.raises(JaxembError, match="just now"):
         restore_params(Run(finished_run))
+
+
+def test_a_benchmark_is_read_from_a_bucket(bucket, finished_run):
+    buckets.remote_path(f"{bucket}/pairs.tsv").write_text("cat0\tcat1\t9\ncat0\tsky0\t1\n")
+    [row] = jaxemb.load(finished_run).evaluate(similarity=f"{bucket}/pairs.tsv")
+    assert (row["score"], row["covered"]) == (pytest.approx(1), 2)

@@ -32,6 +32,7 @@ SETTINGS = {
     "gpt": _TRANSFORMER | {"max_vocab": 270},
     "bert": _TRANSFORMER | {"max_vocab": 64},
 }
+STOPPED = ("word2vec", "glove", "nnlm", "bert", "tuned-word2vec")
 
 
 def train(model, out, **more):
@@ -45,14 +46,27 @@ def answers(model):
     return found
 
 
-def _stop_half_way(model, out):
+def tune(source, out, **more):
+    lesson = {"task": "classify", "train": LABELLED, "dev": LABELLED, "steps": 4, "devices": 1}
+    more |= {"encoder_dim": 2} if source.name == "word2vec" else {}
+    return jaxemb.finetune(jaxemb.load(source), out=out, tensorboard=False, **lesson | more)
+
+
+def start_or_carry_on(name, folder, out):
+    """The run of this name among STOPPED, with a checkpoint half way."""
+    if name in SETTINGS:
+        return train(name, out, checkpoint_every=10)
+    return tune(folder / name.removeprefix("tuned-"), out, checkpoint_every=2, valid_every=4)
+
+
+def _stop_half_way(name, folder):
     def save(*arguments, save=checkpoints.save):
         save(*arguments)
         raise KeyboardInterrupt
 
     with mock.patch.object(checkpoints, "save", save):
         try:
-            train(model, out, checkpoint_every=10)
+            start_or_carry_on(name, folder, folder / f"stopped-{name}")
         except KeyboardInterrupt:
             return
 
@@ -60,18 +74,15 @@ def _stop_half_way(model, out):
 def main():
     (folder := HERE / f"format-{FORMAT}").mkdir()
     expected = {model: answers(train(model, folder / model)) for model in SETTINGS}
-    lesson = {"task": "classify", "train": LABELLED, "dev": LABELLED, "steps": 4, "devices": 1}
     for source in ("bert", "word2vec"):
-        out, more = folder / f"tuned-{source}", {"encoder_dim": 2} if source == "word2vec" else {}
-        tuned = jaxemb.finetune(
-            jaxemb.load(folder / source), out=out, tensorboard=False, **lesson | more
-        )
-        expected[out.name] = answers(tuned)
+        out = folder / f"tuned-{source}"
+        expected[out.name] = answers(tune(folder / source, out, valid_every=4))
     for run in map(Run, folder.iterdir()):
         best = run.result()["summary"].get("best_step") or run.saved_steps()[0]
         for step in {*run.saved_steps()} - {best}:  # Only the checkpoint that answers is kept.
             run.remove_checkpoint(str(step))
-    _stop_half_way("nnlm", folder / "stopped-nnlm")
+    for name in STOPPED:
+        _stop_half_way(name, folder)
     for lock in folder.glob("*/.lock"):
         lock.unlink()
     for note in folder.rglob("commit_success.txt"):  # Orbax writes this machine's path in it.

@@ -3,15 +3,15 @@
 import json
 import shutil
 
+import chex
 import numpy as np
 import pytest
 
 import jaxemb
 from jaxemb import models
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import FORMAT, Run
+from jaxemb.storage.run import FORMAT
 from jaxemb.verbs.weights import word_table
-from tests.helpers import snapshot
+from tests.helpers import effective_params, snapshot
 from tests.stored import make
 
 EXPECTED = {
@@ -44,13 +44,12 @@ def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
     assert snapshot(make.HERE / name) == before
 
 
+@pytest.mark.parametrize("name", make.STOPPED)
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_that_was_stopped_carries_on(format, tmp_path, caplog):
+def test_a_stored_run_that_was_stopped_carries_on(format, name, tmp_path, caplog):
     folder = make.HERE / f"format-{format}"
-    run = shutil.copytree(folder / "stopped-nnlm", tmp_path / "run")
+    run = shutil.copytree(folder / f"stopped-{name}", tmp_path / "run")
     with caplog.at_level("INFO", "jaxemb"):
-        model = make.train("nnlm", run)
-    assert "Carrying on from step 10 of 20" in caplog.text
-    np.testing.assert_allclose(
-        model.vectors, restore_params(Run(folder / "nnlm"))["words"], atol=1e-4
-    )
+        make.start_or_carry_on(name, folder, run)
+    assert "Carrying on from step" in caplog.text
+    chex.assert_trees_all_close(*map(effective_params, (run, folder / name)), atol=1e-4)

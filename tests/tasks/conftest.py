@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 
 import jaxemb
@@ -15,28 +13,29 @@ _SHAPES = {
 
 
 @pytest.fixture(scope="session")
-def source(finished_run, tmp_path_factory):
+def source(finished_run, made_once):
     """A run of each family. All but word2vec's have had one step, so a task must teach them."""
 
-    @functools.cache
     def source(model):
         if model == "word2vec":
             return finished_run
-        out, settings = tmp_path_factory.mktemp(model), {"steps": 1, "devices": 1}
-        jaxemb.train(model, topic_lines(300), out=out, preset="tiny", **settings, **_SHAPES[model])
-        return out
+        settings = {"preset": "tiny", "steps": 1, "devices": 1} | _SHAPES[model]
+        return made_once(
+            f"untaught-{model}",
+            lambda out: jaxemb.train(model, topic_lines(300), out=out, **settings),
+        )
 
     return source
 
 
 @pytest.fixture(scope="session")
-def taught(source, tmp_path_factory):
+def taught(source, made_once):
     """A family's run on a made-up task, which tests may read but not change."""
 
-    @functools.cache
     def taught(model, task):
-        out = tmp_path_factory.mktemp(f"{model}-{task}")
-        jaxemb.finetune(source(model), out=out, **made_up.lesson(task))
-        return out
+        lesson = made_up.lesson(task)
+        return made_once(
+            f"{model}-{task}", lambda out: jaxemb.finetune(source(model), out=out, **lesson)
+        )
 
     return taught

@@ -128,6 +128,8 @@ def test_only_windows_that_hold_the_whole_answer_are_labelled(put_to, place):
 def test_a_wrong_answer_start_is_repaired_or_skipped_and_counted(put_to, caplog):
     """Pitfall 35."""
     assert locate(Answer("ab", 7), "ab c ab c ab") == (5, 7)
+    assert locate(Answer("one"), "onerous money for One") == (18, 21)
+    assert locate(Answer("北京"), "在北京市，北京。") == (1, 3)
     assert locate(Answer("AB c", -1), "x ab\n c") == (2, 7)
     model, answers = put_to("bert", "qa"), [("bank", 4), ("bank", 0), ("lake", 4)]
     examples = (Example(("q", "the bank"), (Answer(*answer),)) for answer in answers)

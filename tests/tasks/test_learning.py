@@ -6,6 +6,13 @@ import pytest
 import jaxemb
 from tests.tasks import made_up
 
+PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") | {
+    "similarity": "score",
+    "choice": "label score probabilities index choice",
+    "tag": "words tags scores entities",
+    "qa": "answer start end score",
+}
+
 
 @pytest.mark.parametrize("task", made_up.MAKERS)
 @pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
@@ -45,6 +52,7 @@ def test_a_tuned_bert_predicts_alike_in_transformers_and_back_again(taught, peer
         "qa": {"question": first, "context": second},
     }.get(task, (first, second))
     (ours,) = tuned.predict([given])
+    assert {*PREDICTED[task].split()} <= ours.keys()  # Programs rely on these.
     assert jaxemb.load(folder).predict([given])[0].keys() == ours.keys()
     for key, value in jaxemb.load(folder).predict([given])[0].items():
         assert key == "entities" or value == pytest.approx(ours[key], abs=1e-5)
@@ -108,8 +116,9 @@ def test_every_word_gets_one_tag_however_odd_or_far_in(taught, model):
 
 def test_entities_in_raw_text_have_its_own_characters(taught):
     (record,) = jaxemb.load(taught("bert", "tag")).predict(["sky2 Cat0  cat1 tea0"])
-    found = [(one["type"], one["start"], one["end"], one["text"]) for one in record["entities"]]
-    assert found == [("CAT", 1, 3, "Cat0  cat1"), ("TEA", 3, 4, "tea0")]
+    keys = ("type", "start_word", "end_word", "start", "end", "text")
+    found = [tuple(map(one.get, keys)) for one in record["entities"]]
+    assert found == [("CAT", 1, 3, 5, 15, "Cat0  cat1"), ("TEA", 3, 4, 16, 20, "tea0")]
 
 
 def test_long_texts_are_cut_and_counted(taught, caplog):

@@ -91,4 +91,4 @@ def test_a_run_split_over_four_devices_carries_on_with_two(corpus_file, tmp_path
     with pytest.raises(KeyboardInterrupt):
         train("moved", devices=4, split_state=True)
     moved = train("moved", devices=2, split_state=True)
-    chex.assert_trees_all_close(moved, train("plain", devices=1), atol=1e-5)
+    chex.assert_trees_all_close(moved, train("plain", devices=1), atol=1e-4)

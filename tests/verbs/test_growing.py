@@ -111,7 +111,13 @@ def test_mistakes_are_named(finished_run, bert_folder):
         ({"freeze": True}, "--freeze keeps the vectors of --init"),
         ({"init": finished_run, "dim": 7}, "with --dim 32"),
         ({"init": finished_run, "dim": 100}, "with --dim 32"),
+        ({"init": finished_run, "min_ngram": 2}, "need --subwords"),
         ({"init": bert_folder}, "distils a table"),
     ):
         with pytest.raises(JaxembError, match=message):
             jaxemb.train("word2vec", NEW, **settings)
+
+
+def test_a_preset_keeps_the_shape_that_a_vector_file_does_not_bring(finished_run):
+    config = jaxemb.train("nnlm", NEW, init=finished_run, preset="paper", **STILL).info()["config"]
+    assert (config["dim"], config["hidden"], config["tie"]) == (32, 100, False)

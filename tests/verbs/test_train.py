@@ -9,7 +9,7 @@ import pytest
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.storage.run import Run
-from tests.helpers import snapshot, topic_lines
+from tests.helpers import edit_json, snapshot, topic_lines
 
 
 def train(corpus, out, **settings):
@@ -48,7 +48,7 @@ def test_a_finished_run_is_returned_untouched_wherever_its_text_now_is(
     ("corpus", "settings", "message"),
     [
         (None, {"dim": 8, "seed": 3}, "--seed was 0 and is now 3; --dim was 32 and is now 8"),
-        (None, {"steps": 10}, "--epochs was 5 and is now not given"),
+        (None, {"steps": 10}, "--steps was not given and is now 10"),
         (topic_lines(seed=1), {}, r"another corpus: 18,000 tokens from .*topics\.txt"),
         ([""], {"overwrite": True}, "no words"),
         (["a", "b"], {"overwrite": True}, "two known words"),
@@ -214,3 +214,35 @@ def test_a_config_file_for_launch_is_pointed_there(corpus_file, tmp_path):
     (file := tmp_path / "run.toml").write_text('model = "word2vec"\ndim = 8\n')
     with pytest.raises(JaxembError, match="jaxemb launch"):
         train(corpus_file, None, config=file)
+
+
+def test_a_wrong_setting_is_refused_before_the_corpus_is_used_up(finished_run):
+    lines = iter(topic_lines(50))
+    for settings in ({"devices": 99}, {"init": finished_run, "dim": 7}):
+        with pytest.raises(JaxembError, match=r"--devices|--dim"):
+            train(lines, None, **settings)
+    assert len(list(lines)) > 40  # The first ones are looked at.
+
+
+def test_a_stopped_run_keeps_its_settings_when_a_default_or_the_platform_changes(
+    corpus_file, tmp_path, stop_after, caplog, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    settings = {"steps": 150, "checkpoint_every": 100, "devices": None}
+    stop_after(100)
+    with pytest.raises(KeyboardInterrupt):
+        train(corpus_file, None, **settings)
+    [out] = tmp_path.iterdir()
+    assert f"pass out={str(out)!r}" in caplog.text
+    record = Run(out).record()
+    earlier = {name: getattr(record, name) | {"window": 3} for name in ("requested", "config")}
+    edit_json(out / "run.json", platform="gpu", **earlier)
+    with pytest.raises(JaxembError, match="--window was 3 and is now 5"):
+        train(corpus_file, out, window=5, **settings)
+    assert train(corpus_file, out, **settings).info()["config"]["window"] == 3
+    assert "began on a GPU, and JAX now has a CPU" in caplog.text
+
+
+def test_an_export_of_pieces_warns_that_it_lacks_their_tokenizer(corpus_file, tmp_path, caplog):
+    train(corpus_file, None, tokenizer="bpe", steps=1).export(tmp_path / "pieces.txt")
+    assert "but not their tokenizer" in caplog.text

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.contracts import Tensor, Trained, Translation
-from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.contracts import Trained
+from jaxemb.hub.settings import ACTIVATIONS, Stored, dropout_keys, their_activation
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.task import Task
+from jaxemb.translation import Tensor, Translation
 
 # Their name, our name, and their default.
 _NUMBERS = (
@@ -50,8 +51,10 @@ def write_config(trained: Trained[BERTConfig]) -> dict[str, Any]:
         "architectures": [_ARCHITECTURES["masked_head" in params, pairs]],
         **{theirs: getattr(config, ours) for theirs, ours, _ in _NUMBERS},
         "hidden_act": their_activation(config.activation),
-        "hidden_dropout_prob": config.dropout or 0.0,
-        "attention_probs_dropout_prob": config.attention_dropout,
+        **dropout_keys(
+            hidden_dropout_prob=config.dropout,
+            attention_probs_dropout_prob=config.attention_dropout,
+        ),
         "pad_token_id": trained.vocabulary.subwords.id("pad_token"),
     }
 

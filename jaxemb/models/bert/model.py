@@ -27,7 +27,7 @@ class _MaskedHead(nn.Module):
         return layer_norm(self.norm_epsilon, "norm")(ACTIVATIONS[self.activation](hidden)), bias
 
 
-class BERT(Transformer):
+class BERT(Transformer, kw_only=True):
     """BERT (Devlin et al. 2019), with its pooler and both heads of pre-training.
 
     The defaults are BERT-base's. `groups` is True for text and False for padding, or numbers the

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 
-class ScalarMix(nn.Module):
+class ScalarMix(nn.Module, kw_only=True):
     """gamma * sum over j of softmax(weights)[j] * h_j (Peters et al. 2018, eq. 1).
 
     It starts as the mean of the layers. With `normalize`, each h_j is first standardised by itself,

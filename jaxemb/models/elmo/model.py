@@ -44,7 +44,7 @@ class Softmax(nn.Module):
         return jnp.take(self.weights, ids, axis=0).astype(self.dtype), jnp.take(self.bias, ids)
 
 
-class ELMo(nn.Module):
+class ELMo(nn.Module, kw_only=True):
     """A stack of LSTMs in each direction (Peters et al. 2018, section 3.1), at the paper's size.
 
     The stacks share the encoder and the softmax, and neither sees the other. A word is its spelling
@@ -147,6 +147,8 @@ class ELMo(nn.Module):
     @nn.nowrap
     def spell(self, sentences: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
         """The `words` and `lengths` of a call."""
+        if any(isinstance(words, str) for words in sentences):
+            raise TypeError("A sentence is a list of words, not a string.")
         lengths = np.array([len(words) for words in sentences], np.int32)
         longest = int(lengths.max(initial=1))
         padded = [word for words in sentences for word in [*words, *[""] * (longest - len(words))]]

@@ -96,7 +96,9 @@ def learner(
     frozen: int = 0,
 ) -> Learner:
     def init(key: PRNGKeyArray) -> Params:
-        return GloVe(vocab_size, config.dim).init(key, jnp.zeros(1, jnp.int32))["params"]
+        return GloVe(vocab_size=vocab_size, dim=config.dim).init(key, jnp.zeros(1, jnp.int32))[
+            "params"
+        ]
 
     is_bias = _is_bias(config.dim)
     wanted = max(_WARMUP_STEPS, _WARMUP_PAIRS // (config.batch_size or _WARMUP_PAIRS))

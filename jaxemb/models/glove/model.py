@@ -29,7 +29,7 @@ class Parts(NamedTuple):
         return glove_loss(*pair, count, x_max=x_max, alpha=alpha)
 
 
-class GloVe(nn.Module):
+class GloVe(nn.Module, kw_only=True):
     """One table, `rows`, of shape [V, 2 (D + 1)]. A word's row is w, b, w~ and b~ in turn."""
 
     vocab_size: int

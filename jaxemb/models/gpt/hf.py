@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.contracts import Tensor, Trained, Translation
+from jaxemb.contracts import Trained
 from jaxemb.errors import JaxembError
-from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.hub.settings import ACTIVATIONS, Stored, dropout_keys, their_activation
 from jaxemb.models.gpt.config import GPTConfig
+from jaxemb.translation import Tensor, Translation
 
 _SIZES = {"n_embd": "dim", "n_layer": "layers", "n_head": "heads", "n_positions": "positions"}
 _GPT2_DEFAULTS = {"n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024}
@@ -48,12 +49,14 @@ def read_config(stored: Stored) -> GPTConfig:
 
 def write_config(trained: Trained[GPTConfig]) -> dict[str, Any]:
     config, end = trained.config, trained.vocabulary.subwords.id("eos_token")
-    dropout = config.dropout or 0.0
+    dropout = config.dropout
     return _architecture(config) | {
         **{theirs: getattr(config, ours) for theirs, ours in _SIZES.items()},
         "vocab_size": config.rows,
         "layer_norm_epsilon": config.norm_epsilon,
-        **{"embd_pdrop": dropout, "resid_pdrop": dropout, "attn_pdrop": config.attention_dropout},
+        **dropout_keys(
+            embd_pdrop=dropout, resid_pdrop=dropout, attn_pdrop=config.attention_dropout
+        ),
         **{"bos_token_id": end, "eos_token_id": end},
         _OUR_KEY: config.documents,
     }

@@ -8,7 +8,7 @@ from jaxemb.nn.attention import Cache, Groups, Shelves
 from jaxemb.nn.transformer import DropoutKeys, Only, States, Transformer, layer_norm
 
 
-class GPT(Transformer):
+class GPT(Transformer, kw_only=True):
     """GPT-2 (Radford et al. 2019), or without `pre_norm` the first GPT (2018).
 
     h_0 = tokens[u] + positions, h_l = block(h_(l-1)), and the next token's logits are h_n tokens^T.

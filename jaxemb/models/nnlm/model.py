@@ -12,7 +12,7 @@ _WORD_SCALE = 0.1
 _MAX_WORD_LENGTH = 1.6  # Longer rows would start the logits far from the unigram model.
 
 
-class NNLM(nn.Module):
+class NNLM(nn.Module, kw_only=True):
     """y = b + W x + U tanh(d + H x), where x joins the context's rows of C (Bengio et al., eq. 1).
 
     W exists only with `direct`. With `tie`, U is C itself, after a linear map if `hidden` is not

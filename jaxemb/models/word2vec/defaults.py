@@ -64,6 +64,10 @@ def _for_corpus(config: Word2VecConfig, corpus: Corpus) -> Word2VecConfig:
 
 def _with_ngram_lengths(config: Word2VecConfig, words: list[str]) -> Word2VecConfig:
     if not config.subwords:
+        if config.min_ngram or config.max_ngram:
+            raise JaxembError(
+                "--init has no n-grams, so --min-ngram and --max-ngram need --subwords."
+            )
         return config
     # Most Chinese words have two characters, and would share none of fastText's usual n-grams.
     usual = (1, 4) if is_mostly_chinese(words) else (3, 6)

@@ -61,7 +61,7 @@ class Constants(NamedTuple):
 def learner(
     config: Word2VecConfig, vocabulary: Vocabulary, *, steps: int, local_steps: int
 ) -> Learner:
-    module = Word2Vec(len(vocabulary), config.dim)
+    module = Word2Vec(vocab_size=len(vocabulary), dim=config.dim)
     spellings = spellings_for(config, vocabulary)
     frozen = len(vocabulary.earlier) * config.freeze
     rates = optax.linear_schedule(config.learning_rate, config.learning_rate * _FINAL_RATE, steps)

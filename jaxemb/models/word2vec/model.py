@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 
-class Word2Vec(nn.Module):
+class Word2Vec(nn.Module, kw_only=True):
     """Two tables: `inputs`, which are the word vectors, and `outputs`, which predict words.
 
     Under hierarchical softmax, `outputs` holds the tree's V - 1 inner nodes and a spare row.

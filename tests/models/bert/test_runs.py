@@ -18,12 +18,13 @@ def documents(count, seed):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(made_once):
     settings = {"devices": 1, "layers": 1, "dim": 32, "context": 16, "steps": 1500, "dropout": 0}
-    out, valid = tmp_path_factory.mktemp("bert"), documents(200, 1)
     settings |= {"valid_every": 500, "batch_size": 32, "whole_words": True}
-    jaxemb.train("bert", documents(2000, 0), out=out, valid=valid, preset="tiny", **settings)
-    return out
+    settings |= {"valid": documents(200, 1), "preset": "tiny"}
+    return made_once(
+        "bert", lambda out: jaxemb.train("bert", documents(2000, 0), out=out, **settings)
+    )
 
 
 def test_both_tasks_are_learnt_and_logged(run):

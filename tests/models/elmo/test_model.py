@@ -135,7 +135,9 @@ class TestScalarMix(chex.TestCase):
         params = {"weights": np.log(np.float32([1, 3, 4])), "gamma": np.float32(2)}
         for normalize in (False, True):
             layers = self.LAYERS
-            found = self.variant(jaxemb.ScalarMix(normalize).apply)({"params": params}, layers)
+            found = self.variant(jaxemb.ScalarMix(normalize=normalize).apply)(
+                {"params": params}, layers
+            )
             if normalize:
                 layers = (layers - layers.mean(3, keepdims=True)) / layers.std(3, keepdims=True)
             expected = 2 * np.average(layers, axis=2, weights=[1, 3, 4])

@@ -19,12 +19,10 @@ def with_bank(lines):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    lines, out = [*with_bank(topic_lines()), "a rarity"], tmp_path_factory.mktemp("elmo")
-    jaxemb.train(
-        "elmo", lines, out=out, preset="tiny", min_count=2, negative=16, devices=1, **SHAPE
-    )
-    return out
+def run(made_once):
+    lines = [*with_bank(topic_lines()), "a rarity"]
+    settings = {"preset": "tiny", "min_count": 2, "negative": 16, "devices": 1} | SHAPE
+    return made_once("elmo", lambda out: jaxemb.train("elmo", lines, out=out, **settings))
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,11 @@ def test_training_is_dense_adagrad_on_the_modules_loss(devices):
 
     def loss(params):
         pairs = (*jnp.indices((8, 8)), jnp.asarray(counts))
-        return GloVe(8, 3, x_max=1000.0).apply({"params": params}, *pairs, method="loss").sum()
+        return (
+            GloVe(vocab_size=8, dim=3, x_max=1000.0)
+            .apply({"params": params}, *pairs, method="loss")
+            .sum()
+        )
 
     adagrad, total = optax.adagrad(3.0, eps=0), 0
     opt_state = optax.tree.set(adagrad.init(params), sum_of_squares={"rows": first})

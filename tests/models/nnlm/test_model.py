@@ -26,7 +26,9 @@ class NetworkTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_agrees_with_the_paper_in_every_form(self):
         for hidden, direct, tie in itertools.product([3, 4], [False, True], [False, True]):
-            module = NNLM(7, dim=3, window=2, hidden=hidden, direct=direct, tie=tie, dropout=0.5)
+            module = NNLM(
+                vocab_size=7, dim=3, window=2, hidden=hidden, direct=direct, tie=tie, dropout=0.5
+            )
             params = random_params(module)
             assert ("connections" in params, "outputs" in params) == (direct, not tie)
             expected = [oracles.nnlm_logits(params, context) for context in CONTEXTS.tolist()]
@@ -35,7 +37,10 @@ class NetworkTest(chex.TestCase):
 
 
 def test_bfloat16_keeps_weights_and_logits_in_float32():
-    exact, rough = (NNLM(7, 3, 2, 4, direct=True, dtype=t) for t in (jnp.float32, jnp.bfloat16))
+    exact, rough = (
+        NNLM(vocab_size=7, dim=3, window=2, hidden=4, direct=True, dtype=t)
+        for t in (jnp.float32, jnp.bfloat16)
+    )
     variables = {"params": random_params(rough)}
     logits = rough.apply(variables, CONTEXTS)
     weights = jax.tree.leaves(rough.init(jax.random.key(0), CONTEXTS))
@@ -44,7 +49,7 @@ def test_bfloat16_keeps_weights_and_logits_in_float32():
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    module = NNLM(7, dim=3, window=2, hidden=3, direct=True, dropout=0.25)
+    module = NNLM(vocab_size=7, dim=3, window=2, hidden=3, direct=True, dropout=0.25)
     variables, contexts = {"params": random_params(module)}, jnp.tile(CONTEXTS[0], (4001, 1))
     whole = module.apply(variables, CONTEXTS[0], method="features")
     rngs = {"dropout": jax.random.key(0)}
@@ -97,7 +102,7 @@ def test_samples_have_no_repeats_and_the_stated_chances():
 
 @pytest.mark.parametrize("tie", [False, True])
 def test_the_sampled_denominator_is_the_exact_one_on_average(tie):
-    module = NNLM(7, dim=3, window=2, hidden=4, direct=True, tie=tie)
+    module = NNLM(vocab_size=7, dim=3, window=2, hidden=4, direct=True, tie=tie)
     params, sampler = random_params(module), Sampler.from_counts(np.arange(7, 0, -1) ** 2, 3)
     batch = Examples(CONTEXTS, jnp.array([2, 0, 6]), jnp.array([True, False, False]))
 
