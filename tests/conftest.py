@@ -11,6 +11,8 @@ from pathlib import Path
 
 # TFDS and libtpu probe cloud addresses unless told not to. Child processes inherit these.
 os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1")
+# Noting the source of each operation takes a tenth of the time to trace and compile.
+os.environ.update(JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0", FLAX_PROFILE="0")
 
 import chex
 import filelock
@@ -46,6 +48,10 @@ from tests import helpers  # noqa: E402
 gc.set_threshold(100_000, 20, 100)
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest's last collections would take seconds.
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import random
+import shutil
 import struct
 import time
 
@@ -31,6 +32,7 @@ from jaxemb.text.tokenizers import get_tokenizer
 from jaxemb.vectors.array_formats import write_npz, write_safetensors
 from jaxemb.vectors.ngrams import Ngrams
 from jaxemb.vectors.table import VectorTable
+from tests.stored.make import HERE
 
 CASES = int(os.environ.get("JAXEMB_FUZZ_CASES", 150))
 INSERTS = [
@@ -76,6 +78,29 @@ def fasttext():
 def vectors(path):
     model = jaxemb.load(path)
     model.neighbors(model.words[0]), model.embed(["unseen"])
+
+
+def in_run(name):
+    """Reads the file as part of a stored run."""
+
+    def read(path):
+        if not (run := path.with_name("run")).exists():
+            shutil.copytree(HERE / "format-1" / name, run)
+        shutil.copy(path, run)
+        jaxemb.load(run).info()
+
+    return read
+
+
+def stanford(path):
+    (words := path.with_name("vocab.txt")).write_text("a 3\nb 2\n")
+    models.read_ready_corpus(
+        "glove", models.config_type("glove")(), [path, words], path.with_name("ids")
+    )
+
+
+def stored(name):
+    return json.loads((HERE / "format-1" / name).read_text("utf-8"))
 
 
 def task(name):
@@ -133,12 +158,15 @@ SAMPLES = {
         written_options(models.config_type("elmo")(), get_tokenizer("words")),
     ),
     "vocab.txt": (lambda path: read_subwords(path).labels, "[UNK]\n[CLS]\n[SEP]\nthe\n##s\n"),
+    "run.json": (in_run("glove"), stored("glove/run.json")),
+    "result.json": (in_run("glove"), stored("glove/result.json")),
+    "cooccurrence.bin": (stanford, struct.pack("<iidiid", 1, 2, 5.0, 2, 1, 5.0)),
     "records": (lambda path: list(read_records(path)), frame(b"one") + frame(b"two")),
 }
 
 
 # The seeds that once found a fault, beyond those that always run.
-FOUND = {"run.toml": [8174]}
+FOUND = {"run.toml": [8174], "run.json": [203]}
 
 
 def with_other_value(rng, value):

@@ -1,6 +1,7 @@
 """Orbax checkpoints: checkpoints/<step>/ holds `params`, `opt_state` and `progress`."""
 
 import contextlib
+import json
 import logging
 import os
 import re
@@ -124,6 +125,7 @@ def _newest(
     """`listed` has the steps that a reader saw, while the run may still be training."""
     for step in steps:
         try:
+            _check_self_contained(_folder(run, step))
             restored, fault = read(_folder(run, step)), None
         except Exception as error:  # Orbax reports damage with several types, Exception included.
             restored, fault = None, _cause(error) or type(error).__name__
@@ -143,6 +145,16 @@ def _newest(
             f"No checkpoint in {run} can be read ({fault}). To train from the start, {remedy}."
         )
     return None
+
+
+def _check_self_contained(folder: Any) -> None:
+    """Ours are OCDBT stores. In Orbax's other layout, an array's name is a path to anywhere."""
+    for item in (folder / name for name in State._fields):
+        if item.exists() and not (
+            (item / "manifest.ocdbt").exists()
+            and json.loads((item / "_METADATA").read_text())["use_ocdbt"] is True
+        ):
+            raise ValueError(f"{item.name} is not an OCDBT store")
 
 
 def _items(state: State) -> list[tuple[str, Any]]:

@@ -23,6 +23,14 @@ _LOCK = ".lock"
 _COUNTS = "counts-{}.bin"
 _COUNTS_KEY_LENGTH = 16
 
+# What readers take for granted in run.json and result.json.
+_RECORD = {"model": str} | dict.fromkeys(("given", "requested", "config", "corpus"), dict)
+_TUNED_RECORD = _RECORD | {
+    "corpus": {"source": {"name": str}},
+    "tuning": {"task": {"name": str, "labels": list}, "model": dict | None},
+}
+_RESULT = {"summary": dict}
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -100,8 +108,7 @@ class Run:
             record = RunRecord(*(stored[field.name] for field in dataclasses.fields(RunRecord)))
         except KeyError as error:
             raise JaxembError(f"{self._record} is damaged: it lacks {error}.") from None
-        parts = (record.given, record.requested, record.config, record.corpus, record.tuning or {})
-        if not all(isinstance(part, dict) for part in parts) or (
+        if not _has_shape(stored, _TUNED_RECORD if record.tuning else _RECORD) or (
             (counts := record.corpus.get("counts")) and not self.names_counts(str(counts))
         ):
             raise JaxembError(f"{self._record} is damaged: its entries are not a run's.")
@@ -123,7 +130,9 @@ class Run:
 
     def result(self) -> dict[str, Any] | None:
         """How the run ended, or None if it has not."""
-        return _read_json(self._result)
+        if (result := _read_json(self._result)) is not None and not _has_shape(result, _RESULT):
+            raise JaxembError(f"{self._result} is damaged. Delete it, and run the command again.")
+        return result
 
     def counts(self, digest: str) -> Path:
         """The file of co-occurrences, named by what was counted, so that runs can share it."""
@@ -230,6 +239,15 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(path.with_name(f".{path.name}{PARTIAL_SUFFIX}")))
     else:
         path.unlink(missing_ok=True)
+
+
+def _has_shape(value: Any, shape: Any) -> bool:
+    """`shape` is a type, or has one for each key that must be there."""
+    if not isinstance(shape, dict):
+        return isinstance(value, shape)
+    return isinstance(value, dict) and all(
+        key in value and _has_shape(value[key], inner) for key, inner in shape.items()
+    )
 
 
 def _read_json(path: Path) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.files.paths import check_inside
 from jaxemb.files.reading import Decoding, read_blocks, read_json_object, read_lines
 from jaxemb.files.writing import atomic_file, write_json
@@ -167,7 +167,10 @@ def _from_merges(
 
 def _spelling(token: Any) -> str | None:
     token = token.get("content") if isinstance(token, dict) else token
-    return token if isinstance(token, str) else None
+    if not isinstance(token, str):
+        return None
+    check_string(token, "A token in the tokenizer's settings")
+    return token
 
 
 def _specials(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> dict[str, str]:

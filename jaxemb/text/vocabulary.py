@@ -109,6 +109,8 @@ class Vocabulary:
         try:
             record = read_json(folder / _FILE)
             counts = np.array(record["counts"], np.int64)
+            if len(record["words"]) != len(counts):
+                raise ValueError("its words and counts differ in number")
             earlier = np.array(record.get("earlier", []), np.int64)
             tokenizer = _stored_tokenizer(record["tokenizer"], folder)
             if learnt := phrases.from_json(record.get("phrases", ())):

@@ -166,7 +166,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:
     """The quick way, which needs no JAX."""
-    if not result:
+    if not result or "parameters" not in result:
         return None
     try:
         table = read_vectors(run.vectors, Decoding())[0]

@@ -124,6 +124,7 @@ def test_what_cannot_be_loaded_is_refused_by_name(bert_folder, tmp_path, changes
         ("model.safetensors", b"\x40" + bytes(9), "damaged"),
         ("tokenizer.json", None, "has no tokenizer"),
         ("tokenizer.json", b'{"model": {}}', "not a tokenizer"),
+        ("tokenizer_config.json", rb'{"unk_token": "\ud800"}', "half of a surrogate pair"),
         ("config.json", b'{"model_type": ', "not valid JSON"),
     ],
 )

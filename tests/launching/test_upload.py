@@ -77,7 +77,7 @@ def test_the_wheel_has_the_checkouts_files_and_requirements(tmp_path):
     sources = (file for file in (ROOT / "jaxemb").rglob("*.*") if file.suffix != ".pyc")
     assert files == {str(file.relative_to(ROOT)): file.read_bytes() for file in sources}
     listed = (ROOT / "requirements.txt").read_text().splitlines()
-    assert found.requires == [line.split()[0] for line in listed]
+    assert found.requires == [line.partition("#")[0].strip() for line in listed]
 
 
 def test_an_installed_copy_makes_a_wheel_too(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Commands that cross each other, and outputs that are cut short."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -8,13 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import jaxemb
 from jaxemb.files.writing import atomic_file
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
-from tests.helpers import environment, snapshot
+from tests.helpers import edit_json, environment, snapshot
 from tests.stored import make
 
 STORED = make.HERE / "format-1"
@@ -109,3 +112,29 @@ def test_an_export_over_another_model_never_loads_as_a_mixture(tmp_path, monkeyp
         jaxemb.load(STORED / "tuned-bert").export(folder, "hf", overwrite=True)
     with pytest.raises(jaxemb.JaxembError, match=r"no config\.json"):
         jaxemb.load(folder)
+
+
+def test_a_checkpoint_cannot_name_an_array_outside_its_run(copy_of, tmp_path):
+    plain = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=False))
+    plain.save(tmp_path / "outside", {"rows": np.ones(3)})
+    params, name = copy_of("glove") / "checkpoints/20/params", str(tmp_path / "outside/rows")
+    [entry] = json.loads((params / "_METADATA").read_text())["tree_metadata"].values()
+    entry["key_metadata"][0]["key"] = name
+    edit_json(params / "_METADATA", use_ocdbt=False, tree_metadata={repr((name,)): entry})
+    (params / "manifest.ocdbt").unlink()
+    with pytest.raises(jaxemb.JaxembError, match="not an OCDBT store"):
+        restore_params(Run(tmp_path / "glove"))
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"),
+    [
+        ("run.json", {"tuning": {"task": 1, "model": None}}),
+        ("run.json", {"corpus": {}}),
+        ("tokenizer/vocabulary.json", {"words": None}),
+    ],
+)
+def test_a_damaged_record_is_named(copy_of, file, changes):
+    edit_json((run := copy_of("tuned-word2vec")) / file, **changes)
+    with pytest.raises(jaxemb.JaxembError, match=f"{file} is .*damaged"):
+        jaxemb.load(run)
