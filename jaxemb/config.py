@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import os
+import re
 import sys
 import tomllib
 import typing
@@ -17,10 +18,18 @@ from jaxemb.files.reading import Decoding, read_blocks
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")
 TOKENIZER_HELP = f"{', '.join(TOKENIZER_NAMES + LEARNT_TOKENIZERS)}, a tokenizer's file, or hf:NAME"
+TEXT_FIELD_HELP = "the field of JSON Lines or TFDS, or the column of CSV or TSV, with the text"
 DATA_DIR_HELP = "where tfds:NAME is kept (default: TFDS_DATA_DIR, or ~/tensorflow_datasets)"
 
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_TOML_HABITS = {
+    r'"[^"]*\\': "Put a path with backslashes in single quotes.",
+    r"= *-?\d+,\d": "Write a number with a point, as in 0.05.",
+    "= *[“”‘’]": "Use straight quotation marks.",
+    r"(?i)= *(?!true|false)[a-z/]": "Put text in quotation marks.",
+    "= *(True|False)": "Write true and false in lower case.",
+}
 
 
 def is_tokenizer_file(tokenizer: str) -> bool:
@@ -151,7 +160,7 @@ class TrainConfig(RunConfig):
     tokenizer: str = setting("words", TOKENIZER_HELP)
     min_count: int = setting(5, "leave out words rarer than this", minimum=0)
     max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
-    text_field: str = setting("text", "the field of JSON Lines or TFDS that holds the text")
+    text_field: str = setting("text", TEXT_FIELD_HELP)
     encoding: str = setting("utf-8", "the corpus's text encoding")
     data_dir: str | None = setting(None, DATA_DIR_HELP, may_change=True)
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip records without text")
@@ -260,10 +269,20 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise JaxembError(f"{path} is not valid TOML: {error}.") from None
+        raise JaxembError(
+            f"{path} is not valid TOML: {error}.{_toml_advice(text, error)}"
+        ) from None
     for key, value in table.items():
         if isinstance(value, dict):
             raise JaxembError(f"{path}: a config file is flat, so remove the heading [{key}].")
         if not (is_unicode or f"{key}{value}".isascii()):
             raise JaxembError(f"{path}: the line of {key} is not UTF-8. Save the file as UTF-8.")
     return {key.replace("-", "_").lower(): value for key, value in table.items()}
+
+
+def _toml_advice(text: str, error: Exception) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    return next(
+        (f" {advice}" for habit, advice in _TOML_HABITS.items() if re.search(habit, line)), ""
+    )

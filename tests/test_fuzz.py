@@ -132,6 +132,11 @@ SAMPLES = {
         lambda path: list(open_source(path, Decoding()).passages),
         {"text": ["a", "b"]},
     ),
+    "corpus.csv": (
+        lambda path: list(open_source(path, Decoding()).passages),
+        'Title\nid;Text\n1;"a; ""b""\nc"\n2;d\n',
+    ),
+    "counted.tsv": (vectors, 'id\tword\tcount\tx\ty\n1\t"a,b"\t9\t0,5\t1\n2\tc\t8\t2\t3\n'),
     "classes.csv": (task("classify"), 'id,text,label\n1,"a, ""b""",yes\n2,c d,no\n'),
     "scores.tsv": (task("similarity"), "a b\tc d\t1.5\ne f\tg h\t4\n"),
     "choices.json": (

@@ -1,6 +1,7 @@
 """Files as people save them. Every reader gives the clean file's result, or names the remedy."""
 
 import json
+import zipfile
 
 import pytest
 
@@ -42,6 +43,10 @@ TABLES = {
         [("word1", "word2", "word3", "target"), ("a", "b", "café", "d"), ("e", "f", "g", "h")],
     ),
     "wic": (decoded(read_wic), [("café", "N", "1-0", "a café", "café hours", tag) for tag in "TF"]),
+    "a column of texts": (
+        decoded(lambda *given: file_texts(*given, "review")),
+        [("id", "review"), ("1", "a fine café"), ("2", "so dull")],
+    ),
     "classes": (
         examples("classify"),
         [("text", "label"), ("a fine café", "good"), ("so dull", "bad")],
@@ -87,6 +92,7 @@ def test_encodings_and_line_ends(name, tmp_path):
         with pytest.raises(jaxemb.JaxembError, match=f" {flag} "):
             result(read, tmp_path, text.encode(encoding))
         assert result(read, tmp_path, text.encode(encoding), encoding) == clean
+        assert result(read, tmp_path, text.encode("utf-8-sig"), encoding) == clean
 
 
 def laid_out(rows, separator="\t", cell=str):
@@ -152,3 +158,103 @@ def test_a_tokenizers_files(encoding, tmp_path):
     whole = json.dumps(json.loads(subwords.backend.to_str()), ensure_ascii=False)
     (path := tmp_path / "tokenizer.json").write_bytes(whole.encode(encoding))
     assert read_subwords(path).tokens == tokens
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "gb18030"])
+def test_a_flag_that_is_meant_for_another_file_does_not_garble_utf8(encoding, tmp_path):
+    texts = decoded(lambda *given: file_texts(*given, "text"))
+    assert result(texts, tmp_path, "déjà vu à Zürich".encode(), encoding) == ["déjà vu à Zürich"]
+
+
+def test_a_column_of_a_table_is_a_corpus(tmp_path, caplog):
+    (path := tmp_path / "t.csv").write_text('Id,Text\n1,"a, ""b""\nc"\n,\n2,\n3,d\n')
+    assert list(file_texts(path, Decoding(), "text")) == ['a, "b"\nc', "", "d"]
+    assert stored_lines(make_corpus(tmp_path, path))[:3] == ['a , " b "', "c", ""]
+    with pytest.raises(jaxemb.JaxembError, match="no column 'body' in 'Id,Text'"):
+        list(file_texts(path, Decoding(), "body"))
+    for rest, message in (
+        ("1,a\n2,b, c", "line 3 has more cells"),
+        ('1,"a', "line 2 is not valid"),
+    ):
+        path.write_text(f"Id,Text\n{rest}\n")
+        with pytest.raises(jaxemb.JaxembError, match=message):
+            list(file_texts(path, Decoding(), "text"))
+    path.write_text("1,a\n")
+    assert list(file_texts(path, Decoding(), "text")) == ["1,a"] and "whole lines" in caplog.text
+
+
+def test_prose_with_the_word_text_in_it_is_no_table(tmp_path):
+    (path := tmp_path / "prose.txt").write_text("sound, text, pictures\ntext\nand more\n")
+    assert len(list(file_texts(path, Decoding(), "text"))) == 3
+
+
+@pytest.mark.parametrize("separator", "\t;,")
+def test_ids_and_counts_beside_vectors_are_left_out(separator, tmp_path, caplog):
+    rows = [(str(n), word, "120", *values) for n, (word, *values) in enumerate(VECTORS)]
+    data = laid_out([("ID", "Word", "Count", "D1", "D2"), *rows], separator).encode()
+    assert result(vectors, tmp_path, data) == result(vectors, tmp_path, laid_out(VECTORS).encode())
+    assert "'ID', 'Count' is left out" in caplog.text
+    data = laid_out([("count", "1.5", "2", "3"), ("id", "4", "5", "6")], separator).encode()
+    assert result(vectors, tmp_path, data) == (["count", "id"], [[1.5, 2, 3], [4, 5, 6]])
+
+
+def test_words_that_excel_quoted_between_tabs(tmp_path):
+    data = laid_out((word, "1.5", "2") for word in ('""""', '"a,b"', '""', '"c"')).encode()
+    assert result(vectors, tmp_path, data)[0] == ['"', "a,b", '""', '"c"']
+
+
+@pytest.mark.parametrize(
+    ("name", "above", "rest"),
+    [
+        ("classes", "Reviews\nExported by\tAnna\n\n", None),
+        ("pairs", "Ratings\tSmith\t2024\n", None),
+        ("questions", "Google analogy test set\n", ": one\n" + "a b c d\n" * 3),
+        ("questions", "A B C D\n", "e f g h\n"),
+    ],
+)
+def test_a_title_that_looks_like_data(name, above, rest, tmp_path):
+    read, text = TEXTS[name][0], rest or TEXTS[name][1]
+    assert result(read, tmp_path, (above + text).encode()) == result(read, tmp_path, text.encode())
+
+
+def test_one_column_to_predict(tmp_path, caplog):
+    def texts(content):
+        (path := tmp_path / "new.csv").write_text(content)
+        return [one.texts for one in read_examples(path, Wanted("classify", False, texts=1)).items]
+
+    assert texts("Reviews 2024\nText\nso dull\nso fine\n") == [("so dull",), ("so fine",)]
+    assert texts("No, not it\nWell, good\n") == [("No, not it",), ("Well, good",)]
+    assert len(texts("Kommentar\nso dull\nso fine\n")) == 3 and "pass --header" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        (r'init = "C:\Users\v.txt"', "single quotes"),
+        ("learning_rate = 0,05", "with a point"),
+        ("mode = “cbow”", "straight"),
+        ("mode = cbow", "Put text in quotation marks"),
+        ("subwords = True", "lower case"),
+    ],
+)
+def test_a_habit_that_toml_forbids_is_named(line, advice, tmp_path):
+    (path := tmp_path / "run.toml").write_text(f"dim = 8\n{line}\nseed = 1\n", "utf-8")
+    with pytest.raises(jaxemb.JaxembError, match=advice):
+        read_toml(path)
+
+
+def test_a_workbook_is_named(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "book.xlsx", "w") as book:
+        book.writestr("[Content_Types].xml", "<Types/>")
+    for read in (vectors, examples("classify")):
+        with pytest.raises(jaxemb.JaxembError, match="save it as CSV"):
+            read(path, "utf-8")
+
+
+def test_mistakes_with_a_model_are_named(finished_run, corpus_file, tmp_path, caplog):
+    model = jaxemb.load(finished_run)
+    assert model.neighbors(" Cat0\r") == model.neighbors("cat0")
+    with pytest.raises(jaxemb.JaxembError, match="written as npz"):
+        model.embed_file(corpus_file, tmp_path / "out.csv")
+    (path := tmp_path / "pairs.tsv").write_text(TEXTS["pairs"][1], "utf-8")
+    assert model.evaluate(similarity=path)[0]["covered"] == 0 and "no item" in caplog.text

@@ -6,7 +6,7 @@ from typing import Any
 from jaxemb import models
 from jaxemb.cli.flags import add_settings, verb_on_source
 from jaxemb.comparing.options import CompareOptions
-from jaxemb.config import TOKENIZER_NAMES
+from jaxemb.config import TEXT_FIELD_HELP, TOKENIZER_NAMES
 from jaxemb.generation.options import GenerationOptions
 from jaxemb.tasks.config import ColumnOptions
 from jaxemb.vectors.names import METHODS
@@ -71,7 +71,9 @@ def _add_align(verbs: Any) -> None:
 
 def _add_file_of_texts(verb: argparse.ArgumentParser) -> None:
     verb.add_argument("file", metavar="FILE", help="a text on each line, or - for stdin")
-    verb.add_argument("--text-field", default="text", metavar="NAME", help="that of JSON Lines")
+    verb.add_argument(
+        "--text-field", default="text", metavar="NAME", help="that of JSON Lines, CSV or TSV"
+    )
     verb.add_argument("--encoding", default="utf-8", metavar="NAME", help="that of FILE")
 
 
@@ -158,9 +160,7 @@ def _add_benchmarks(verb: argparse.ArgumentParser, task_data: str) -> None:
         metavar="N",
         help="tokens between GPT's windows (default: half of one)",
     )
-    verb.add_argument(
-        "--text-field", default="text", metavar="NAME", help="that of a CORPUS in JSON Lines"
-    )
+    verb.add_argument("--text-field", default="text", metavar="NAME", help=TEXT_FIELD_HELP)
     verb.add_argument(
         "--restrict",
         type=int,

@@ -37,7 +37,7 @@ def _add_train(verbs: Any, model: str | None) -> None:
         "corpus",
         nargs="+",
         metavar="CORPUS",
-        help="text or JSON Lines files (plain, gz, bz2, xz), folders, globs, gs:// or "
+        help="text, JSON Lines or CSV files (plain, gz, bz2, xz), folders, globs, gs:// or "
         "tfds:NAME[:SPLIT], or - for stdin",
     )
     verb.add_argument(

@@ -19,6 +19,7 @@ from jaxemb.text.passages import file_texts
 _BATCH_CHARACTERS = 1 << 18
 _CHARACTERS_IN_A_WORD, _A_BLANK = 6, 4
 _LONGEST_WORD = 100
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".safetensors")
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,8 @@ def embed_file(
     overwrite: bool,
 ) -> dict[str, Any]:
     """Every line is a text, a blank one too, so that rows and lines stay aligned."""
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise JaxembError(f"Embeddings are written as npz, so name {out} {out.stem}.npz.")
     words: list[str] = []
     lengths, known = [], []
     rows = texts = cut = 0

@@ -64,12 +64,16 @@ def _sectioned_questions(path: Path, rows: list[Row]) -> list[Question]:
     questions: list[Question] = []
     titles: list[Row] = []
     section = ""
-    for row in rows:
+    # Four words above an early first section are a title.
+    first = next((n for n, row in enumerate(rows[:3]) if _SECTION_LINE.fullmatch(row.line)), 0)
+    for number, row in enumerate(rows):
         if row.fields[0] == "#" or row.fields[0].startswith("# "):
             continue
         if heading := _SECTION_LINE.fullmatch(row.line):
             section = heading[1]
-        elif len(row.fields) == 4 and all(row.fields):
+        elif not questions and row.fields == ["A", "B", "C", "D"]:
+            continue
+        elif len(row.fields) == 4 and all(row.fields) and number >= first:
             questions.append(Question(section, tuple(row.fields)))
         elif not row.line.startswith("#"):
             if questions or section:

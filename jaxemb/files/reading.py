@@ -34,13 +34,14 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_PROOF_OF_UTF8 = 4  # Characters beyond ASCII. Fewer of GB18030's may be valid UTF-8 by chance.
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """How bytes become text. A UTF-16 byte-order mark overrides `encoding`.
+    """How bytes become text. A byte-order mark overrides `encoding`, as does clear UTF-8.
 
     With `lenient`, a byte that is not valid is kept as an escape such as `\\x97`, so that
     different words stay different. Only `exact` text keeps its byte-order marks.
@@ -57,7 +58,8 @@ class Decoding:
             "".encode(self.encoding)
         except LookupError:
             raise JaxembError(
-                f"Unknown {self.flag} {self.encoding!r}. Examples: utf-8, gb18030, cp1252, utf-16."
+                f"Unknown {self.flag} {self.encoding!r}. Examples: utf-8, utf-16, and for "
+                "Windows' ANSI cp1252 or gb18030."
             ) from None
 
     def refusal(self, place: str) -> JaxembError:
@@ -117,6 +119,11 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
         raise JaxembError(f"{name} is {foreign}.")
     if head.startswith(UTF16_MARKS):
         decoding = dataclasses.replace(decoding, encoding="utf-16")
+    elif codecs.lookup(decoding.encoding).name != "utf-8" and _is_clearly_utf8(
+        stream.peek(BLOCK_SIZE)
+    ):
+        log.info("%s is read as UTF-8, which it is, and not as %s.", name, decoding.encoding)
+        decoding = dataclasses.replace(decoding, encoding="utf-8")
     newline = None if decoding.any_line_end else "\n"
     text = io.TextIOWrapper(stream, decoding.encoding, errors="surrogateescape", newline=newline)
     line, warned = 1, False
@@ -145,6 +152,15 @@ def decode_blocks(stream: io.BufferedReader, name: str, decoding: Decoding) -> I
     finally:
         if not stream.closed:
             text.detach()  # The stream is the caller's to close.
+
+
+def _is_clearly_utf8(start: bytes) -> bool:
+    """One flag serves all of a command's files, and cp1252 would misread the others silently."""
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return start.startswith(codecs.BOM_UTF8)
+    return text[:1] == "\ufeff" or len(text) - len(text.encode("ascii", "ignore")) >= _PROOF_OF_UTF8
 
 
 def _first_undecoded(block: str) -> str | None:

@@ -15,6 +15,9 @@ _SIGNATURES = {
     FASTTEXT: "a fastText .bin model",
     rb"\x93NUMPY": "a NumPy .npy array, which holds no words",
     rb"\x89HDF": "an HDF5 file",
+    rb"PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/|word/|mimetype)|\xd0\xcf\x11\xe0": (
+        "a workbook or an office document; save it as CSV UTF-8 or as plain text"
+    ),
     rb"PK\x03\x04": "a zip archive; unpack it first",
     rb".{257}ustar[\x00 ]": "a tar archive; unpack it first",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it first",

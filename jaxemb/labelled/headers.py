@@ -23,18 +23,19 @@ def with_header(table: Table, wanted: Wanted) -> Table:
     width = max(len(_trimmed(row.cells)) for row in table.rows)
     rows = [row._replace(cells=row.cells[:width]) for row in table.rows]
     table = table._replace(rows=rows)
-    titles = 0
-    while table.width > 1 and titles < len(rows) and _is_title(rows[titles], table.width):
-        titles += 1
+    # In a file with a text on each line, the first text may just be "Comment".
+    is_list = table.width == 1 and not {".csv", ".tsv"} & suffixes(Path(table.name))
+    titles = _count_titles(table, wanted, is_list)
     if wanted.header is False or titles > min(MOST_TITLES, len(rows) - 1):
         return table
     head = _trimmed([cell.strip() for cell in rows[titles].cells])
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
     is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
     if not (is_known or _stands_out(head, below)):
+        if table.width == 1 and not is_list and _is_a_word_above_prose(head[0], below):
+            place = f"{table.name}, {rows[0].place}"
+            log.warning("%s is read as a text. If it is a header, pass --header.", place)
         return table
-    # In a file with a text on each line, the first text may just be "Comment".
-    is_list = len(head) == 1 and not {".csv", ".tsv"} & suffixes(Path(table.name))
     if not is_known or (is_list and not wanted.header):
         log.warning(
             "%s, %s is taken for a header: %s. If it is data, pass --no-header.",
@@ -47,6 +48,22 @@ def with_header(table: Table, wanted: Wanted) -> Table:
     if repeats := len(rows) - titles - 1 - len(below):
         log.warning("%s repeats its header, so %d more lines are skipped.", table.name, repeats)
     return table._replace(rows=below, names=head)
+
+
+def _count_titles(table: Table, wanted: Wanted, is_list: bool) -> int:
+    """All that stands above a row of known names, or else the first rows that are nearly empty."""
+    rows, known = table.rows, names.known(wanted.task) if table.width > 1 else {*names.WORDS}
+    for number, row in enumerate(rows[: MOST_TITLES + 1] if wanted.header or not is_list else ()):
+        if len(known & {plain_name(cell) for cell in row.cells}) >= min(2, table.width):
+            return number
+    titles = 0
+    while table.width > 1 and titles < len(rows) and _is_title(rows[titles], table.width):
+        titles += 1
+    return titles
+
+
+def _is_a_word_above_prose(cell: str, below: list[Row]) -> bool:
+    return cell.isalpha() and sum(" " in text for text in _column(below, 0)) > len(below) / 2
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -118,7 +118,11 @@ def _plain_table(name: str, text: str, path: Path, wanted: Wanted) -> Table:
     first = table.rows[0].cells
     has_header = first[1:] and not names.known(wanted.task).isdisjoint(map(plain_name, first))
     is_even = all(len(row.cells) == len(first) for row in table.rows)
-    return table if has_labels or has_header or (is_even and _is_csv(path)) else lines
+    is_prose = all(
+        row.cells[-1].startswith(" ") and not row.cells[0].isdecimal() for row in table.rows
+    )
+    is_csv = is_even and _is_csv(path) and not (is_prose and first[1:])
+    return table if has_labels or has_header or is_csv else lines
 
 
 def _of_table(table: Table, wanted: Wanted) -> Examples:

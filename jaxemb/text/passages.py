@@ -1,4 +1,4 @@
-"""Reads plain text, JSON Lines and Python iterables as one kind of stream."""
+"""Reads plain text, JSON Lines, tables and Python iterables as one kind of stream."""
 
 import enum
 import itertools
@@ -14,6 +14,7 @@ from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.files.json_text import objects_of_lines
 from jaxemb.files.paths import JSON_LINES, suffixes
 from jaxemb.files.reading import BLOCK_SIZE, Decoding, display_name, read_blocks, split_lines
+from jaxemb.text.columns import column_values, find_column
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
 Passage = str | list[str]
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Seams(enum.Enum):
-    """What follows each file and each JSON record."""
+    """What follows each file, JSON record and row of a table."""
 
     BLANK_LINE = enum.auto()
     LINE_END = enum.auto()  # Unless it has one, so that the lines are exactly those given.
@@ -53,10 +54,9 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
             log.warning("%s is empty and was skipped.", name)
         return
     blocks = itertools.chain([first], blocks)
-    if _is_json_lines(file, first):
-        records = _json_values(
-            split_lines(blocks), name, layout.text_field, layout.decoding.lenient
-        )
+    if records := _records(
+        file, first, split_lines(blocks), layout.text_field, layout.decoding.lenient
+    ):
         yield from (part for record in records for part in record_passages(*record, layout.seams))
     elif layout.seams is Seams.DOCUMENT_END:
         yield from itertools.chain(blocks, [DOCUMENT_END])
@@ -67,15 +67,25 @@ def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Pas
 
 
 def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Passage]:
-    """Each line, a blank one too, or each JSON record's text. None is skipped."""
+    """Each line, a blank one too, or the text of each JSON record or row. None is skipped."""
     first = next(blocks := read_blocks(file, decoding), "")
     lines = split_lines(itertools.chain([first], blocks))
-    if not _is_json_lines(file, first):
+    if not (records := _records(file, first, lines, text_field, lenient=False)):
         yield from lines
         return
-    for value, place in _json_values(lines, display_name(file), text_field, lenient=False):
+    for value, place in records:
         [checked, *_] = _line_passages(value, place)
         yield value if isinstance(checked, str) else list(value)
+
+
+def _records(
+    file: Path, start: str, lines: Iterable[str], text_field: str, lenient: bool
+) -> Iterator[tuple[Any, str]] | None:
+    """Each text with its place, or None for plain text, of which no line is then read."""
+    if _is_json_lines(file, start):
+        return _json_values(lines, display_name(file), text_field, lenient)
+    column = find_column(file, start, text_field)
+    return column and column_values(lines, file, column, lenient=lenient)
 
 
 def _is_json_lines(file: Path, start: str) -> bool:

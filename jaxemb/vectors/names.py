@@ -22,6 +22,6 @@ _BY_SUFFIX = {
 def format_for(path: Path, known: Iterable[str] = FORMATS) -> str:
     """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
     plain = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
-    if plain.suffix not in _BY_SUFFIX:
+    if plain.suffix.lower() not in _BY_SUFFIX:
         raise JaxembError(f"The name {path} suggests no format. Give --format: {', '.join(known)}.")
-    return _BY_SUFFIX[plain.suffix]
+    return _BY_SUFFIX[plain.suffix.lower()]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from jaxemb.errors import excerpt
-from jaxemb.files.delimited import MOST_TITLES, splitter
+from jaxemb.files.delimited import MOST_TITLES, plain_name, splitter
 
 HEADER = re.compile(r" *([0-9]{1,19}) +([0-9]{1,9})")
 NUMBER = re.compile(
@@ -14,6 +14,9 @@ NUMBER = re.compile(
 )
 SAMPLE = 50
 
+_NO_VALUES = {"id", "idx", "index", "no", "rank", "count", "freq", "frequency", "序号", "词频"}
+# Excel quotes a cell between tabs if it holds a quotation mark or a comma.
+_QUOTED_WORD = re.compile(r'"((?=[^\t]*(?:""|[,;])[^\t]*"\t)(?:[^"\t]|"")++)"(?=\t)')
 
 Rows = Iterator[tuple[int, str]]  # Lines, with their numbers.
 
@@ -25,12 +28,18 @@ def plain_rows(lines: Iterable[str], name: str) -> Rows:
     start = list(itertools.islice(lines := iter(lines), SAMPLE))
     has_tabs = any(line.rstrip().count("\t") > 1 for line in start)
     # Only ASCII spaces and tabs separate fields. GloVe's own keys hold no-break spaces.
-    numbered = enumerate(itertools.chain(start, lines), 1)
+    numbered: Rows = enumerate(itertools.chain(start, lines), 1)
+    if has_tabs:
+        numbered = _without_other_columns(
+            ((n, _unquoted(line)) for n, line in numbered), start, name
+        )
     rows = _filled((number, line.replace("\t", " ")) for number, line in numbered)
     head = list(itertools.islice(rows, SAMPLE))
     if delimiter := _delimiter([line for _, line in head]):
         split = splitter(delimiter)
-        rows = _filled((n, " ".join(split(line))) for n, line in itertools.chain(head, rows))
+        rows = ((n, "\t".join(split(line))) for n, line in itertools.chain(head, rows))
+        rows = _without_other_columns(rows, ["\t".join(split(line)) for _, line in head], name)
+        rows = _filled((number, line.replace("\t", " ")) for number, line in rows)
         head = list(itertools.islice(rows, SAMPLE))
     is_delimited = has_tabs or bool(delimiter)
     titles = list(itertools.takewhile(lambda row: _is_title(row[1], is_delimited), head))
@@ -41,6 +50,28 @@ def plain_rows(lines: Iterable[str], name: str) -> Rows:
     rows = itertools.chain(head := head[len(titles) :], rows)
     if titles and _has_row_numbers(titles[-1][1], [line for _, line in head]):
         return ((number, line.partition(" ")[2]) for number, line in rows)
+    return rows
+
+
+def _unquoted(line: str) -> str:
+    quoted = line.startswith('"') and _QUOTED_WORD.match(line)
+    return quoted[1].replace('""', '"') + line[quoted.end() :] if quoted else line
+
+
+def _without_other_columns(rows: Rows, start: list[str], name: str) -> Rows:
+    """Drops those that a header calls an id or a count. Cells stand between tabs."""
+    for cells in (line.split("\t") for line in start[: MOST_TITLES + 1]):
+        others = {n for n, cell in enumerate(cells) if plain_name(cell) in _NO_VALUES}
+        # "count" is also a word, whose row has no other text.
+        if (
+            others
+            and len(cells) > 3
+            and sum(bool(cell) and not NUMBER.fullmatch(cell.strip()) for cell in cells) > 1
+        ):
+            left_out = ", ".join(excerpt(cells[n]) for n in sorted(others))
+            log.warning("%s: the column %s is left out of the vectors.", name, left_out)
+            kept = ((n, enumerate(line.split("\t"))) for n, line in rows)
+            return ((n, "\t".join(c for at, c in row if at not in others)) for n, row in kept)
     return rows
 
 

@@ -77,7 +77,7 @@ class VectorTable:
         """The row of `word` as it is written, or else as training would have written it."""
         row = self._row_of(word)
         if row is None and self.tokenizer:
-            parts = word.split() if self.tokenizer.phrases else [word]
+            parts = word.split() if self.tokenizer.phrases else [word.strip()]
             return self._row_of(PHRASE_JOINT.join(map(self.tokenizer.normalize, parts)))
         return row
 

@@ -1,5 +1,6 @@
 """The files that `evaluate` is given. All are read before any is scored, to fail fast."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
 
 Files = PathLike | Iterable[PathLike]
+
+log = logging.getLogger(__name__)
 
 
 class Benchmarks(NamedTuple):
@@ -45,6 +48,12 @@ def score_words(lexicon: Lexicon, files: Benchmarks, restrict: int) -> list[Scor
     for name, asked in files.analogy:
         correct = right_answers(lexicon.to_search(), asked, restrict or None)
         rows.append(score_analogies(asked, correct, name))
+    for row in rows:
+        if not row["covered"]:
+            log.warning(
+                "The model has the words of no item in %s. Check its columns and language.",
+                row["file"],
+            )
     return rows
 
 
