@@ -43,7 +43,7 @@ def test_a_header_is_not_taken_at_its_word(content, message, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("gpt --dim 65536 --layers 2", "The model needs"),
+        ("gpt --dim 65536 --layers 1000", "The model needs"),
         ("gpt --preset tiny --context 65536 --batch-size 1 --steps 1", "memory"),
     ],
 )

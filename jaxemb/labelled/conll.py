@@ -2,20 +2,23 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections import Counter
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.files.delimited import plain_name
+from jaxemb.files.delimited import MOST_TITLES, plain_name
 from jaxemb.labelled import names
-from jaxemb.labelled.examples import BadRow, Example, Examples, Wanted, collect
+from jaxemb.labelled.examples import BadRow, Example, Examples, Wanted, collect, tags_as_learnt
 
 _UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes.
 _COMMENT = re.compile(r"# ?[\w.\[\] -]+ =( |$)|# new(doc|par)")
 _SLASHED = re.compile(r"(.+)/([^/]+)")
 _LONGEST_WORD = 3  # By our own tokenizer, on average.
+
+log = logging.getLogger(__name__)
 
 
 class _Line(NamedTuple):
@@ -30,6 +33,7 @@ class Columns(NamedTuple):
     width: int
     names: tuple[str, ...] = ()
     is_delimited: bool = False  # Or else spaces part its fields.
+    titles: tuple[_Line, ...] = ()
 
 
 def split_columns(text: str, comma: str | None) -> Columns:
@@ -57,7 +61,12 @@ def split_columns(text: str, comma: str | None) -> Columns:
         body = itertools.dropwhile(lambda at: _is_comment(at[1], len(fields(at[1])), width), run)
         if has_text and (sentence := [_Line(number, fields(line)) for number, line in body]):
             sentences.append(sentence)
-    return _with_names(Columns(sentences, width, is_delimited=by_tabs or bool(comma)))
+    columns = _with_names(Columns(sentences, width, is_delimited=by_tabs or bool(comma)))
+    if not columns.names and columns.is_delimited and sentences[1:] and not sentences[0][1:]:
+        [first] = sentences[0]  # A line by itself is a title if it is not parted as the rest are.
+        if (comma or "\t") not in lines[first.number - 1].rstrip(blank) and width > 1:
+            return columns._replace(sentences=sentences[1:], titles=(first,))
+    return columns
 
 
 def slashed_columns(text: str, wanted: Wanted) -> Columns | None:
@@ -84,13 +93,16 @@ def _is_comment(line: str, fields: int, width: int) -> bool:
 def _with_names(columns: Columns) -> Columns:
     if not columns.sentences:
         return columns
-    (first, *rest), *others = columns.sentences
-    if columns.width == len(_UNIVERSAL) and first.fields[0][:1].isdecimal():
+    top = list(itertools.islice(itertools.chain(*columns.sentences), MOST_TITLES + 1))
+    if columns.width == len(_UNIVERSAL) and top[0].fields[0][:1].isdecimal():
         kept = [[x for x in s if not _NOT_A_WORD.fullmatch(x.fields[0])] for s in columns.sentences]
         return columns._replace(sentences=list(filter(None, kept)), names=_UNIVERSAL)
-    head = tuple(map(plain_name, first.fields))
-    if {*head} & {*names.WORDS} and {*head[1:]} & {*names.TAGS} and len(head) == columns.width:
-        return columns._replace(sentences=list(filter(None, [rest, *others])), names=head)
+    for place, line in enumerate(top):
+        head = tuple(map(plain_name, line.fields))
+        if {*head} & {*names.WORDS} and {*head[1:]} & {*names.TAGS} and len(head) == columns.width:
+            below = ([x for x in one if x.number > line.number] for one in columns.sentences)
+            kept, titles = list(filter(None, below)), tuple(top[:place])
+            return columns._replace(sentences=kept, names=head, titles=titles)
     return columns
 
 
@@ -147,6 +159,11 @@ def examples_of_columns(name: str, columns: Columns, wanted: Wanted) -> Examples
             f"{name} has no column of tags. Give each line a word, a tab or a space, and its tag."
         )
 
+    for number, fields in columns.titles:
+        log.warning(
+            "%s, line %d is taken for a title: %s.", name, number, excerpt(" ".join(fields))
+        )
+
     def sentence(lines: list[_Line]) -> Example:
         for number, fields in lines:
             if len(fields) != columns.width if wanted.labelled else len(fields) <= word:
@@ -155,7 +172,7 @@ def examples_of_columns(name: str, columns: Columns, wanted: Wanted) -> Examples
             absent = ("", "_") if columns.names == _UNIVERSAL and 3 <= tag <= 4 else ("",)
             if wanted.labelled and fields[tag].strip() in absent:
                 raise BadRow("has no tag", f"line {number}")
-        tags = tuple(line.fields[tag] for line in lines) if wanted.labelled else None
+        tags = tags_as_learnt((x.fields[tag] for x in lines), wanted) if wanted.labelled else None
         return Example(tuple(line.fields[word] for line in lines), tags)
 
     items = collect(name, (("", lines) for lines in columns.sentences), sentence, wanted)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.text.entities import plain_tag
 
 Raw = TypeVar("Raw")
 
@@ -114,6 +115,13 @@ def text_of(cell: Any, what: str, *, required: bool = True) -> str:
 def meaning(label: str) -> float | str:
     """The same for `1` and `1.0`, and for `True` and `true`."""
     return label.casefold() if (number := number_in(label)) is None else number
+
+
+def tags_as_learnt(tags: Iterable[str], wanted: Wanted) -> tuple[str, ...]:
+    def learnt(tag: str) -> str:
+        return next((label for label in wanted.labels if plain_tag(label) == plain_tag(tag)), tag)
+
+    return tuple(tag if tag in wanted.labels else learnt(tag) for tag in tags)
 
 
 def number_in(cell: Any) -> float | None:

@@ -32,9 +32,9 @@ def with_header(table: Table, wanted: Wanted) -> Table:
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
     is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
     if not (is_known or _stands_out(head, below)):
-        if table.width == 1 and not is_list and _is_a_word_above_prose(head[0], below):
+        if not (is_list or wanted.labelled) and _are_names_above_prose(head, below):
             place = f"{table.name}, {rows[0].place}"
-            log.warning("%s is read as a text. If it is a header, pass --header.", place)
+            log.warning("%s is read as data. If it is a header, pass --header.", place)
         return table
     if not is_known or (is_list and not wanted.header):
         log.warning(
@@ -62,8 +62,10 @@ def _count_titles(table: Table, wanted: Wanted, is_list: bool) -> int:
     return titles
 
 
-def _is_a_word_above_prose(cell: str, below: list[Row]) -> bool:
-    return cell.isalpha() and sum(" " in text for text in _column(below, 0)) > len(below) / 2
+def _are_names_above_prose(head: list[str], below: list[Row]) -> bool:
+    spaces = max((cell.count(" ") for cell in head), default=0)
+    longer = sum(any(cell.strip().count(" ") > spaces for cell in row.cells) for row in below)
+    return spaces < 2 and all(map(_NAME.fullmatch, head)) and longer > len(below) / 2
 
 
 def _trimmed(cells: list[str]) -> list[str]:

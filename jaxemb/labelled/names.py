@@ -20,11 +20,14 @@ LABEL = (
     *("class", "category", "target", "sentiment", "polarity", "intent", "topic", "emotion"),
     *("isduplicate", "quality", "y", "类别", "rating", "stars", "score", "tag"),
 )
-SCORE = ("score", "similarity", "similarityscore", "relatednessscore", "relatedness", *LABEL)
+SCORE = (
+    *("score", "similarity", "similarityscore", "relatednessscore", "relatedness", "相似度"),
+    *LABEL,
+)
 
 CONTEXT = (
     *("context", "premise", "passage", "paragraph", "article", "story", "ctx", "startphrase"),
-    *("goal", "prompt", "text", "sentence"),
+    *("goal", "prompt", "text", "sentence", "上下文", "文章", "段落"),
 )
 QUESTION = ("question", "query", "asksfor", "问题")
 OPTIONS = ("choices", "options", "endings", "alternatives", "candidates")

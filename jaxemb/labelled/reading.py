@@ -47,8 +47,9 @@ def read_examples(
     if wanted.task == "tag" and (columns := _word_columns(text, path, wanted)):
         return conll.examples_of_columns(name, columns, wanted)
     table = _plain_table(name, text, path, wanted)
-    empty = sum(line.strip() in ("", '""') for line in text.strip().split("\n"))
-    if empty and not wanted.labelled and table.rows and table.width == 1:
+    blank = re.compile(r'\s*+("")?\s*' if table.rows and table.width == 1 else r"[\s;,|]*")
+    empty = sum(bool(blank.fullmatch(line)) for line in text.strip().split("\n"))
+    if empty and not wanted.labelled and table.rows:
         log.warning("%s has %s empty lines, which get no prediction.", name, f"{empty:,}")
     return _of_table(table, wanted)
 

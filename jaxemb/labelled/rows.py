@@ -19,6 +19,7 @@ from jaxemb.labelled.examples import (
     collect,
     meaning,
     number_in,
+    tags_as_learnt,
     text_of,
 )
 from jaxemb.labelled.sentences import a_sentence_a_row
@@ -53,7 +54,16 @@ def examples_of_table(table: Table, wanted: Wanted) -> Examples:
         return convert([*row.cells, *[None] * (width - len(row.cells))])
 
     items = collect(table.name, ((row.place, row) for row in table.rows), checked, wanted)
+    if wanted.task == "qa" and _asking(items, 1) > max(_asking(items, 0), len(items) / 2):
+        log.warning(
+            "The contexts in %s look like questions. --text-columns takes the question first.",
+            table.name,
+        )
     return Examples(table.name, items, option_names, *columns.remembered)
+
+
+def _asking(items: list[Example], text: int) -> int:
+    return sum(example.texts[text].rstrip().endswith(("?", "？")) for example in items)
 
 
 def _labels(table: Table, columns: Columns) -> list[str]:
@@ -175,7 +185,7 @@ def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
     words, tags = listed(words, "words"), listed(_list_or_text(cells[columns.label]), "tags")
     if len(words) != len(tags) or not words:
         raise BadRow(f"has {len(words)} words and {len(tags)} tags")
-    return Example(words, tags)
+    return Example(words, tags_as_learnt(tags, wanted))
 
 
 def _list_or_text(cell: Any) -> Any:

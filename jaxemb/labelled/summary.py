@@ -32,9 +32,16 @@ def task_of(name: str, training: Examples) -> Task:
     texts = len(training.items[0].texts)
     if name == "similarity":
         mean, spread = statistics.fmean(targets), statistics.pstdev(targets)
+        log.info("The scores in %s run from %g to %g.", training.name, min(targets), max(targets))
         return dataclasses.replace(task, texts=texts, mean=mean, spread=spread)
     labels = tuple(sorted(counts, key=_natural_order))
     if name == "tag":
+        if len(labels) > max(20, len({word for one in training.items for word in one.texts})):
+            raise JaxembError(
+                f"{training.name} has more tags than words, such as {excerpt(labels[-1])}. "
+                "Choose its columns with --text-columns and --label-column."
+            )
+        _warn_of_strays(training.name, counts)
         if all(map(str.isdecimal, labels)):
             log.warning(
                 "The tags in %s are numbers, which mark no entities, so f1 is over single words. "

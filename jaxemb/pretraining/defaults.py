@@ -11,6 +11,7 @@ from jaxemb.contracts import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.parallel import MAX_CPU_DEVICES, host_memory, usable_cores
 from jaxemb.pretraining.config import TransformerConfig
+from jaxemb.progress import abbreviate
 from jaxemb.text.corpus import Corpus
 from jaxemb.training.dense import BYTES_FOR_A_WEIGHT, with_compute_type
 
@@ -21,6 +22,8 @@ _ACCELERATOR_CONTEXT = 512  # With --init, where the model has that many positio
 _CPU_TOKENS_A_STEP, _ACCELERATOR_TOKENS_A_STEP = 2048, 8192
 _ACCELERATOR_APPETITE = 20  # How many times the tokens of a CPU run.
 _CPU_TOKENS_AT_ONCE = 512  # So few stay in the cache, which is faster than a whole batch.
+_MOST_WEIGHTS = 2**37  # No accelerator holds a whole copy of more.
+_STATE_BYTES = 12  # Of a weight and AdamW's two means.
 _MIN_STEPS = 500
 _EPOCHS_WITH_INIT = 3
 _EPOCHS_WITHOUT_DROPOUT = 4
@@ -41,9 +44,8 @@ class Recipe(NamedTuple):
 def useful_cores(config: TransformerConfig, corpus: Corpus) -> int:
     """One for every two cores, if each has a share of the batch and room for the state."""
     shaped = _with_shape(config, len(corpus.vocabulary), on_cpu=True)
-    context, dim = shaped.context or 1, shaped.dim or 1
+    context, weights = shaped.context or 1, _weights(shaped)
     rows = config.batch_size or max(1, _CPU_TOKENS_A_STEP // context)
-    weights = dim * ((shaped.rows or 0) + 12 * dim * (shaped.layers or 0))
     most = min(
         rows * context // _CPU_TOKENS_AT_ONCE,
         host_memory() // (4 * BYTES_FOR_A_WEIGHT * weights),
@@ -63,6 +65,14 @@ def resolve(
     on_cpu = hardware.platform == "cpu"
     config = _with_shape(with_compute_type(config, hardware), len(corpus.vocabulary), on_cpu)
     assert config.dim and config.context
+    # Tracing a thousand layers to find their exact size would take a minute.
+    if (weights := _weights(config)) > (
+        hardware.memory / _STATE_BYTES if on_cpu else _MOST_WEIGHTS
+    ):
+        raise JaxembError(
+            f"The model needs {abbreviate(_STATE_BYTES * weights)}B or more, which is too much "
+            "memory. Choose a smaller --preset, or lower --dim or --layers."
+        )
     if not config.init and config.positions != config.context:
         log.warning("Positions past --context stay untrained, and longer inputs will use them.")
     examples = count_examples(config, corpus)
@@ -85,6 +95,12 @@ def resolve(
         learning_rate=config.learning_rate or min(rate, recipe.highest_rate),
         dropout=dropout if config.dropout is None else config.dropout,
     )
+
+
+def _weights(config: TransformerConfig) -> int:
+    """Those of the table of tokens and the blocks' matrices."""
+    dim = config.dim or 0
+    return dim * ((config.rows or 0) + (4 * dim + 2 * (config.hidden or 0)) * (config.layers or 0))
 
 
 def _parts(batch_size: int, context: int, hardware: Hardware) -> int:

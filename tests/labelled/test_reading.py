@@ -11,6 +11,7 @@ from jaxemb.labelled.examples import Answer, Wanted
 from jaxemb.labelled.reading import read_examples
 from jaxemb.labelled.summary import check_labels, task_of, wanted_for
 from jaxemb.task import Task
+from jaxemb.text.entities import entities
 
 REVIEWS = [
     ('He said "no", and left the room', "bad"),
@@ -448,3 +449,39 @@ def test_questions_without_answers_are_pointed_out_if_the_model_always_gives_one
     asked = [{"question": "Who?", "context": "Ada left.", "answers": a} for a in (["Ada"], [])]
     check_labels(Task("qa"), read_examples(asked, Wanted("qa")))
     assert "1 questions in the given data have no answer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("above", "separator"),
+    [
+        ("NER annotations\n\n", "\t"),
+        ("NER annotations batch 1\n\nWord\tTag\n", "\t"),
+        ("Export;2024\nWord;Tag\n", ";"),
+        ("My tags;\nWord;Tag\n", ";"),
+    ],
+)
+def test_a_title_above_tagged_words(read, above, separator, caplog):
+    words = "Ada\tB-PER\nleft\tO\n\nBob\tB-PER\ncame\tO\nback\tO\n".replace("\t", separator)
+    name = "tags.csv" if separator == ";" else "tags.conll"
+    assert read(above + words, "tag", name) == read(words, "tag", name)
+    assert "line 1 is taken for a title" in caplog.text
+
+
+def test_tags_are_understood_however_they_are_spelt(read):
+    small = read_examples([(["Ada", "L", "left"], ["b-per", "i-per", "0"])], Wanted("tag"))
+    assert task_of("tag", small).entities
+    assert entities(small.items[0].target) == [("per", 0, 2)]
+    assert read("Ada b_per\nleft 0\n", "tag", labels=("O", "B-PER"))[0][1] == ("B-PER", "O")
+
+
+def test_columns_that_are_the_wrong_way_round_are_pointed_out(read, caplog):
+    with pytest.raises(JaxembError, match="more tags than words"):
+        task_of("tag", read_examples([(["O"] * 30, [f"w{n}" for n in range(30)])], Wanted("tag")))
+    read(tsv(("Ada left early.", "Who left?"), ("Bob came.", "Who came?")), "qa", labelled=False)
+    assert "look like questions" in caplog.text
+
+
+def test_rows_that_would_shift_the_predictions_are_pointed_out(read, caplog):
+    rows = quoted(("Satz A", "Satz B"), PAIRS[0], ("", ""), PAIRS[1], delimiter=";")
+    assert len(read(rows, "similarity", "new.csv", labelled=False)) == 3
+    assert "pass --header" in caplog.text and "1 empty lines" in caplog.text

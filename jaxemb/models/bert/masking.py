@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 def mask_tokens(
     key: PRNGKeyArray,
     tokens: Int[ArrayLike, " T"],
-    eligible: Bool[ArrayLike, " T"],
+    eligible: Bool[ArrayLike, " T"] | Int[ArrayLike, " T"],
     *,
     mask_id: Int[ArrayLike, ""],
     word_ids: Int[ArrayLike, " V"],
@@ -21,9 +21,9 @@ def mask_tokens(
     `mask_id` (80%), becomes one of `word_ids` (10%), or stays. Given `word_starts`, the pieces of a
     word are picked together. Returns the corrupted tokens and the picks.
     """
-    tokens, eligible = jnp.asarray(tokens), jnp.asarray(eligible)
+    tokens, eligible = jnp.asarray(tokens), jnp.asarray(eligible, bool)
     order_key, fate_key, stranger_key = jax.random.split(key, 3)
-    starts = jnp.ones_like(eligible) if word_starts is None else jnp.asarray(word_starts)
+    starts = jnp.ones_like(eligible) if word_starts is None else jnp.asarray(word_starts, bool)
     words = starts.at[0].set(True).cumsum() - 1
     sizes = jnp.zeros_like(words).at[words].add(eligible.astype(words.dtype))
     order = jax.random.permutation(order_key, len(tokens))

@@ -26,7 +26,10 @@ def glove_loss(
 
     A count of 0 is padding: its loss and its gradients are 0.
     """
-    error = jnp.vecdot(word, context) + word_bias + context_bias - jnp.log(_positive(count))
+    products = jnp.vecdot(word, context)
+    if max(map(jnp.ndim, (word_bias, context_bias, count))) > products.ndim:
+        raise ValueError("The biases and counts have one number for each pair, and no last axis.")
+    error = products + word_bias + context_bias - jnp.log(_positive(count))
     return glove_weight(count, x_max=x_max, alpha=alpha) * error**2
 
 

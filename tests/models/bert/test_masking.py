@@ -55,3 +55,9 @@ def test_whole_words_are_picked_together_and_fill_the_quota():
 def test_a_word_longer_than_the_quota_is_picked_when_there_is_no_other():
     _, picked = many(np.arange(4), np.arange(4) > 0, word_starts=np.arange(4) < 2)
     assert (picked == [False, True, True, True]).all()
+
+
+def test_a_mask_of_ones_and_zeros_gives_boolean_picks():
+    options = {"mask_id": 4, "word_ids": np.arange(5, 9), "rate": 1.0}
+    _, picked = mask_tokens(jax.random.key(0), np.arange(3), np.array([1, 0, 1]), **options)
+    assert picked.dtype == bool and picked.tolist() == [True, False, True]

@@ -3,6 +3,7 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import optax
 import pytest
@@ -113,3 +114,9 @@ def test_the_compiled_step_is_sparse(devices):
     arguments = (state, None, all_of(np.ones((8, 8), np.float32), True), Steps(*np.int32([0, 1])))
     compiled = under_shard_map(made, devices).lower(*arguments).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * 4 * state.params["rows"].size
+
+
+def test_biases_with_a_last_axis_are_refused(monkeypatch):
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # As outside the tests.
+    with pytest.raises(ValueError, match="no last axis"):
+        glove_loss(*jnp.ones((2, 3, 4)), *jnp.ones((2, 3, 1)), jnp.ones(3))
