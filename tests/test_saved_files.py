@@ -14,6 +14,7 @@ from jaxemb.labelled.examples import Wanted
 from jaxemb.labelled.reading import read_examples
 from jaxemb.polysemy.wic_files import read_wic
 from jaxemb.text.passages import file_texts
+from jaxemb.text.sources import open_source
 from jaxemb.text.subword_files import read_subwords
 from tests.helpers import make_corpus, stored_lines
 
@@ -44,7 +45,7 @@ TABLES = {
     ),
     "wic": (decoded(read_wic), [("café", "N", "1-0", "a café", "café hours", tag) for tag in "TF"]),
     "a column of texts": (
-        decoded(lambda *given: file_texts(*given, "review")),
+        decoded(lambda *given: open_source(*given, text_field="review").passages),
         [("id", "review"), ("1", "a fine café"), ("2", "so dull")],
     ),
     "classes": (
@@ -129,7 +130,7 @@ def test_capitals_in_a_header(name, tmp_path):
     assert result(read, tmp_path, other.encode()) == result(read, tmp_path, text.encode())
 
 
-@pytest.mark.parametrize("names", [",0,1", "word,0,1", "word,1,2", "word,x,y"])
+@pytest.mark.parametrize("names", [",0,1", "word,0,1", "word,1,2", "word,x,y", "index,x,y"])
 def test_the_names_of_a_frames_columns_are_no_vector(names, tmp_path):
     found = result(vectors, tmp_path, f"{names}\n{laid_out(VECTORS, ',')}".encode())
     assert found == result(vectors, tmp_path, laid_out(VECTORS).encode())
@@ -163,12 +164,15 @@ def test_a_tokenizers_files(encoding, tmp_path):
 @pytest.mark.parametrize("encoding", ["cp1252", "gb18030"])
 def test_a_flag_that_is_meant_for_another_file_does_not_garble_utf8(encoding, tmp_path):
     texts = decoded(lambda *given: file_texts(*given, "text"))
-    assert result(texts, tmp_path, "déjà vu à Zürich".encode(), encoding) == ["déjà vu à Zürich"]
+    assert result(texts, tmp_path, "déjà Zürich, naïve".encode(), encoding) == [
+        "déjà Zürich, naïve"
+    ]
+    assert result(texts, tmp_path, ("1元" * 9).encode("gb18030"), "gb18030") == ["1元" * 9]
 
 
 def test_a_column_of_a_table_is_a_corpus(tmp_path, caplog):
     (path := tmp_path / "t.csv").write_text('Id,Text\n1,"a, ""b""\nc"\n,\n2,\n3,d\n')
-    assert list(file_texts(path, Decoding(), "text")) == ['a, "b"\nc', "", "d"]
+    assert list(file_texts(path, Decoding(), "text")) == ['a, "b"\nc', "", "", "d"]
     assert stored_lines(make_corpus(tmp_path, path))[:3] == ['a , " b "', "c", ""]
     with pytest.raises(jaxemb.JaxembError, match="no column 'body' in 'Id,Text'"):
         list(file_texts(path, Decoding(), "body"))
@@ -183,9 +187,17 @@ def test_a_column_of_a_table_is_a_corpus(tmp_path, caplog):
     assert list(file_texts(path, Decoding(), "text")) == ["1,a"] and "whole lines" in caplog.text
 
 
-def test_prose_with_the_word_text_in_it_is_no_table(tmp_path):
-    (path := tmp_path / "prose.txt").write_text("sound, text, pictures\ntext\nand more\n")
-    assert len(list(file_texts(path, Decoding(), "text"))) == 3
+@pytest.mark.parametrize("header", [",text", "text,,", "text;;", "Text"])
+def test_a_lone_column_of_texts(header, tmp_path):
+    row = '0,"a, b"' if header[0] == "," else '"a, b"' + header[4:]
+    (path := tmp_path / "t.csv").write_text(f"{header}\n{row}\n")
+    assert list(file_texts(path, Decoding(), "text")) == ["a, b"]
+
+
+@pytest.mark.parametrize("field", ["text", "body"])
+def test_prose_with_the_fields_name_in_it_is_no_table(field, tmp_path):
+    (path := tmp_path / "prose.txt").write_text("mind, body, text\n\tText:\ntext\nand, more\n")
+    assert len(list(file_texts(path, Decoding(), field))) == 4
 
 
 @pytest.mark.parametrize("separator", "\t;,")
@@ -196,6 +208,8 @@ def test_ids_and_counts_beside_vectors_are_left_out(separator, tmp_path, caplog)
     assert "'ID', 'Count' is left out" in caplog.text
     data = laid_out([("count", "1.5", "2", "3"), ("id", "4", "5", "6")], separator).encode()
     assert result(vectors, tmp_path, data) == (["count", "id"], [[1.5, 2, 3], [4, 5, 6]])
+    data = laid_out([("id", "x", "y"), ("7", "1.5", "2"), ("9", "3.5", "4")], separator).encode()
+    assert result(vectors, tmp_path, data)[0] == ["7", "9"]
 
 
 def test_words_that_excel_quoted_between_tabs(tmp_path):
@@ -223,6 +237,7 @@ def test_one_column_to_predict(tmp_path, caplog):
         return [one.texts for one in read_examples(path, Wanted("classify", False, texts=1)).items]
 
     assert texts("Reviews 2024\nText\nso dull\nso fine\n") == [("so dull",), ("so fine",)]
+    assert len(texts("Feedback\ngreat\ncomment\nslow\n")) == 4
     assert texts("No, not it\nWell, good\n") == [("No, not it",), ("Well, good",)]
     assert len(texts("Kommentar\nso dull\nso fine\n")) == 3 and "pass --header" in caplog.text
 

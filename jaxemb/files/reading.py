@@ -34,7 +34,9 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_PROOF_OF_UTF8 = 4  # Characters beyond ASCII. Fewer of GB18030's may be valid UTF-8 by chance.
+_PROOF_OF_UTF8 = (
+    4  # Distinct characters beyond ASCII. Fewer of GB18030's may be valid UTF-8 by chance.
+)
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +162,7 @@ def _is_clearly_utf8(start: bytes) -> bool:
         text = codecs.getincrementaldecoder("utf-8")().decode(start)
     except UnicodeDecodeError:
         return start.startswith(codecs.BOM_UTF8)
-    return text[:1] == "\ufeff" or len(text) - len(text.encode("ascii", "ignore")) >= _PROOF_OF_UTF8
+    return text[:1] == "\ufeff" or sum(not one.isascii() for one in {*text}) >= _PROOF_OF_UTF8
 
 
 def _first_undecoded(block: str) -> str | None:

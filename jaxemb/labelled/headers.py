@@ -56,6 +56,8 @@ def _count_titles(table: Table, wanted: Wanted, is_list: bool) -> int:
     for number, row in enumerate(rows[: MOST_TITLES + 1] if wanted.header or not is_list else ()):
         if len(known & {plain_name(cell) for cell in row.cells}) >= min(2, table.width):
             return number
+        if table.width == 1 and row.cells[0].strip().isalpha():  # A lone word is no title.
+            break
     titles = 0
     while table.width > 1 and titles < len(rows) and _is_title(rows[titles], table.width):
         titles += 1

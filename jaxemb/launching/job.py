@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError
@@ -21,12 +22,16 @@ _ERROR_LINE = re.compile(r"(?:Process \d+: )?jaxemb: error: (.*)")
 
 
 class Job(NamedTuple):
-    """`arguments` are the words after `jaxemb`. `replaces` is the mark of a run to overwrite."""
+    """`arguments` are the words after `jaxemb`. `replaces` is the mark of a run to overwrite.
+
+    An `out` on a slice's own disk is told from another project's by the `project`'s folder.
+    """
 
     arguments: list[str]
     out: str
     options: LaunchOptions
     replaces: str = ""
+    project: Path = Path()
 
     def command(self, python: str | None = None) -> list[str]:
         verb, *rest = self.arguments
@@ -44,7 +49,7 @@ class Job(NamedTuple):
         """`out`, however it is spelt. A folder is one user's, and a bucket is the same for all."""
         if is_url(self.out):
             return [re.sub("/+", "/", self.out).rstrip("/")]
-        return [os.fspath(local_path("~")), os.path.realpath(local_path(self.out))]
+        return [os.fspath(local_path("~")), os.path.realpath(self.project / local_path(self.out))]
 
     def label(self, *more: object) -> str:
         """Kept with what is launched, to tell its `out` and its command from others."""

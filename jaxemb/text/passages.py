@@ -70,7 +70,7 @@ def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Pass
     """Each line, a blank one too, or the text of each JSON record or row. None is skipped."""
     first = next(blocks := read_blocks(file, decoding), "")
     lines = split_lines(itertools.chain([first], blocks))
-    if not (records := _records(file, first, lines, text_field, lenient=False)):
+    if not (records := _records(file, first, lines, text_field, lenient=False, keep_empty=True)):
         yield from lines
         return
     for value, place in records:
@@ -79,13 +79,18 @@ def file_texts(file: Path, decoding: Decoding, text_field: str) -> Iterator[Pass
 
 
 def _records(
-    file: Path, start: str, lines: Iterable[str], text_field: str, lenient: bool
+    file: Path,
+    start: str,
+    lines: Iterable[str],
+    text_field: str,
+    lenient: bool,
+    keep_empty: bool = False,
 ) -> Iterator[tuple[Any, str]] | None:
     """Each text with its place, or None for plain text, of which no line is then read."""
     if _is_json_lines(file, start):
         return _json_values(lines, display_name(file), text_field, lenient)
     column = find_column(file, start, text_field)
-    return column and column_values(lines, file, column, lenient=lenient)
+    return column and column_values(lines, file, column, lenient=lenient, keep_empty=keep_empty)
 
 
 def _is_json_lines(file: Path, start: str) -> bool:

@@ -60,14 +60,14 @@ def _unquoted(line: str) -> str:
 
 def _without_other_columns(rows: Rows, start: list[str], name: str) -> Rows:
     """Drops those that a header calls an id or a count. Cells stand between tabs."""
-    for cells in (line.split("\t") for line in start[: MOST_TITLES + 1]):
-        others = {n for n, cell in enumerate(cells) if plain_name(cell) in _NO_VALUES}
-        # "count" is also a word, whose row has no other text.
-        if (
-            others
-            and len(cells) > 3
-            and sum(bool(cell) and not NUMBER.fullmatch(cell.strip()) for cell in cells) > 1
-        ):
+    sample = [line.rstrip().split("\t") for line in start if line.strip()] or [[]]
+    is_number = [bool(NUMBER.fullmatch(cell.strip())) for cell in sample[-1]]
+    if all(is_number):  # Then the ids are the keys.
+        return rows
+    for cells in sample[: MOST_TITLES + 1]:
+        named = (n for n, cell in enumerate(cells) if plain_name(cell) in _NO_VALUES)
+        # The words' own column may be called an index, and "count" may be one of them.
+        if others := {n for n in named if is_number[n : n + 1] == [True]}:
             left_out = ", ".join(excerpt(cells[n]) for n in sorted(others))
             log.warning("%s: the column %s is left out of the vectors.", name, left_out)
             kept = ((n, enumerate(line.split("\t"))) for n, line in rows)

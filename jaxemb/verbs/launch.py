@@ -51,7 +51,8 @@ def launch(
     if chosen.on == "tpu":
         upload = Upload(strict=not dry_run and is_start)
         there = os.fspath(path) if is_url(place) else os.path.normpath(place)
-        job = Job(_as_on_workers(experiment._replace(out=there), upload).arguments(), there, chosen)
+        arguments = _as_on_workers(experiment._replace(out=there), upload).arguments()
+        job = Job(arguments, there, chosen, project=local_path(config).parent)
         report = tpu.launch(job, upload, dry_run=dry_run, overwrite=overwrite)
     else:
         job = Job(experiment.arguments(), os.fspath(path), chosen)

@@ -134,7 +134,7 @@ def planned_job(
         named = {name: getattr(config, name) for name in given | _changed(config)}
         request = Request(model, config, source, None, False, not stand_in, parent, named)
         corpus = read_corpus(request, run.tokens)
-        config = inherit(config, parent(), named) if parent else config
+        config = inherit(config, parent(), given) if parent else config
         corpus = family.prepare(config, corpus, Workplace(source.files, run.path, not stand_in))
         config = family.resolve(config, corpus, hardware)
         job = family.job(config, corpus, hardware)

@@ -143,6 +143,8 @@ def _prepare(run: Run, request: resuming.Request) -> "Training | None":
         record = record if record.corpus.get("init") == parent_digest(request.parent()) else None
     if not record:
         _check_before_reading(request)
+    elif not request.overwrite:  # The text is read as it was when the run began.
+        request = request._replace(config=resuming.resumed_config(record, request.config))
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     read = functools.partial(reading.read_corpus, request, run.staged_tokens)
     if not (corpus := record and _stored_corpus(run, record, request)):

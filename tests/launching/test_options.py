@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 from pathlib import Path
 
 import pytest
@@ -58,9 +59,13 @@ def test_a_slice_is_named_by_where_out_is_and_whose(world, monkeypatch):
     folder, bucket = name("runs/bert"), name("gs://b/bert")
     assert folder == name("./runs/bert/") == name("x/../runs/bert")
     monkeypatch.chdir("world")
-    assert name("runs/bert") != folder == name("../runs/bert")
+    assert name("runs/bert") == folder  # Or a `delete` from here would miss the slice.
+    assert (
+        jaxemb.launch(shutil.copy(config, "."), on="tpu", out="runs/bert", dry_run=True)["name"]
+        != folder
+    )
     monkeypatch.setenv("HOME", "/home/another")
-    assert name("../runs/bert") != folder and name("gs://b//bert/") == bucket
+    assert name("runs/bert") != folder and name("gs://b//bert/") == bucket
 
 
 def test_a_report_has_the_same_keys_everywhere(world):

@@ -248,3 +248,9 @@ def test_a_shape_that_the_parent_contradicts_is_refused_even_as_the_default(conf
     path = config("word2vec", init=str(finished_run), dim=models.config_type("word2vec")().dim)
     with pytest.raises(JaxembError, match="--dim cannot be chosen"):
         jaxemb.plan(path, estimate=True)
+
+
+def test_a_presets_shape_gives_way_to_the_parents(config, tmp_path):
+    (parent := tmp_path / "vectors.txt").write_text("cat0 1 2 3\n")
+    with job_of(config("word2vec", init=str(parent), preset="tiny")) as (settings, _):
+        assert settings.dim == 3
