@@ -59,6 +59,14 @@ def _fresh_trace_counter():
     chex.clear_trace_counter()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _bounded_memory():
+    """JAX keeps what it has traced and compiled, which would come to 4 GB in each worker."""
+    if len(jax.devices()[0].client.live_executables()) > 250:
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture
 def optimised():
     """For a test that would otherwise run for longer than it compiles."""
@@ -88,7 +96,7 @@ def _shared_compilations(tmp_path_factory):
     """Many tests compile the same step. Child processes use this cache too, not the user's."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture

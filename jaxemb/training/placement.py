@@ -17,7 +17,6 @@ from jaxemb.contracts import Learner, Params, State
 from jaxemb.training.splitting import WHOLE, split_axis
 
 _GROUPS, _PIECES = "groups", "pieces"
-_RUN_ONCE = {"xla_backend_optimization_level": 1}  # It compiles in about half the time.
 
 
 class Placement:
@@ -56,7 +55,7 @@ class Placement:
         state = jax.jit(
             lambda seed: without_start(self._learner.init(jax.random.key(seed))),
             out_shardings=jax.tree.map(lambda leaf: leaf.sharding, without_start(self.shapes)),
-            compiler_options=_RUN_ONCE if self._devices[0].platform == "cpu" else None,
+            compiler_options=_options_to_run_once(self._devices[0].platform),
         )(np.uint32(seed))
         given = jax.tree.map(put, start, {name: wanted[name] for name in start})
         for name, rows in short.items():
@@ -116,3 +115,10 @@ def _with_first_rows(table: jax.Array, rows: jax.Array) -> jax.Array:
 
 def _same(array: jax.Array) -> jax.Array:
     return array
+
+
+def _options_to_run_once(platform: str) -> dict[str, Any] | None:
+    """They halve the time to compile for a CPU, unless JAX is set to optimise still less."""
+    if platform != "cpu" or jax.config.values.get("jax_disable_most_optimizations"):
+        return None
+    return {"xla_backend_optimization_level": 1}
