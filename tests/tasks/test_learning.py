@@ -1,7 +1,5 @@
 """Each family on each task, and then the same runs in transformers and on other files."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -16,12 +14,8 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 }
 
 
-# ELMo shares its encoder of pairs with word2vec, and `entail` its head with `classify`.
-TWICE_COVERED = [("elmo", "entail"), ("elmo", "choice"), ("word2vec", "entail")]
-LESSONS = itertools.product(["gpt", "bert", "elmo", "word2vec"], made_up.MAKERS)
-
-
-@pytest.mark.parametrize(("model", "task"), [one for one in LESSONS if one not in TWICE_COVERED])
+@pytest.mark.parametrize("task", made_up.MAKERS)
+@pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
 def test_every_family_learns_every_task_and_keeps_it(taught, model, task):
     tuned, dev = jaxemb.load(taught(model, task)), made_up.lesson(task)["dev"]
     rows = tuned.evaluate(task_data=dev)

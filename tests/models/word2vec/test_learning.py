@@ -26,6 +26,7 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
     ("batch_size", "settings"),
     [
         (512, {"devices": 1}),
+        (10_000, {"devices": 1}),
         (32_768, {"devices": 1}),
         (32_768, {"devices": 1, "mode": "cbow"}),
         (32_768, {"devices": 1, "hierarchical_softmax": True}),
@@ -33,7 +34,7 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
         (32_768, {"devices": 4, "local_steps": 2}),
     ],
 )
-def test_twenty_word_types_stay_stable_at_any_batch_size(optimised, tmp_path, batch_size, settings):
+def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, settings):
     """Thousands of stale updates land on each row in every step."""
     lines = topic_lines(10_000, words_per_topic=5)
     model = jaxemb.train(
