@@ -37,8 +37,9 @@ def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:
     columns = None
     for row in read_rows(path, decoding, columns=3):
         if named := _named_columns(row):
-            is_title = not columns and len(pairs) == 1  # Such as "Ratings, Smith, 2024".
-            columns, titles, pairs = named, [], [] if is_title else pairs
+            if not columns and len(pairs) == 1:  # A title, such as "Ratings, Smith, 2024".
+                pairs.clear()
+            columns, titles = named, []
         elif pair := _pair(row, columns):
             pairs.append(pair)
         elif not row.line.lstrip(' "').startswith("#"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from jaxemb.errors import JaxembError
 
 JSON_LINES = {".jsonl", ".ndjson"}
+TABLES = {".csv", ".tsv"}
 RUN_MARKS = ("run.json", "tokenizer")  # A folder with both is a run, and no part of a corpus.
 
 

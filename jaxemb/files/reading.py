@@ -34,9 +34,8 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_PROOF_OF_UTF8 = (
-    4  # Distinct characters beyond ASCII. Fewer of GB18030's may be valid UTF-8 by chance.
-)
+# Distinct characters beyond ASCII. Fewer of GB18030's may be valid UTF-8 by chance.
+_PROOF_OF_UTF8 = 4
 
 log = logging.getLogger(__name__)
 

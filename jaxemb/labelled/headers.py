@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxemb.errors import excerpt
 from jaxemb.files.delimited import MOST_TITLES, plain_name
-from jaxemb.files.paths import suffixes
+from jaxemb.files.paths import TABLES, suffixes
 from jaxemb.labelled import names
 from jaxemb.labelled.examples import Wanted, number_in
 from jaxemb.labelled.tables import Row, Table
@@ -24,7 +24,7 @@ def with_header(table: Table, wanted: Wanted) -> Table:
     rows = [row._replace(cells=row.cells[:width]) for row in table.rows]
     table = table._replace(rows=rows)
     # In a file with a text on each line, the first text may just be "Comment".
-    is_list = table.width == 1 and not {".csv", ".tsv"} & suffixes(Path(table.name))
+    is_list = table.width == 1 and not TABLES & suffixes(Path(table.name))
     titles = _count_titles(table, wanted, is_list)
     if wanted.header is False or titles > min(MOST_TITLES, len(rows) - 1):
         return table

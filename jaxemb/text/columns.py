@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.files.delimited import MOST_TITLES, plain_name, splitter
-from jaxemb.files.paths import suffixes
+from jaxemb.files.paths import TABLES, suffixes
 from jaxemb.files.reading import display_name
 
 _USUAL_FIELD = "text"
@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
 def find_column(file: Path, start: str, field: str) -> Column | None:
     """The one that a header names `field`, or None if the file is to be read line by line."""
-    is_table = bool({".csv", ".tsv"} & suffixes(file))
+    is_table = bool(TABLES & suffixes(file))
     lines = [line[:_LONGEST_HEADER] for line in start.split("\n", _SAMPLE)[:_SAMPLE]]
     # Prose has commas, and may have "text" between two of them.
     delimiters = "\t;," if is_table or field != _USUAL_FIELD else "\t"
