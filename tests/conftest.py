@@ -5,7 +5,6 @@ import importlib
 import json
 import os
 import shutil
-import socketserver
 import uuid
 from pathlib import Path
 
@@ -174,26 +173,10 @@ def run_copy(finished_run, tmp_path):
 
 @pytest.fixture(scope="session")
 def bucket_server():
-    """A stand-in for Cloud Storage on loopback, and the variables that send each client to it."""
-    from gcp_storage_emulator.server import create_server
+    from tests.bucket_server import serving
 
-    server = create_server("127.0.0.1", port := helpers.free_port(), True, default_bucket="bucket")
-    address = f"127.0.0.1:{port}"
-    # TensorStore hangs up on answers that it no longer needs.
-    socketserver.BaseServer.handle_error = lambda *arguments: None
-    server.start()
-    yield {
-        "STORAGE_EMULATOR_HOST": f"http://{address}",
-        "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
-        # Each of the rest keeps a client from looking for an account in the cloud.
-        "FSSPEC_GCS": '{"token": "anon"}',
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-        "GCE_METADATA_HOST": address,
-        "GCE_METADATA_ROOT": address,
-        "GOOGLE_APPLICATION_CREDENTIALS": "",
-        "CLOUDSDK_CONFIG": os.devnull,
-    }
-    server.stop()
+    with serving() as variables:
+        yield variables
 
 
 @pytest.fixture

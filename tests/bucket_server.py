@@ -1,0 +1,76 @@
+"""A stand-in for Cloud Storage: gcp-storage-emulator, with the generations that it lacks.
+
+TensorStore changes a checkpoint's manifest only if it still has the generation that was read.
+"""
+
+import contextlib
+import os
+import threading
+from functools import partial
+from http import HTTPStatus
+from http.server import HTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from gcp_storage_emulator.handlers.buckets import create_bucket
+from gcp_storage_emulator.server import RequestHandler
+from gcp_storage_emulator.storage import Storage
+
+BUCKET = "bucket"
+_ABSENT = "0"  # The generation of an object that does not exist.
+
+
+class Handler(RequestHandler):
+    @property
+    def query(self):
+        return dict(parse_qsl(urlsplit(self.path).query))
+
+    @property
+    def generation(self):
+        name = self.query.get("name") or unquote(urlsplit(self.path).path.partition("/o/")[2])
+        return self.storage.objects.get(BUCKET, {}).get(name, {}).get("generation", _ABSENT)
+
+    def refusal(self):
+        if self.query.get("ifGenerationMatch", self.generation) != self.generation:
+            return HTTPStatus.PRECONDITION_FAILED
+        return None
+
+    def do_POST(self):
+        if status := self.refusal():
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(status)
+            self.end_headers()
+        else:
+            super().do_POST()
+
+    def end_headers(self):
+        if self.generation != _ABSENT:
+            self.send_header("x-goog-generation", self.generation)
+        super().end_headers()
+
+
+class _Server(HTTPServer):
+    request_queue_size = 256  # A connection that finds the queue full waits a second to retry.
+
+    def handle_error(self, request, client_address):
+        """TensorStore hangs up on answers that it no longer needs."""
+
+
+@contextlib.contextmanager
+def serving():
+    """Serves on loopback, and yields the variables that send each client there."""
+    create_bucket(BUCKET, storage := Storage(use_memory_fs=True))
+    with _Server(("127.0.0.1", 0), partial(Handler, storage)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        yield {
+            "STORAGE_EMULATOR_HOST": f"http://{address}",
+            "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
+            # Each of the rest keeps a client from looking for an account in the cloud.
+            "FSSPEC_GCS": '{"token": "anon"}',
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "GCE_METADATA_HOST": address,
+            "GCE_METADATA_ROOT": address,
+            "GOOGLE_APPLICATION_CREDENTIALS": "",
+            "CLOUDSDK_CONFIG": os.devnull,
+        }
+        server.shutdown()
