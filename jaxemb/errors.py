@@ -92,6 +92,12 @@ def check_not_table(texts: object, place: str) -> None:
         )
 
 
+def gist(message: object, limit: int = 300) -> str:
+    """The first line of a library's error. A long one loses its middle: the cause is at the end."""
+    line = str(message).strip().partition("\n")[0]
+    return line if len(line) <= limit else f"{line[: limit // 2]}...{line[-limit // 2 :]}"
+
+
 def excerpt(text: str, limit: int = 60) -> str:
     """A user's text, quoted and cut short, so that it is safe to put in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "...")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, gist
 
 PREFIX = "hf:"
 
@@ -36,7 +36,7 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
     except errors.RepositoryNotFoundError:
         problem = "was not found. Check the name, and for a private or gated model set HF_TOKEN"
     except Exception as error:  # The library lets those of its HTTP client through.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        cause = gist(error.__cause__ or error)
         problem = (
             f"could not be downloaded ({cause}). Check the name and the connection, or give a "
             "folder that holds the model"

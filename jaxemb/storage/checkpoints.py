@@ -15,7 +15,7 @@ import orbax.checkpoint as ocp
 
 from jaxemb import hosts
 from jaxemb.contracts import Params, State
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, gist
 from jaxemb.files.writing import PARTIAL_SUFFIX, check_room
 from jaxemb.storage.run import Run
 
@@ -26,6 +26,8 @@ _NO_DAMAGE = re.compile(
     "(?i)resource_exhausted|unavailable|deadline_exceeded|unauthenticated|permission.denied"
     "|memoryerror|allocate|too many open files|stale file handle"
 )
+# TensorStore ends a message with [name='value'] or [name[1]='value'], many times over.
+_DETAILS = re.compile(r" \[[\w \[\]]+='")
 
 log = logging.getLogger(__name__)
 Restored = TypeVar("Restored")
@@ -74,8 +76,9 @@ def _reporting_failure(run: Run, step: int) -> Iterator[None]:
         if hosts.count() == 1:
             with contextlib.suppress(JaxembError):
                 _remove_unfinished(run)
+        folder = _folder(run, step)
         raise JaxembError(
-            f"Cannot write the checkpoint {_folder(run, step)}: {_cause(error)}. Earlier "
+            f"Cannot write the checkpoint {folder}: {_cause(error, folder)}. Earlier "
             "checkpoints are intact. Mend that, and the same command carries on."
         ) from None
 
@@ -128,7 +131,7 @@ def _newest(
             _check_self_contained(_folder(run, step))
             restored, fault = read(_folder(run, step)), None
         except Exception as error:  # Orbax reports damage with several types, Exception included.
-            restored, fault = None, _cause(error) or type(error).__name__
+            restored, fault = None, _cause(error, _folder(run, step))
         if fault := next(filter(None, agree(fault)), None):
             if _NO_DAMAGE.search(fault):
                 raise JaxembError(f"Cannot read {_folder(run, step)} just now: {fault}.")
@@ -191,8 +194,12 @@ def _remove_unfinished(run: Run) -> None:
             run.remove_checkpoint(name)
 
 
-def _cause(error: BaseException) -> str:
+def _cause(error: BaseException, folder: Any) -> str:
     """A few words in place of TensorStore's page of detail."""
+    while error.__cause__:  # Orbax gives every failure to read an array the same words.
+        error = error.__cause__
     if code := re.search(r"os_error_code='?(\d+)", str(error)):
         return os.strerror(int(code[1]))
-    return getattr(error, "strerror", None) or str(error).partition("\n")[0][:120]
+    # Without the folder, so that a word in the run's name cannot pass for a cause.
+    said = _DETAILS.split(str(error).replace(str(folder), folder.name))[0]
+    return getattr(error, "strerror", None) or gist(said).rstrip(".") or type(error).__name__

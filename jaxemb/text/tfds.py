@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb.errors import JaxembError, suggest
+from jaxemb.errors import JaxembError, gist, suggest
 from jaxemb.files.buckets import is_url, readable_path, remote_path
 from jaxemb.files.paths import local_path
 from jaxemb.files.records import read_records
@@ -209,7 +209,7 @@ def _missing_package(error: BaseException | None) -> str | None:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    return gist(error) or type(error).__name__
 
 
 @functools.cache

@@ -3,8 +3,10 @@
 import gzip
 import os
 import shutil
+from http import HTTPStatus
 
 import pytest
+import tensorstore
 
 import jaxemb
 from jaxemb import JaxembError
@@ -14,6 +16,7 @@ from jaxemb.storage.bucket_run import BucketRun
 from jaxemb.storage.checkpoints import restore_params
 from jaxemb.storage.run import Run
 from jaxemb.text.sources import open_source
+from tests.bucket_server import Handler
 from tests.helpers import topic_lines
 
 
@@ -94,14 +97,39 @@ def test_a_name_that_would_be_taken_for_a_pattern_is_refused(bucket, corpus_file
         jaxemb.train("word2vec", corpus_file, out=f"{bucket}/run[1]")
 
 
+def test_the_emulator_keeps_generations_as_tensorstore_needs(bucket):
+    """Without them, a checkpoint fails only now and then, when its manifest is written twice."""
+    store = tensorstore.KvStore.open(f"{bucket}/").result()
+    store.write("manifest", b"first").result()
+    seen = store.read("manifest").result().stamp.generation
+    for value in (b"second", b"too late"):
+        store.write("manifest", value, if_equal=seen).result()
+    assert store["manifest"] == b"second"
+
+
+def test_a_checkpoint_that_the_bucket_refuses_is_reported_with_the_reason(bucket, monkeypatch):
+    def refusal(request):
+        return HTTPStatus.BAD_REQUEST if "manifest.ocdbt" in request.path else None
+
+    monkeypatch.setattr(Handler, "refusal", refusal)
+    with pytest.raises(
+        JaxembError, match=r"Cannot write the checkpoint .*: Bad Request\. "
+    ) as said:
+        jaxemb.train("word2vec", topic_lines(50), out=f"{bucket}/{'long' * 30}", steps=1, devices=1)
+    assert str(said.value).count(bucket) == 1 and "spec" not in str(said.value)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
 @pytest.mark.parametrize(
     "error",
     [ValueError("UNAVAILABLE: All attempts failed"), MemoryError(), OSError(24, os.strerror(24))],
 )
 def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(
-    finished_run, monkeypatch, error
+    finished_run, monkeypatch, error, is_wrapped
 ):
     def refuse(*arguments, **options):
+        if is_wrapped:  # As Orbax does when a part of an array cannot be read.
+            raise Exception("Encountered error while reading array index: ()") from error
         raise error
 
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", refuse)

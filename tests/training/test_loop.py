@@ -130,12 +130,15 @@ def test_weights_that_overflow_are_never_saved(tmp_path):
     assert Run(tmp_path).saved_steps() == [5]
 
 
-def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplog):
-    run_job(toy_job(), tmp_path, checkpoint_every=10)
-    for file in (tmp_path / "checkpoints/25/params").rglob("*"):
+@pytest.mark.parametrize("emptied", ["*", "manifest.ocdbt", "d/*"])
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, emptied):
+    (run := tmp_path / "unavailable").mkdir()  # Its name must not be taken for the cause.
+    run_job(toy_job(), run, checkpoint_every=10)
+    for file in (run / "checkpoints/25/params").rglob(emptied):
         if file.is_file():
             file.write_bytes(b"")
-    state, _ = run_job(toy_job(), tmp_path)
+    state, _ = run_job(toy_job(), run)
+    assert "spec" not in caplog.text
     assert "checkpoints/25 is damaged" in caplog.text and "step 20 is used" in caplog.text
     assert state.params["total"] == 4 * sum(range(25))
 
