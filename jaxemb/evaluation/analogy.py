@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import Score, SectionScore, rows_ignoring_case
+from jaxemb.evaluation.scores import Score, SectionScore, folded_rows
 from jaxemb.evaluation.tables import Row, read_rows, warn_of_titles
 from jaxemb.files.reading import Decoding
+from jaxemb.text.tokenizers import fold
 from jaxemb.vectors.table import VectorTable, unit
 
 _HEADERS = (
@@ -89,11 +90,11 @@ def right_answers(
 ) -> Float[np.ndarray, " Q"]:
     """1 or 0, or NaN unless the four words are among the first `restrict`, as the answers are."""
     words = table.words[:restrict]
-    rows = rows_ignoring_case(words)
-    ids = np.array([[rows.get(word.lower(), -1) for word in q.words] for q in questions])
+    rows = folded_rows(words)
+    ids = np.array([[rows.get(fold(word), -1) for word in q.words] for q in questions])
     covered = ids.min(axis=1) >= 0
     correct = np.full(len(questions), np.nan)
-    spellings = np.array([rows[word.lower()] for word in words])
+    spellings = np.array([rows[fold(word)] for word in words])
     correct[covered] = _answer(unit(table.vectors[:restrict]), spellings, ids[covered])
     return correct
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
+from jaxemb.text.tokenizers import fold
+
 
 class SectionScore(TypedDict):
     section: str
@@ -31,6 +33,6 @@ class Score(TypedDict):
     cut: NotRequired[int]
 
 
-def rows_ignoring_case(words: Sequence[str]) -> dict[str, int]:
-    """Each lower-cased word's row. Of `Paris` and `paris`, the commoner one stands for both."""
-    return {words[row].lower(): row for row in reversed(range(len(words)))}
+def folded_rows(words: Sequence[str]) -> dict[str, int]:
+    """Each folded word's row. Of `Paris` and `paris`, the commoner one stands for both."""
+    return {fold(words[row]): row for row in reversed(range(len(words)))}

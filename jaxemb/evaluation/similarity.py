@@ -10,9 +10,10 @@ from jaxtyping import Float
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.labels import spearman
-from jaxemb.evaluation.scores import Score, rows_ignoring_case
+from jaxemb.evaluation.scores import Score, folded_rows
 from jaxemb.evaluation.tables import Row, read_rows, warn_of_titles
 from jaxemb.files.reading import Decoding
+from jaxemb.text.tokenizers import fold
 from jaxemb.vectors.table import VectorTable, unit
 
 _RATING = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -75,8 +76,8 @@ def _pair(row: Row, columns: list[int] | None) -> Pair | None:
 
 def pair_cosines(table: VectorTable, pairs: list[Pair]) -> Float[np.ndarray, " N"]:
     """NaN for a pair that is not covered."""
-    rows = rows_ignoring_case(table.words)
-    ids = np.array([[rows.get(word.lower(), -1) for word in pair[:2]] for pair in pairs])
+    rows = folded_rows(table.words)
+    ids = np.array([[rows.get(fold(word), -1) for word in pair[:2]] for pair in pairs])
     covered, cosines = ids.min(axis=1) >= 0, np.full(len(pairs), np.nan)
     first, second = unit(table.vectors[ids[covered].T])
     is_same = (first == second).all(axis=1) & first.any(axis=1)  # Ties, whatever the rounding.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxemb.errors import JaxembError, excerpt, suggest
 from jaxemb.files.delimited import plain_name
 from jaxemb.labelled import names
-from jaxemb.labelled.examples import Wanted, number_in
+from jaxemb.labelled.examples import Wanted, meaning, number_in
 from jaxemb.labelled.tables import Table, is_list
 
 _SAMPLE = 2000
@@ -221,6 +221,8 @@ def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bo
         found = list(columns)[2:]
     else:
         found = [n for n in columns if mostly(columns[n], wanted.labels.__contains__)]
+        if not found and (learnt := {*map(meaning, wanted.labels)}):
+            found = [n for n in columns if mostly(columns[n], lambda c: meaning(c) in learnt)]
     if not found and wanted.labelled and wanted.task != "similarity":
         found = [n for n in columns if not _is_prose(columns[n])]
         if wanted.task == "choice" or len(columns) <= (

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.text.entities import plain_tag
+from jaxemb.text.tokenizers import fold
 
 Raw = TypeVar("Raw")
 
@@ -113,8 +114,8 @@ def text_of(cell: Any, what: str, *, required: bool = True) -> str:
 
 
 def meaning(label: str) -> float | str:
-    """The same for `1` and `1.0`, and for `True` and `true`."""
-    return label.casefold() if (number := number_in(label)) is None else number
+    """The same for `1` and `1.0`, for `True` and `true`, and for either encoding of `é`."""
+    return fold(label.casefold()) if (number := number_in(label)) is None else number
 
 
 def tags_as_learnt(tags: Iterable[str], wanted: Wanted) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """One use of a word in a text: finding it, and its vector from any embedder."""
 
 import collections
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -32,14 +33,16 @@ class UseVector(NamedTuple):
 
 
 def find_use(word: str, text: str) -> Use | None:
-    """The first place where `word` stands by itself, in any case.
+    """The first place where `word` stands by itself, in any case and encoding of its accents.
 
     Chinese of two or more characters also counts inside one longer word, as 苹果 in 苹果公司.
     """
-    if word.casefold() not in text.casefold():
+    forms = dict.fromkeys([word, *(unicodedata.normalize(form, word) for form in ("NFC", "NFD"))])
+    if not any(form.casefold() in text.casefold() for form in forms):
         return None
     starts, stops = spell(text, get_tokenizer("words")).spans.T
-    for match in regex.finditer(regex.escape(word), text, regex.I | regex.F, overlapped=True):
+    pattern = "|".join(map(regex.escape, forms))
+    for match in regex.finditer(pattern, text, regex.I | regex.F, overlapped=True):
         start, stop = match.span()
         inside = _PART_OF_COMPOUNDS.fullmatch(word) and ((starts <= start) & (stop <= stops)).any()
         if inside or (start in starts and stop in stops):

@@ -87,7 +87,8 @@ def _join_words(words: list[str]) -> str:
     return _SPACE_IN_CHINESE.sub("", " ".join(words))
 
 
-def _fold(token: str) -> str:
+def fold(token: str) -> str:
+    """One spelling for all that differ only in case, width or how an accent is encoded."""
     if token.isascii():
         return token.lower()
     return unicodedata.normalize("NFC", token.lower().translate(_PLAIN_FORMS))
@@ -130,7 +131,7 @@ class Tokenizer:
 
 
 TOKENIZERS = {
-    "words": Tokenizer("words", _split_words, _fold, _join_words, in_bulk=_fold_ascii_pieces),
+    "words": Tokenizer("words", _split_words, fold, _join_words, in_bulk=_fold_ascii_pieces),
     CASED: Tokenizer(CASED, _split_words, join=_join_words, in_bulk=_split_ascii_pieces),
     "whitespace": Tokenizer("whitespace", str.split, in_bulk=str.split),
     "chars": Tokenizer("chars", _CHARACTER.findall, join="".join),

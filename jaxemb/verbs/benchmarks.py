@@ -14,6 +14,7 @@ from jaxemb.files.buckets import readable_path
 from jaxemb.files.reading import Decoding, PathLike
 from jaxemb.polysemy.wic import Exam, with_training
 from jaxemb.polysemy.wic_files import files_in, read_wic
+from jaxemb.text.tokenizers import fold
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.lexicon import Lexicon
 
@@ -58,7 +59,7 @@ def score_words(lexicon: Lexicon, files: Benchmarks, restrict: int) -> list[Scor
 
 
 def table_for(lexicon: Lexicon, pairs: list[Pair]) -> VectorTable:
-    return lexicon.to_score(word.lower() for pair in pairs for word in pair[:2])
+    return lexicon.to_score(fold(word) for pair in pairs for word in pair[:2])
 
 
 def each_task_file(given: Any) -> list[Any]:

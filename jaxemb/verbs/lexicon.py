@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxemb.embedding.batches import embed_batches
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import rows_ignoring_case
+from jaxemb.evaluation.scores import folded_rows
 from jaxemb.progress import Meter
 from jaxemb.vectors.table import VectorTable
 from jaxemb.verbs.weights import Weights
@@ -45,10 +45,10 @@ class Lexicon:
         return self._spelt(words)
 
     def to_score(self, words: Iterable[str]) -> VectorTable:
-        """Likewise, but without the words whose characters it never learnt. Case is ignored."""
+        """Likewise, but for folded words, and without those whose characters it never learnt."""
         if not (self.listed.ngrams or self.has_pieces):
             return self._spelt(words, only_known=True)
-        rows, distinct = rows_ignoring_case(self.listed.words), list(dict.fromkeys(words))
+        rows, distinct = folded_rows(self.listed.words), list(dict.fromkeys(words))
         listed = [self.listed.words[rows[word]] if word in rows else word for word in distinct]
         vectors, known = self.look_up(listed)
         return VectorTable(list(itertools.compress(distinct, known)), vectors[known])

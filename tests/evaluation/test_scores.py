@@ -59,6 +59,23 @@ def test_similarity_agrees_with_ranks_by_hand_in_any_layout(royals, tmp_path, to
     assert (row["metric"], row["covered"], row["total"]) == ("spearman", 4, 5)
 
 
+SPELLINGS = ["café", "cafe\u0301", "ＣＡＦÉ"]
+
+
+@pytest.mark.parametrize("stored", SPELLINGS)
+@pytest.mark.parametrize("asked", SPELLINGS)
+def test_a_word_is_covered_however_its_letters_are_encoded(royals, tmp_path, stored, asked):
+    vectors = {word: royals[word] for word in ("man", "woman", "king")}
+    model = model_of({**vectors, stored: royals["queen"], "cafe": royals["apple"]})
+    for kind, text in [
+        ("similarity", "man woman 8\nking {} 9\nman king 2\n"),
+        ("analogy", "man woman king {}\n"),
+    ]:
+        expected = evaluate(royals, tmp_path, kind, text.format("queen"))
+        assert evaluate(model, tmp_path, kind, text.format(asked)) == expected
+        assert expected["covered"] == expected["total"]
+
+
 QUESTIONS = ": royal\nman woman KING queen\nman woman king apple\n: other\nman woman king ufo\n"
 
 

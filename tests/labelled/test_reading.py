@@ -147,6 +147,8 @@ def test_a_header_outranks_the_column_numbers_of_training(read):
 
 def test_a_label_is_spelt_as_it_was_in_training(read):
     assert read("so good\t1.0\nso bad\tFALSE\n", labels=("1", "false"))[0][1] == "1"
+    found = read("so good\tｇｏｏｄ\nso bad\tRate\u0301\n", labels=("good", "raté"))
+    assert [label for _, label in found] == ["good", "raté"]
 
 
 def test_stray_quotation_marks_that_join_rows_get_a_warning(read, caplog):

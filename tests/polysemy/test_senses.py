@@ -29,6 +29,14 @@ def test_a_word_is_found_where_it_stands_by_itself(word, text, start):
     assert find_use(word, text) == (start and Use(text, start, start + len(word)))
 
 
+@pytest.mark.parametrize("word", ["café", "cafe\u0301"])
+@pytest.mark.parametrize("written", ["Café", "Cafe\u0301"])
+def test_a_word_is_found_however_its_accent_is_encoded(word, written):
+    text = f"no cafe but a {written}."
+    assert find_use(word, text) == Use(text, 14, len(text) - 1)
+    assert find_use("cafe", f"a {written}") is None
+
+
 def test_a_uses_vector_is_the_mean_of_its_own_tokens_in_the_whole_text(peers, bert_folder):
     theirs, tokenizer = peers.load(bert_folder)
     uses = [Use("the river, the bank", 15, 19), Use("是苹果是", 2, 4), Use("a cat", 2, 5)]
