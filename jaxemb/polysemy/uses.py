@@ -1,6 +1,7 @@
 """One use of a word in a text: finding it, and its vector from any embedder."""
 
 import collections
+import functools
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -37,8 +38,8 @@ def find_use(word: str, text: str) -> Use | None:
 
     Chinese of two or more characters also counts inside one longer word, as 苹果 in 苹果公司.
     """
-    forms = dict.fromkeys([word, *(unicodedata.normalize(form, word) for form in ("NFC", "NFD"))])
-    if not any(form.casefold() in text.casefold() for form in forms):
+    forms, folded = _encodings(word), text.casefold()
+    if not any(form.casefold() in folded for form in forms):
         return None
     starts, stops = spell(text, get_tokenizer("words")).spans.T
     pattern = "|".join(map(regex.escape, forms))
@@ -48,6 +49,12 @@ def find_use(word: str, text: str) -> Use | None:
         if inside or (start in starts and stop in stops):
             return Use(text, start, stop)
     return None
+
+
+@functools.lru_cache(maxsize=1)  # One word is sought in every line of a file.
+def _encodings(word: str) -> tuple[str, ...]:
+    normalized = (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
+    return tuple(dict.fromkeys([word, *normalized]))
 
 
 def embed_uses(embedder: Embedder, uses: Iterable[Use], layer: Layer) -> Iterator[UseVector]:
