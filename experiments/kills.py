@@ -13,9 +13,9 @@ from pathlib import Path
 import jax
 
 from jaxemb import models
-from jaxemb.planning.stand_in import made_up_lines
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
+from jaxemb.api.plan import made_up_lines
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
 
 _FLAGS = ("--steps", "200", "--checkpoint-every", "10", "--quiet", "--json")
 

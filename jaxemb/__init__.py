@@ -4,96 +4,45 @@
 >>> model.neighbors("king", top=5)
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from jaxemb.errors import JaxembError, TransientError, UnknownWordError
-from jaxemb.version import VERSION as __version__
+from jaxemb.lazy import exports
 
 if TYPE_CHECKING:
-    from jaxemb.models.bert.masking import mask_tokens
+    from jaxemb import data, training
+    from jaxemb.api.compare import compare
+    from jaxemb.api.demo import demo
+    from jaxemb.api.finetune import finetune
+    from jaxemb.api.launch import launch
+    from jaxemb.api.load import load
+    from jaxemb.api.model import Model
+    from jaxemb.api.plan import plan
+    from jaxemb.api.prepare import prepare
+    from jaxemb.api.train import train
+    from jaxemb.api.vectorizer import Vectorizer
+    from jaxemb.config import setting
+    from jaxemb.errors import JaxembError, TransientError, UnknownWordError
+    from jaxemb.models.bert.config import BERTConfig
     from jaxemb.models.bert.model import BERT
-    from jaxemb.models.elmo.mix import ScalarMix
-    from jaxemb.models.elmo.model import ELMo
+    from jaxemb.models.bert.objective import BERTBatch, bert_loss, mask_tokens
+    from jaxemb.models.elmo.config import ELMoConfig
+    from jaxemb.models.elmo.data import ELMoBatch
+    from jaxemb.models.elmo.model import ELMo, ScalarMix
+    from jaxemb.models.elmo.objective import elmo_loss
+    from jaxemb.models.glove.config import GloVeConfig
     from jaxemb.models.glove.model import GloVe
     from jaxemb.models.glove.objective import glove_loss
+    from jaxemb.models.gpt.config import GPTConfig
     from jaxemb.models.gpt.model import GPT
+    from jaxemb.models.gpt.objective import gpt_loss
+    from jaxemb.models.nnlm.config import NNLMConfig
     from jaxemb.models.nnlm.model import NNLM
+    from jaxemb.models.nnlm.objective import nnlm_loss
+    from jaxemb.models.spec import ModelSpec
+    from jaxemb.models.word2vec.config import Word2VecConfig
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
-    from jaxemb.nn.sampled import sampled_softmax_loss
-    from jaxemb.verbs.compare import compare
-    from jaxemb.verbs.demo import demo
-    from jaxemb.verbs.finetune import finetune
-    from jaxemb.verbs.launch import launch
-    from jaxemb.verbs.load import load
-    from jaxemb.verbs.model import Model
-    from jaxemb.verbs.plan import plan
-    from jaxemb.verbs.prepare import prepare
-    from jaxemb.verbs.train import train
-    from jaxemb.verbs.vectorizer import Vectorizer
+    from jaxemb.nn.sampled_softmax import sampled_softmax_loss
+    from jaxemb.version import __version__
 
-__all__ = [
-    "BERT",
-    "GPT",
-    "NNLM",
-    "ELMo",
-    "GloVe",
-    "JaxembError",
-    "Model",
-    "ScalarMix",
-    "TransientError",
-    "UnknownWordError",
-    "Vectorizer",
-    "Word2Vec",
-    "Word2VecTerms",
-    "__version__",
-    "compare",
-    "demo",
-    "finetune",
-    "glove_loss",
-    "launch",
-    "load",
-    "mask_tokens",
-    "plan",
-    "prepare",
-    "sampled_softmax_loss",
-    "train",
-    "word2vec_loss",
-]
-
-# These are imported on first use, so that `jaxemb --help` loads neither NumPy nor JAX.
-_HOMES = {
-    "BERT": "models.bert.model",
-    "ELMo": "models.elmo.model",
-    "GPT": "models.gpt.model",
-    "GloVe": "models.glove.model",
-    "NNLM": "models.nnlm.model",
-    "Model": "verbs.model",
-    "ScalarMix": "models.elmo.mix",
-    "Vectorizer": "verbs.vectorizer",
-    "Word2Vec": "models.word2vec.model",
-    "Word2VecTerms": "models.word2vec.objective",
-    "compare": "verbs.compare",
-    "demo": "verbs.demo",
-    "finetune": "verbs.finetune",
-    "glove_loss": "models.glove.objective",
-    "launch": "verbs.launch",
-    "plan": "verbs.plan",
-    "prepare": "verbs.prepare",
-    "load": "verbs.load",
-    "mask_tokens": "models.bert.masking",
-    "sampled_softmax_loss": "nn.sampled",
-    "train": "verbs.train",
-    "word2vec_loss": "models.word2vec.objective",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'jaxemb' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"jaxemb.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = exports(__name__)

@@ -1,6 +1,7 @@
 """Settings: frozen dataclasses, filled from defaults, a preset, a TOML file and flags in turn."""
 
 import dataclasses
+import inspect
 import numbers
 import os
 import re
@@ -10,10 +11,11 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from jaxemb.errors import JaxembError, check_choice, suggest
-from jaxemb.files.reading import Decoding, read_blocks
+from jaxemb.io.paths import local_path
+from jaxemb.io.reading import Decoding, PathLike, read_blocks
 
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")
@@ -49,16 +51,20 @@ def setting(
     choices: tuple[str, ...] | None = None,
     may_change: bool = False,
     inherited: bool = False,
+    follows_init: bool = False,
 ) -> Any:
     """A config field, which is also a flag and a TOML key.
 
     A default of None is chosen later to suit the corpus and the devices. A setting that
     `may_change` can differ when a run is carried on. One that is `inherited` is part of the
-    model's shape, which comes with any weights that are loaded.
+    model's shape, which comes with any weights that are loaded. One that `follows_init` is by
+    default what it was for the model that --init names.
     """
     limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
     about = {"help": help, "may_change": may_change, "inherited": inherited, "choices": choices}
-    return dataclasses.field(default=default, metadata=about | limits)
+    return dataclasses.field(
+        default=default, metadata=about | limits | {"follows_init": follows_init}
+    )
 
 
 def flag(name: str) -> str:
@@ -85,10 +91,52 @@ class Settings:
                 object.__setattr__(self, field.name, _checked(field, value))
 
     @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """From a call's keyword arguments, of which None means the default."""
+        cls.check_names(options)
+        return cls(**{name: value for name, value in options.items() if value is not None})
+
+    def filled(self, **chosen: Any) -> Self:
+        """With `chosen` for those settings that are still open."""
+        return dataclasses.replace(
+            self, **{k: v for k, v in chosen.items() if vars(self)[k] is None}
+        )
+
+    @classmethod
     def check_names(cls, values: Mapping[str, Any], origin: str = "") -> None:
         names = [field.name for field in dataclasses.fields(cls)]
         for key in values.keys() - set(names):
             raise JaxembError(f"Unknown setting {key!r}{origin}. {suggest(key, names)}")
+
+
+class Resolved:
+    """The type of a config whose automatic settings have all been chosen.
+
+    A subclass also derives from the config, and declares those settings again, without None.
+    """
+
+    @classmethod
+    def of(cls, config: Settings, **chosen: Any) -> Self:
+        """What the user gave stands, and `chosen` has the rest."""
+        resolved = cls(**vars(config.filled(**chosen)))
+        for declaring in (base for base in cls.__mro__ if issubclass(base, Resolved)):
+            for name in inspect.get_annotations(declaring):
+                assert getattr(resolved, name) is not None, f"{name} was left open."
+        return resolved
+
+
+class RunningText(NamedTuple):
+    """The corpus as one stream of subwords, white space and all."""
+
+    lowercase: bool | None
+    causal: bool
+    documents: str | None = None  # What ends one, where that is a choice.
+
+
+class PhraseSearch(NamedTuple):
+    passes: int
+    threshold: float
+    min_count: int
 
 
 class OwnFormat(NamedTuple):
@@ -135,6 +183,11 @@ class RunConfig(Settings):
         """A preset's settings, given the `others` that go with it."""
         return cls.presets[name]
 
+    @property
+    def loop_options(self) -> dict[str, Any]:
+        """Those that `fit` takes by the same names."""
+        return {n: vars(self)[n] for n in ("seed", "checkpoint_every", "tensorboard", "profile")}
+
     def total_steps(self, steps_per_epoch: int) -> int:
         total = self.steps or (self.epochs or 1) * steps_per_epoch
         if total > _LARGEST_INTEGER:
@@ -148,10 +201,12 @@ class RunConfig(Settings):
 class TrainConfig(RunConfig):
     """The settings that every model has for training on a corpus. Its config adds its own."""
 
-    # Such a model gives every token a probability, unknown words and line ends included.
-    predicts_text: ClassVar[bool] = False
+    predicts_text: ClassVar[bool] = False  # Whether it gives held-out text a probability.
+    has_markers: ClassVar[bool] = True  # Whether <unk> and </s> are words of its vocabulary.
+    grows: ClassVar[bool] = False  # Whether it can start from any table, and add words to it.
     contextual: ClassVar[bool] = False  # Whether a word's vector depends on its sentence.
     own_format: ClassVar[OwnFormat | None] = None
+    hf_types: ClassVar[tuple[str, ...]] = ()  # The values of `model_type` that it can load.
 
     valid: str | None = setting(
         None,
@@ -179,10 +234,26 @@ class TrainConfig(RunConfig):
         """Such a model makes use of a word outside its vocabulary too."""
         return False
 
+    @property
+    def phrase_search(self) -> PhraseSearch | None:
+        return None
+
+    @property
+    def running_text(self) -> RunningText | None:
+        """How the corpus is cut into subwords, if the model does not read lines of words."""
+        return None
+
+    @property
+    def warm_start(self) -> str | None:
+        """The model that training starts from."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class GrowingConfig(TrainConfig):
     """Those of a model with one vector for each word, which can start from any other's."""
+
+    grows: ClassVar[bool] = True
 
     init: str | None = setting(
         None, "carry on from a run or a vector file, and add the corpus's words to its own"
@@ -203,6 +274,10 @@ class GrowingConfig(TrainConfig):
             raise JaxembError("--freeze keeps the vectors of --init, so give that too.")
         if self.init_rate and (self.freeze or not self.init):
             raise JaxembError("--init-rate is for the vectors of --init, without --freeze.")
+
+    @property
+    def warm_start(self) -> str | None:
+        return self.init
 
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -248,11 +323,18 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     return kind(value)
 
 
-def build_config(
-    kind: type[Config], *, preset: str | None, file: Path | None, overrides: Mapping[str, Any]
-) -> Config:
-    """Lays a preset, a TOML file and `overrides` over the defaults. The later one wins."""
-    from_file = read_toml(file) if file else {}
+def read_settings(
+    config_type: type[Config],
+    overrides: Mapping[str, Any],
+    *,
+    preset: str | None = None,
+    file: PathLike | None = None,
+) -> tuple[Config, dict[str, Any]]:
+    """Lays a preset, a TOML file and `overrides` over the defaults. The later one wins.
+
+    It also gives the preset and those settings that the user named, even as the default.
+    """
+    from_file = read_toml(file := local_path(file)) if file else {}
     if command := [key for key in ("model", "corpus", "train", "dev", "out") if key in from_file]:
         raise JaxembError(
             f"--config takes settings alone, and {file} has `{command[0]}`. "
@@ -260,33 +342,24 @@ def build_config(
         )
     preset_in_file = from_file.pop("preset", None)
     if preset := preset or preset_in_file:
-        check_choice("preset", preset, kind.presets)
+        check_choice("preset", preset, config_type.presets)
     given = {key: value for key, value in overrides.items() if value is not None}
-    from_preset = kind.preset(preset, from_file | given) if preset else {}
+    from_preset = config_type.preset(preset, from_file | given) if preset else {}
     layers = {"": from_preset, f" in {file}": from_file, " given": given}
     values: dict[str, Any] = {}
     for origin, layer in layers.items():
-        kind.check_names(layer, origin)
+        config_type.check_names(layer, origin)
         if layer.keys() & {"epochs", "steps"}:  # Two ways to say one thing.
             values |= {"epochs": None, "steps": None}
         values |= layer
-    return kind(**values)
+    config = config_type(**values)
+    return config, {"preset": preset} | {name: getattr(config, name) for name in from_file | given}
 
 
-def given_settings(
-    config: RunConfig, *, preset: str | None, file: Path | None, overrides: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The preset and those settings that the user named for `build_config`, even as the default."""
-    named = read_toml(file) if file else {}
-    named |= {key: value for key, value in overrides.items() if value is not None}
-    chosen = {"preset": preset or named.get("preset")}
-    return chosen | {name: getattr(config, name) for name in named if name != "preset"}
-
-
-def stored_settings(kind: type[Stored], values: Mapping[str, Any]) -> Stored:
+def stored_settings(config_type: type[Stored], values: Mapping[str, Any]) -> Stored:
     """A dataclass from a run's record, without any keys that a later version has added."""
-    known = {field.name for field in dataclasses.fields(typing.cast(Any, kind))}
-    return kind(**{name: value for name, value in values.items() if name in known})
+    known = {field.name for field in dataclasses.fields(typing.cast(Any, config_type))}
+    return config_type(**{name: value for name, value in values.items() if name in known})
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from types import TracebackType
 
 from tqdm import tqdm
 
-from jaxemb import hosts
+from jaxemb.distributed import hosts
 
 _SECONDS_BETWEEN_LINES = 10
 

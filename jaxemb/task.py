@@ -1,6 +1,11 @@
 """What a task model is for. Readers of files and of folders both need it, without JAX."""
 
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 PER_TOKEN = ("tag", "qa")  # Their heads read every token's state, and others one for a sequence.
 QA_MAX_LENGTH = 384
@@ -40,3 +45,73 @@ class Task:
     @property
     def per_token(self) -> bool:
         return self.name in PER_TOKEN
+
+
+_PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?", re.IGNORECASE)
+_OUTSIDE = ("O", "o", "0")
+_OPENING, _CLOSING = "BSU", "ESLU"
+_SCHEMES = ("BIOES", "IOB2", "IOB1")  # BMES and BILOU are BIOES in other letters.
+_STRAYS = 0.05  # The share of a file's entities that may break its scheme.
+
+
+class Entity(NamedTuple):
+    type: str
+    start: int
+    end: int  # One past its last word.
+
+
+def entities(tags: Sequence[str]) -> list[Entity]:
+    """From BIO, BMES, BIOES, BILOU or bare types. A tag that carries on nothing opens a span."""
+    found: list[Entity] = []
+    is_open = False
+    for place, tag in enumerate(tags):
+        if tag in _OUTSIDE:
+            is_open = False
+            continue
+        prefix, kind = _parts(tag)
+        if is_open and prefix not in _OPENING and found[-1].type == kind:
+            found[-1] = found[-1]._replace(end=place + 1)
+        else:
+            found.append(Entity(kind, place, place + 1))
+        is_open = prefix not in _CLOSING
+    return found
+
+
+def _parts(tag: str) -> tuple[str, str]:
+    if tag in _OUTSIDE:
+        return "O", ""
+    prefix, kind = match.groups("") if (match := _PREFIXED.fullmatch(tag)) else ("I", tag)
+    return prefix.upper(), kind
+
+
+def may_follow(scheme: str, before: str, tag: str) -> bool:
+    """A sentence's start and end count as O."""
+    (last, last_kind), (prefix, kind) = _parts(before), _parts(tag)
+    is_open = last in "BIM"
+    carries_on = is_open and kind == last_kind
+    if scheme == "BIOES":
+        return carries_on if prefix in "IMEL" else not is_open
+    return carries_on or prefix != {"IOB2": "I", "IOB1": "B"}.get(scheme)
+
+
+def scheme_of(sentences: Iterable[Sequence[str]]) -> str:
+    """The one that the tags keep to, if any."""
+    pairs = Counter(pair for tags in sentences for pair in itertools.pairwise(("O", *tags, "O")))
+    spans = sum(n for (a, b), n in pairs.items() if a in _OUTSIDE and b not in _OUTSIDE)
+
+    def faults(scheme: str) -> int:
+        return sum(count for pair, count in pairs.items() if not may_follow(scheme, *pair))
+
+    best = min(_SCHEMES, key=faults)
+    return best if faults(best) <= max(_STRAYS * spans, min(spans // 5, 2)) else ""
+
+
+def marks_spans(tags: Collection[str]) -> bool:
+    """Whether all have the prefixes of such a scheme."""
+    are_prefixed = all(tag in _OUTSIDE or _PREFIXED.fullmatch(tag) for tag in tags)
+    return are_prefixed and any(tag[0] in "BIbi" for tag in tags)
+
+
+def plain_tag(tag: str) -> str:
+    """The same for `B-PER` and `b_per`, and for `O` and `0`."""
+    return "o" if tag in _OUTSIDE else tag.casefold().replace("_", "-")

@@ -18,8 +18,9 @@ os.environ.update(JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0", FLAX_PROFILE="0")
 import chex
 import filelock
 import jax
-import jaxtyping
 import pytest
+
+from tests import shapes
 
 chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -29,20 +30,11 @@ if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
         " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     )
-jaxtyping.install_import_hook(
-    [
-        *(f"jaxemb.models.{name}.objective" for name in ("elmo", "glove", "word2vec")),
-        "jaxemb.models.elmo.mix",
-        "jaxemb.nn.sampled",
-        "jaxemb.models.bert.masking",
-        "jaxemb.training.merging",
-    ],
-    "beartype.beartype",
-)
+shapes.install()
 
 import jaxemb  # noqa: E402
 from jaxemb.cli.main import main  # noqa: E402
-from jaxemb.storage import checkpoints  # noqa: E402
+from jaxemb.runs import checkpoints  # noqa: E402
 from tests import helpers  # noqa: E402
 
 # Tracing makes many short-lived objects, and a full collection visits all of PyTorch's too.
@@ -57,7 +49,7 @@ def pytest_sessionfinish():
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr("jaxemb.files.gcs.SECONDS_OF_PATIENCE", 0)
+    monkeypatch.setattr("jaxemb.io.gcs.SECONDS_OF_PATIENCE", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -111,12 +103,12 @@ def made_once(tmp_path_factory):
     return made_once
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _shared_compilations(tmp_path_factory):
-    """Many tests compile the same step. Child processes use this cache too, not the user's."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
+def pytest_configure(config):
+    """Workers, their child processes and later runs share one compilation cache."""
+    usual = config.rootpath / ".pytest_cache" / "compiled"
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(usual))
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.fixture
@@ -206,7 +198,7 @@ def bucket(bucket_server, monkeypatch, tmp_path):
     for name, value in (bucket_server | {"XDG_CACHE_HOME": str(tmp_path / "cache")}).items():
         monkeypatch.setenv(name, value)
     importlib.import_module("fsspec.config").conf.setdefault("gcs", {})["token"] = "anon"
-    monkeypatch.setattr("jaxemb.files.gcs.SECONDS_OF_PATIENCE", 30)
+    monkeypatch.setattr("jaxemb.io.gcs.SECONDS_OF_PATIENCE", 30)
     return f"gs://bucket/{uuid.uuid4().hex}"
 
 

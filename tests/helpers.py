@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,16 +14,15 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxemb import models
-from jaxemb.files.reading import Decoding
-from jaxemb.parallel import AXIS
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
-from jaxemb.text.corpus import UNKNOWN, build_corpus
-from jaxemb.text.counting import LINE_END
-from jaxemb.text.sources import open_source
-from jaxemb.text.tokenizers import get_tokenizer
-from jaxemb.verbs.reading import read_corpus, seams_for
-from jaxemb.verbs.resuming import Request
+from jaxemb.data.corpus import UNKNOWN, build_corpus
+from jaxemb.data.counting import LINE_END
+from jaxemb.data.reading import Reader
+from jaxemb.data.sources import open_source
+from jaxemb.distributed.parallel import AXIS
+from jaxemb.io.reading import Decoding
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
+from jaxemb.tokenizers.words import get_tokenizer
 
 ROOT = Path(__file__).parents[1]
 TOPICS = ("cat", "car", "tea", "sky")
@@ -51,8 +51,8 @@ def make_corpus(folder, corpus, *, tokenizer="words", min_count=1, decoding=None
 def subword_corpus(folder, model, corpus, **settings):
     """A transformer's config, and its corpus as training reads it."""
     config = models.config_type(model)(**settings)
-    source = open_source(corpus, Decoding(), seams=seams_for(type(config)))
-    return config, read_corpus(Request(model, config, source, None, False, False), folder / ".ids")
+    reader = Reader(config, model, models.spec_of(model).encode)
+    return config, reader.read(reader.open(corpus), folder / ".ids")
 
 
 def edit_json(path, **changes):
@@ -131,3 +131,17 @@ def run_process(*words, env=None, setup=None, **options):
 def saved_table(path, words, vectors):
     np.savez(path, words=np.array(words), vectors=np.asarray(vectors, np.float32))
     return path
+
+
+def manual_blocks(page, language):
+    """The code of a page of the manual."""
+    [path] = (*ROOT.glob(page), *ROOT.glob(f"docs/{page}"))
+    return re.findall(rf"```{language}\n(.*?)```", path.read_text("utf-8"), re.S)
+
+
+def install_model(site, name, target):
+    """What pip would write for a package with that entry point."""
+    (folder := site / f"{name}-1.0.dist-info").mkdir()
+    (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    (folder / "entry_points.txt").write_text(f"[jaxemb.models]\n{name} = {target}\n")
+    return folder

@@ -4,7 +4,7 @@ import jax
 
 from experiments.accelerator import steps
 from jaxemb import models
-from jaxemb.training import sparse
+from jaxemb.training import sparse_learner
 
 
 def test_it_has_sizes_for_every_model():
@@ -16,5 +16,5 @@ def test_it_passes_devices_that_agree_and_fails_those_that_lose_updates(monkeypa
     assert [one.passed for one in steps.against_the_cpu("word2vec", jax.devices()[:2])] == [
         True
     ] * 2
-    monkeypatch.setattr(sparse.jax.lax, "all_gather", lambda rows, *_, **__: rows)
+    monkeypatch.setattr(sparse_learner.jax.lax, "all_gather", lambda rows, *_, **__: rows)
     assert not next(steps.against_the_cpu("word2vec", jax.devices()[:2])).passed

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from jaxemb import JaxembError, models
-from jaxemb.config import build_config, read_toml
+from jaxemb.cluster.experiment import read_experiment
+from jaxemb.config import read_settings, read_toml
 from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.verbs.experiment import read_experiment
 from tests.helpers import ROOT
 
 
 def build(folder, toml="", preset=None, **overrides):
     (path := folder / "settings.toml").write_text(toml)
-    return build_config(Word2VecConfig, preset=preset, file=path, overrides=overrides)
+    return read_settings(Word2VecConfig, overrides, preset=preset, file=path)[0]
 
 
 def test_later_layers_win(tmp_path):
@@ -61,4 +61,4 @@ def test_the_experiments_are_valid(path):
     if "out" in read_toml(path):
         assert read_experiment(path, {}).config != kind()
     else:
-        assert build_config(kind, preset=None, file=path, overrides={}) != kind()
+        assert read_settings(kind, {}, file=path)[0] != kind()

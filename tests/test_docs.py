@@ -1,12 +1,12 @@
 """The manual's examples run as they are written, on made-up files and with tiny settings."""
 
-import json
 import math
 import re
 import shlex
 import shutil
 import struct
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,8 +14,8 @@ import pytest
 import jaxemb
 from jaxemb import models
 from jaxemb.cli import arguments
-from jaxemb.hub import download
-from tests.helpers import ROOT
+from jaxemb.io import hub
+from tests.helpers import ROOT, install_model, manual_blocks
 from tests.stored import make
 
 PAGES = {path.name: path for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
@@ -54,12 +54,8 @@ FILES = {
 TINY = {"steps": 2, "devices": 1}
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.S)
-
-
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    lines = "".join(manual_blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxemb ")]
 
 
@@ -107,9 +103,9 @@ def desk(stand_ins, tmp_path, monkeypatch):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text, "utf-8")
     Path("cooccurrence.bin").write_bytes(struct.pack("<iidiid", 1, 2, 5.0, 2, 1, 5.0))
-    Path("run.toml").write_text(blocks("scaling.md", "toml")[0])
+    Path("run.toml").write_text(manual_blocks("scaling.md", "toml")[0])
     folders = {True: stand_ins / "hf-gpt", False: stand_ins / "hf-bert"}
-    monkeypatch.setattr(download, "fetch", lambda name, patterns: folders["gpt" in name])
+    monkeypatch.setattr(hub, "fetch", lambda name, patterns: folders["gpt" in name])
 
     def provide(words):
         for before, word in zip(["", *words], words, strict=False):
@@ -121,15 +117,13 @@ def desk(stand_ins, tmp_path, monkeypatch):
 
 @pytest.fixture
 def seventh_model(tmp_path, monkeypatch):
-    (folder := tmp_path / "models" / "bigram").mkdir(parents=True)
-    for name, code in zip(
-        ("__init__", "config", "family"), ["", *blocks("adding-a-model.md", "python")], strict=True
-    ):
-        (folder / f"{name}.py").write_text(code)
-    monkeypatch.setattr(models, "__path__", [*models.__path__, str(folder.parent)])
+    (tmp_path / "bigram.py").write_text(manual_blocks("adding-a-model.md", "python")[-1])
+    [project] = map(tomllib.loads, manual_blocks("adding-a-model.md", "toml"))
+    [entry] = project["project"]["entry-points"][models.ENTRY_POINTS].items()
+    install_model(tmp_path, *entry)
+    monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in [name for name in sys.modules if ".models.bigram" in name]:
-        del sys.modules[name]
+    sys.modules.pop("bigram", None)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
@@ -152,7 +146,7 @@ def test_the_commands_run(page, request, cli):
 
 @pytest.mark.parametrize("page", ["README.md", "finetuning.md", "migrating.md"])
 def test_the_python_examples_run(page, desk, monkeypatch):
-    [example], made = blocks(page, "python"), []
+    [example], made = manual_blocks(page, "python"), []
     for name in ("train", "finetune"):
         verb = getattr(jaxemb, name)
         monkeypatch.setattr(
@@ -167,16 +161,9 @@ def test_the_python_examples_run(page, desk, monkeypatch):
 
 @pytest.mark.parametrize("page", UNTRAINED_LOSSES)
 def test_the_example_of_the_parts_runs(page):
-    [example] = blocks(page, "python")
+    [example] = manual_blocks(page, "python")
     exec(example, names := {})
     assert names["loss"] == UNTRAINED_LOSSES[page]
-
-
-def test_the_seventh_model_learns_and_is_used_like_the_rest(seventh_model, corpus_file, tmp_path):
-    model = jaxemb.train("bigram", corpus_file, out=tmp_path / "run", preset="tiny", devices=4)
-    assert all(found.word.startswith("cat") for found in model.neighbors("cat1", 3))
-    assert jaxemb.load(model.export(tmp_path / "v.bin")).words == model.words
-    assert json.loads((tmp_path / "run/run.json").read_text())["model"] == "bigram"
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -190,8 +177,3 @@ def test_links_and_paths_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
     for path in re.findall(r"`([\w/]+/\w+\.py)`", text) if page != "adding-a-model.md" else ():
         assert (ROOT / path).exists() or (ROOT / "jaxemb" / path).exists(), path
-
-
-@pytest.mark.parametrize("name", jaxemb.__all__)
-def test_every_public_name_loads_and_is_documented(name):
-    assert getattr(jaxemb, name).__doc__

@@ -13,27 +13,28 @@ import time
 
 import numpy as np
 import pytest
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 import jaxemb
 from jaxemb import models
-from jaxemb.config import build_config
+from jaxemb.config import read_settings
+from jaxemb.data.sources import Source, open_source
+from jaxemb.data.tfds import read_records
 from jaxemb.evaluation.analogy import read_questions
 from jaxemb.evaluation.similarity import read_pairs
-from jaxemb.files.reading import Decoding
-from jaxemb.files.tfrecord import frame, read_records
-from jaxemb.labelled.examples import Wanted
-from jaxemb.labelled.reading import read_examples
-from jaxemb.labelled.summary import task_of
-from jaxemb.models.elmo.options import read_options, written_options
-from jaxemb.polysemy.wic_files import read_wic
-from jaxemb.text.sources import open_source
-from jaxemb.text.subword_files import read_subwords
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.evaluation.wic import read_wic
+from jaxemb.finetuning.files.examples import Wanted
+from jaxemb.finetuning.files.reading import read_examples
+from jaxemb.finetuning.files.summary import task_of
+from jaxemb.io.reading import Decoding
+from jaxemb.models.elmo.allennlp import read_options, written_options
+from jaxemb.tokenizers.files import read_subwords
+from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.vectors.array_formats import write_npz, write_safetensors
 from jaxemb.vectors.ngrams import Ngrams
 from jaxemb.vectors.table import VectorTable
+from tests.data.test_formats import LABELLED
 from tests.stored.make import HERE
-from tests.text.test_formats import LABELLED
 
 CASES = int(os.environ.get("JAXEMB_FUZZ_CASES", 150))
 INSERTS = [
@@ -93,11 +94,17 @@ def in_run(name):
     return read
 
 
+def tfrecords(*records):
+    writer = RecordWriter(file := io.BytesIO())
+    for record in records:
+        writer.write(record)
+    return file.getvalue()
+
+
 def stanford(path):
     (words := path.with_name("vocab.txt")).write_text("a 3\nb 2\n")
-    models.read_ready_corpus(
-        "glove", models.config_type("glove")(), [path, words], path.with_name("ids")
-    )
+    spec, source = models.spec_of("glove"), Source("counts", iter(()), files=[path, words])
+    spec.read_corpus(spec.config(), source, path.with_name("ids"))
 
 
 def stored(name):
@@ -157,7 +164,7 @@ SAMPLES = {
         {"data": [{"paragraphs": [{"context": "Ada left", "qas": [ANSWER]}]}]},
     ),
     "run.toml": (
-        lambda path: build_config(models.config_type("elmo"), preset=None, file=path, overrides={}),
+        lambda path: read_settings(models.config_type("elmo"), {}, file=path)[0],
         'preset = "tiny"\ndim = 8\nfilters = "1:4,2:4"\nlearning-rate = 0.5\nskip = true\n',
     ),
     "options.json": (
@@ -168,7 +175,7 @@ SAMPLES = {
     "run.json": (in_run("glove"), stored("glove/run.json")),
     "result.json": (in_run("glove"), stored("glove/result.json")),
     "cooccurrence.bin": (stanford, struct.pack("<iidiid", 1, 2, 5.0, 2, 1, 5.0)),
-    "records": (lambda path: list(read_records(path)), frame(b"one") + frame(b"two")),
+    "records": (lambda path: list(read_records(path)), tfrecords(b"one", b"two")),
 }
 
 

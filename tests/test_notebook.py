@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import jaxemb
-from jaxemb.launching import wheel
+from jaxemb.cluster import upload
 from tests.helpers import ROOT
 
 NOTEBOOK = json.loads((ROOT / "experiments/tpu.ipynb").read_text("utf-8"))
@@ -57,8 +57,8 @@ def old_libtpu(tmp_path, monkeypatch):
 
 
 def test_it_installs_trains_on_every_device_and_exports(run, old_libtpu, monkeypatch, capsys):
-    monkeypatch.setattr(wheel, "VERSION", "99")  # pip passes over the version that it has.
-    Path(WHEEL).write_bytes(wheel.build())
+    monkeypatch.setattr(upload, "__version__", "99")  # pip passes over the version that it has.
+    Path(WHEEL).write_bytes(upload.build_wheel())
     monkeypatch.setenv("PIP_REPORT", "report.json")
     names = run(*CODE, INSTALL_FROM=WHEEL, OPTIONS="--dim 8 --steps 8", ALLOW_CPU=True)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb.files.reading import Decoding
-from jaxemb.text.subword_training import train_subwords
-from jaxemb.text.tokenizers import TOKENIZERS
+from jaxemb.io.reading import Decoding
+from jaxemb.tokenizers.training import train_subwords
+from jaxemb.tokenizers.words import TOKENIZERS
 from jaxemb.vectors.formats import read_vectors, write_vectors
 from jaxemb.vectors.table import VectorTable
 

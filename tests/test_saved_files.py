@@ -7,15 +7,15 @@ import pytest
 
 import jaxemb
 from jaxemb.config import read_toml
+from jaxemb.data.passages import file_texts
+from jaxemb.data.sources import open_source
 from jaxemb.evaluation.analogy import read_questions
 from jaxemb.evaluation.similarity import read_pairs
-from jaxemb.files.reading import Decoding
-from jaxemb.labelled.examples import Wanted
-from jaxemb.labelled.reading import read_examples
-from jaxemb.polysemy.wic_files import read_wic
-from jaxemb.text.passages import file_texts
-from jaxemb.text.sources import open_source
-from jaxemb.text.subword_files import read_subwords
+from jaxemb.evaluation.wic import read_wic
+from jaxemb.finetuning.files.examples import Wanted
+from jaxemb.finetuning.files.reading import read_examples
+from jaxemb.io.reading import Decoding
+from jaxemb.tokenizers.files import read_subwords
 from tests.helpers import make_corpus, stored_lines
 
 

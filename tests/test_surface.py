@@ -19,7 +19,7 @@ from tests.stored.make import HERE, LABELLED, LINES
 PINNED = Path(__file__).with_name("surface.json")
 METHODS = {"BERT": "states pooled", "GPT": "states", "NNLM": "", "ELMo": "spell carry_on logits"}
 METHODS |= {"GloVe": "parts loss", "Word2Vec": "", "ScalarMix": ""}
-INTERNAL = ("longest_sum", "only", "places")
+INTERNAL = ("longest_sum", "only")
 
 
 def parameters(function):
@@ -60,7 +60,7 @@ def flags():
     found = {}
     for model in (None, *models.names()):
         verbs = argparse.ArgumentParser().add_subparsers()
-        training_verbs.add_all(verbs, model)
+        training_verbs.add_all(verbs, model, models.names())
         source_verbs.add_all(verbs)
         for name, verb in verbs.choices.items():
             if model is None or name == "train":

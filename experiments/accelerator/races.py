@@ -11,7 +11,7 @@ from experiments.benchmarks.duel import Task
 from experiments.benchmarks.gpt_bert.tasks import STEPS, WARM_UP, Shape
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.racing import OURS, Lap
-from jaxemb.planning.stand_in import made_up_lines
+from jaxemb.api.plan import made_up_lines
 
 GPT2 = Shape(context=1024, vocabulary=50_257, layers=12, dim=768, heads=12, batch=32)
 BERT_BASE = Shape(context=512, vocabulary=30_522, layers=12, dim=768, heads=12, batch=64)

@@ -12,14 +12,16 @@ from jax.flatten_util import ravel_pytree
 
 from experiments.accelerator.findings import Finding, Setting
 from experiments.benchmarks.processes import seconds_for
-from jaxemb import models, parallel
-from jaxemb.config import build_config
-from jaxemb.contracts import Hardware, Job, Steps, loss_terms
+from jaxemb import models
+from jaxemb.api.plan import planned_job
+from jaxemb.cluster.planning.cost import step_flops, trace_step
+from jaxemb.config import read_settings
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
 from jaxemb.nn import fused_attention
-from jaxemb.planning.step import step_flops, trace_step
-from jaxemb.training.calls import dispatch_length
-from jaxemb.training.placement import Placement
-from jaxemb.verbs.plan import planned_job
+from jaxemb.training.dispatch import dispatch_length
+from jaxemb.training.learner import Job, Steps, loss_terms
+from jaxemb.training.sharding import Placement
 
 CHECKED_STEPS = 8
 # Relative differences from the CPU: of the loss, and of the change in the weights.
@@ -67,7 +69,9 @@ class Stepper:
         self._advance = parallel.data_parallel(job.learner.advance, devices, placement.device_axes)
         self._state = placement.as_local(placement.first_state(0, {}))
         turns = np.arange(steps) % 2
-        dealt = parallel.deal(jax.tree.map(lambda a: a[turns], job.batches(range(2))), len(devices))
+        dealt = parallel.deal(
+            jax.tree.map(lambda a: a[turns], job.batches.read(range(2))), len(devices)
+        )
         self._inputs = (
             parallel.replicate(jax.tree.map(np.asarray, job.learner.constants), devices),
             jax.device_put(dealt, parallel.local_sharding(devices, parallel.AXIS)),
@@ -90,7 +94,7 @@ def job_for(model: str, settings: dict[str, Any], hardware: Hardware) -> Any:
     """A setting that the model lacks is left out."""
     kind = models.config_type(model)
     own = {f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings}
-    config = build_config(kind, preset=settings.get("preset"), file=None, overrides=own)
+    config = read_settings(kind, own, preset=settings.get("preset"))[0]
     return planned_job(model, config, None, hardware)
 
 

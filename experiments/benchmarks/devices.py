@@ -8,12 +8,13 @@ sizes are those of the Wikipedia benchmarks, on made-up text.
 
 from pathlib import Path
 
-from jaxemb import models, parallel
-from jaxemb.config import build_config
-from jaxemb.contracts import Hardware
-from jaxemb.planning.step import compiled_cost
-from jaxemb.planning.targets import cpu_devices
-from jaxemb.verbs.plan import planned_job
+from jaxemb import models
+from jaxemb.api.plan import planned_job
+from jaxemb.cluster.planning.cost import compiled_cost
+from jaxemb.cluster.planning.targets import cpu_devices
+from jaxemb.config import read_settings
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
 
 COUNTS = (1, 8, 64)
 WORDS = 70_572
@@ -28,7 +29,7 @@ def main() -> None:
         kind = models.config_type(model)
         for count, local_steps in (*((count, None) for count in COUNTS), (COUNTS[-1], 1)):
             settings = {"max_vocab": WORDS, "local_steps": local_steps}
-            asked = build_config(kind, preset=None, file=file, overrides=settings)
+            asked = read_settings(kind, settings, file=file)[0]
             with (
                 parallel.compiling_for(parallel.Target("tpu", has_bfloat16=True)),
                 planned_job(model, asked, None, Hardware("tpu", count)) as (_, job),
@@ -36,8 +37,8 @@ def main() -> None:
                 cost = compiled_cost(job, devices[:count])
             sent, scattered = (cost.bytes_sent or 0) / 1e6, cost.values_scattered
             print(
-                f"| {model} | {count} | {job.steps_per_round} | {sent:,.1f} | {scattered:,.0f} "
-                f"| {cost.flops / 1e6:,.0f} |",
+                f"| {model} | {count} | {job.learner.steps_per_round} | {sent:,.1f} "
+                f"| {scattered:,.0f} | {cost.flops / 1e6:,.0f} |",
                 flush=True,
             )
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxemb.files.reading import Decoding, read_lines
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.io.reading import Decoding, read_lines
+from jaxemb.tokenizers.words import get_tokenizer
 
 VECTOR_ROWS, VECTOR_DIM = 400_000, 300
 

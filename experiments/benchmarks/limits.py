@@ -77,9 +77,10 @@ def vocabulary(inputs: Inputs) -> Rows:
 
 def feeds(inputs: Inputs) -> Rows:
     """An H100's batches, made as the loop makes them, with the step taken out."""
-    from jaxemb import models, parallel
-    from jaxemb.contracts import Hardware
-    from jaxemb.verbs.plan import planned_job
+    from jaxemb import models
+    from jaxemb.api.plan import planned_job
+    from jaxemb.distributed import parallel
+    from jaxemb.distributed.parallel import Hardware
 
     yield ["Model", "The data is on", "Millions a second, of tokens or of GloVe's counts"]
     card, full = Hardware("gpu", 1, 6e10, True), Hardware("gpu", 1, 0, True)
@@ -93,15 +94,15 @@ def feeds(inputs: Inputs) -> Rows:
             planned_job(model, config, [str(corpus)], hardware) as (config, job),
         ):
             rates = [_steps_a_second(job, epoch) for epoch in range(_ROUNDS)]
-        each = config.batch_size if model == "glove" else job.tokens_per_step
+        each = config.batch_size if model == "glove" else job.batches.tokens_per_step
         place = "the card" if hardware == card and corpus == inputs.english else "the host"
         yield [model, place, f"{statistics.median(rates) * each / 1e6:,.0f}"]
 
 
 def _steps_a_second(job: Any, epoch: int) -> float:
-    from jaxemb.training.calls import dispatches, plan_calls
+    from jaxemb.training.dispatch import dispatches, plan_calls
 
-    first, stop = epoch * job.steps_per_epoch, (epoch + 1) * job.steps_per_epoch
+    first, stop = epoch * job.batches.steps_per_epoch, (epoch + 1) * job.batches.steps_per_epoch
     calls = itertools.takewhile(lambda call: call.start < stop, plan_calls(job, first))
     start = time.perf_counter()
     return sum(len(one.steps) for one in dispatches(job, calls, 1)) / (time.perf_counter() - start)

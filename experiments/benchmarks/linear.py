@@ -21,8 +21,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
 import jaxemb
-from jaxemb.labelled.examples import Wanted
-from jaxemb.labelled.reading import read_examples
+from jaxemb.finetuning.files.examples import Wanted
+from jaxemb.finetuning.files.reading import read_examples
 
 Pairs = list[tuple[str, Any]]
 

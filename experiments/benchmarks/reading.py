@@ -12,10 +12,10 @@ from experiments.benchmarks.inputs import VECTOR_DIM, VECTOR_ROWS, Inputs
 from experiments.benchmarks.processes import Command, measure
 from experiments.benchmarks.racing import JAXEMB, OURS, Lap, Race, Side
 from experiments.benchmarks.tables import GENSIM
-from jaxemb.files.reading import Decoding
-from jaxemb.text.corpus import build_corpus
-from jaxemb.text.sources import open_source
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.data.corpus import build_corpus
+from jaxemb.data.sources import open_source
+from jaxemb.io.reading import Decoding
+from jaxemb.tokenizers.words import get_tokenizer
 
 
 def races(inputs: Inputs) -> Iterator[Race]:

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.benchmarks.processes import seconds_for
-from jaxemb import parallel
-from jaxemb.contracts import Hardware, Job, Steps
+from jaxemb.api.plan import made_up_lines, planned_job
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.planning.stand_in import made_up_lines
-from jaxemb.training.calls import dispatch_length
-from jaxemb.training.placement import Placement
-from jaxemb.verbs.plan import planned_job
+from jaxemb.training.dispatch import dispatch_length
+from jaxemb.training.learner import Job, Steps
+from jaxemb.training.sharding import Placement
 
 _EPOCHS = 40  # As much training as five epochs of a corpus eight times as large.
 
@@ -28,7 +28,7 @@ def nanoseconds_for_a_token(words: int, tokens: int, scratch: Path) -> tuple[flo
     config, found = Word2VecConfig(min_count=1, epochs=_EPOCHS), []
     for devices in (cores[:1], cores):
         with planned_job("word2vec", config, [str(corpus)], Hardware.of(devices)) as (_, job):
-            blocks = job.batches(range(dispatch_length(job)))
+            blocks = job.batches.read(range(dispatch_length(job)))
         found.append(_training(job, blocks, devices) / blocks.tokens.size)
         if len(found) == 1:
             found.append(_moving_rows(blocks, (words, config.dim)) / blocks.tokens.size)

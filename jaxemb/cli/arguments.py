@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from jaxemb import models
 from jaxemb.cli import source_verbs, training_verbs
 from jaxemb.errors import JaxembError, check_choice, suggest
-from jaxemb.version import VERSION
+from jaxemb.version import __version__
 
 _LITERAL = "\0"  # No real argument can hold it.
 
@@ -26,10 +26,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="jaxemb", description="Train, fine-tune, evaluate and export word embeddings."
     )
-    parser.add_argument("--version", action="version", version=f"jaxemb {VERSION}")
+    parser.add_argument("--version", action="version", version=f"jaxemb {__version__}")
     verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
-    model = next((word for word in argv if word in models.names()), None)
-    training_verbs.add_all(verbs, model)
+    known = models.names() if argv and argv[0] == "train" else models.BUILT_IN
+    model = next((word for word in argv if word in known), None)
+    training_verbs.add_all(verbs, model, known)
     source_verbs.add_all(verbs)
 
     if not argv or argv[0].startswith("-"):
@@ -37,7 +38,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     check_choice("command", argv[0], verbs.choices)
     verb = verbs.choices[argv[0]]
     if argv[0] == "train" and argv[1:] and not argv[1].startswith("-"):
-        check_choice("model", argv[1], models.names())
+        check_choice("model", argv[1], known)
     end = argv.index("--") if "--" in argv else len(argv)
     _check_flags(verb, argv[1:end])
     # argparse mishandles `--` in ways that vary with Python, so the words after it go in disguise.

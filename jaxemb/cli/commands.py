@@ -9,14 +9,13 @@ from typing import Any
 
 import jaxemb
 from jaxemb import models
+from jaxemb.api.options import CompareOptions, PrepareOptions
 from jaxemb.cli import display
-from jaxemb.comparing.options import CompareOptions
+from jaxemb.cluster.options import LaunchOptions
 from jaxemb.config import Settings
-from jaxemb.files.paths import Name
-from jaxemb.generation.options import GenerationOptions
-from jaxemb.launching.options import LaunchOptions
-from jaxemb.pretraining.options import PrepareOptions
-from jaxemb.tasks.config import ColumnOptions, FinetuneConfig
+from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
+from jaxemb.inference.options import GenerationOptions
+from jaxemb.io.paths import Name
 from jaxemb.vectors.options import DistilOptions
 
 Outcome = tuple[Any, list[str]]
@@ -38,7 +37,7 @@ def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
 
 
 def demo(args: Namespace) -> Outcome:
-    from jaxemb.verbs.demo import SHOWN_WORDS
+    from jaxemb.api.demo import SHOWN_WORDS
 
     model, exported, report = jaxemb.demo(args.out, overwrite=args.overwrite)
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
@@ -101,7 +100,7 @@ def predict(args: Namespace) -> Outcome:
 
 
 def launch(args: Namespace) -> Outcome:
-    from jaxemb.launching.report import describe
+    from jaxemb.cluster.options import describe
 
     options = _named(args, "dry_run", "corpus", "out", "overwrite") | _settings(args, LaunchOptions)
     report = jaxemb.launch(args.config, **options)
@@ -210,16 +209,14 @@ def ratios(args: Namespace) -> Outcome:
 
 
 def export(args: Namespace) -> Outcome:
-    from jaxemb.verbs import exporting  # `Model.export` does not say how many words it distilled.
+    from jaxemb.api.export import export_model
 
     model, options = (
         _load(args),
         _named(args, "lenient", "overwrite") | _settings(args, DistilOptions),
     )
     corpus = args.corpus and list(map(Name, args.corpus))
-    written = exporting.export(
-        model._lexicon, model._weights, args.out, args.format, corpus, **options
-    )
+    written = export_model(model._lexicon, model._weights, args.out, args.format, corpus, **options)
     size, dim = (
         (len(written.table.words), written.table.dim) if written.table else (len(model), model.dim)
     )

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxemb.comparing import table
+from jaxemb.evaluation.report import table
 
 _REACH = 80  # Characters on either side of a word.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -125,7 +125,7 @@ def prediction(record: Mapping[str, Any]) -> str:
 
 
 def senses(found: list[Any]) -> list[str]:
-    from jaxemb.polysemy.senses import by_group, in_context  # `--help` must not load NumPy.
+    from jaxemb.inference.senses import by_group, in_context
 
     lines = []
     for number, members in enumerate(by_group(found)):

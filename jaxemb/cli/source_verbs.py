@@ -4,13 +4,12 @@ import argparse
 from typing import Any
 
 from jaxemb import models
+from jaxemb.api.options import CompareOptions
 from jaxemb.cli.flags import add_settings, verb_on_source
-from jaxemb.comparing.options import CompareOptions
 from jaxemb.config import TEXT_FIELD_HELP, TOKENIZER_NAMES
-from jaxemb.generation.options import GenerationOptions
-from jaxemb.tasks.config import ColumnOptions
-from jaxemb.vectors.names import METHODS
-from jaxemb.vectors.options import DistilOptions
+from jaxemb.finetuning.config import ColumnOptions
+from jaxemb.inference.options import GenerationOptions
+from jaxemb.vectors.options import METHODS, DistilOptions
 
 
 def add_all(verbs: Any) -> None:

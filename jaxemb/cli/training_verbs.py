@@ -1,20 +1,22 @@
 """The arguments of the verbs that make a run. A model's flags come from its config."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
-from jaxemb import models, topologies
+from jaxemb import models
+from jaxemb.api.options import PrepareOptions
 from jaxemb.cli.flags import add_settings, add_source, new_verb
+from jaxemb.cluster.options import LaunchOptions
 from jaxemb.config import Settings, TrainConfig
-from jaxemb.launching.options import LaunchOptions
-from jaxemb.pretraining.options import PrepareOptions
-from jaxemb.tasks.config import FinetuneConfig
+from jaxemb.distributed import topologies
+from jaxemb.finetuning.config import FinetuneConfig
 
 
-def add_all(verbs: Any, model: str | None) -> None:
+def add_all(verbs: Any, model: str | None, known: Sequence[str]) -> None:
     _add_demo(verbs)
     _add_prepare(verbs)
-    _add_train(verbs, model)
+    _add_train(verbs, model, known)
     _add_finetune(verbs)
     _add_launch(verbs)
     _add_plan(verbs)
@@ -45,14 +47,14 @@ def _add_prepare(verbs: Any) -> None:
     add_settings(verb, PrepareOptions)
 
 
-def _add_train(verbs: Any, model: str | None) -> None:
+def _add_train(verbs: Any, model: str | None, known: Sequence[str]) -> None:
     verb = new_verb(
         verbs, "train", "train a model, or carry on a run that was stopped", writes=True
     )
     kind = models.config_type(model) if model else TrainConfig
     verb.usage = f"jaxemb train {model or 'MODEL'} CORPUS... --out RUN [options]"
     verb.epilog = None if model else "`jaxemb train MODEL --help` adds that model's own settings."
-    verb.add_argument("model", metavar="MODEL", help=", ".join(models.names()))
+    verb.add_argument("model", metavar="MODEL", help=", ".join(known))
     _add_corpus(verb)
     verb.add_argument(
         "--preset", metavar="NAME", help=f"named settings: {', '.join(kind.presets) or 'tiny'}"

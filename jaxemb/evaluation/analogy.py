@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import Score, SectionScore, folded_rows
-from jaxemb.files.reading import Decoding
-from jaxemb.files.tables import Row, find_header, pass_over, plain_name, read_rows
-from jaxemb.text.tokenizers import fold
-from jaxemb.vectors.table import VectorTable, unit
+from jaxemb.evaluation.scores import Score, SectionScore
+from jaxemb.io.reading import Decoding
+from jaxemb.io.tables import Row, find_header, pass_over, plain_name, read_rows
+from jaxemb.tokenizers.words import fold
+from jaxemb.vectors.table import VectorTable, folded_rows, unit
 
 _HEADERS = (
     ("word1", "word2", "word3", "target"),

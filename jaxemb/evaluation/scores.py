@@ -1,9 +1,10 @@
 """What every evaluation returns, and how it finds a benchmark's words."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
-from jaxemb.text.tokenizers import fold
+import numpy as np
 
 
 class SectionScore(TypedDict):
@@ -33,6 +34,21 @@ class Score(TypedDict):
     cut: NotRequired[int]
 
 
-def folded_rows(words: Sequence[str]) -> dict[str, int]:
-    """Each folded word's row. Of `Paris` and `paris`, the commoner one stands for both."""
-    return {fold(words[row]): row for row in reversed(range(len(words)))}
+def pearson(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """None if either side has only one value."""
+    return statistics.correlation(first, second) if _both_vary(first, second) else None
+
+
+def spearman(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """SciPy's takes longer to import than most queries take."""
+    return pearson(_ranks(first), _ranks(second))
+
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Equal values share the mean of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places].tolist()
+
+
+def _both_vary(first: Sequence[float], second: Sequence[float]) -> bool:
+    return len(set(first)) > 1 and len(set(second)) > 1

@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.labels import spearman
-from jaxemb.evaluation.scores import Score, folded_rows
-from jaxemb.files.reading import Decoding
-from jaxemb.files.tables import YEAR, Row, check_commas, pass_over, plain_name, read_rows
-from jaxemb.text.tokenizers import fold
-from jaxemb.vectors.table import VectorTable, unit
+from jaxemb.evaluation.scores import Score, spearman
+from jaxemb.io.reading import Decoding
+from jaxemb.io.tables import YEAR, Row, check_commas, pass_over, plain_name, read_rows
+from jaxemb.tokenizers.words import fold
+from jaxemb.vectors.table import VectorTable, folded_rows, unit
 
 _RATING = re.compile(r"[-+]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COLUMN_NAMES = (

@@ -1,55 +1,63 @@
-"""One folder for each model, found by its name.
+"""Finds a model by its name: a folder here, or an entry point of another package.
 
-A folder's `config.py` defines CONFIG without importing JAX, and its `family.py` defines FAMILY.
-A model that takes files other than text in place of a corpus reads them in `formats.py`.
+A folder's `spec.py` defines SPEC, as an entry point does. Its `config.py` defines CONFIG too, so
+that its flags are known without importing JAX.
 """
 
+import functools
 import importlib
-import importlib.util
 import pkgutil
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxemb.config import TrainConfig
-from jaxemb.errors import check_choice
-from jaxemb.vectors.names import FORMATS, HF, SENTENCES
+from jaxemb.errors import JaxembError, check_choice, gist
+from jaxemb.vectors.options import FORMATS, HF, SENTENCES
 
 if TYPE_CHECKING:
-    from jaxemb.contracts import Family
-    from jaxemb.text.corpus import Corpus
+    from jaxemb.models.spec import ModelSpec
+
+ENTRY_POINTS = "jaxemb.models"
+BUILT_IN = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
 
 
 def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+    return list(dict.fromkeys([*BUILT_IN, *_installed()]))
 
 
 def config_type(name: str) -> type[TrainConfig]:
-    return _module(name, "config").CONFIG
+    if name in BUILT_IN:
+        return importlib.import_module(f"{__name__}.{name}.config").CONFIG
+    return spec_of(name).config
+
+
+def spec_of(name: str) -> "ModelSpec":
+    if name in BUILT_IN:
+        return importlib.import_module(f"{__name__}.{name}.spec").SPEC
+    check_choice("model", name, names())
+    from jaxemb.models.spec import ModelSpec
+
+    entry = _installed()[name]
+    try:
+        spec = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise JaxembError(
+            f"The model {name} cannot be loaded from {entry.value}: {gist(error)}."
+        ) from error
+    if not isinstance(spec, ModelSpec):
+        raise JaxembError(f"The entry point {name} names {entry.value}, which is no ModelSpec.")
+    return spec
 
 
 def own_formats() -> dict[str, str]:
     """By the name of each format that one model has to itself, the name of that model."""
-    return {own.name: name for name in names() if (own := config_type(name).own_format)}
+    return {own.name: name for name in BUILT_IN if (own := config_type(name).own_format)}
 
 
 def export_formats() -> list[str]:
     return [*FORMATS, HF, *own_formats(), SENTENCES]
 
 
-def family(name: str) -> "Family[Any]":
-    return _module(name, "family").FAMILY
+def _installed() -> dict[str, Any]:
+    from importlib.metadata import entry_points  # It is slow to import.
 
-
-def read_ready_corpus(
-    name: str, config: TrainConfig, files: Sequence[Path], ids: Path
-) -> "Corpus | None":
-    """The corpus that `files` stand for, or None if they are to be read as text."""
-    if not importlib.util.find_spec(f"{__name__}.{name}.formats"):
-        return None
-    return _module(name, "formats").read_corpus(config, files, ids)
-
-
-def _module(name: str, part: str) -> Any:
-    check_choice("model", name, names())
-    return importlib.import_module(f"{__name__}.{name}.{part}")
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}

@@ -1,30 +1,25 @@
-"""softmax(Q K^T / sqrt(d)) V (Vaswani et al. 2017, eq. 1): plain, and over a cache.
+"""softmax(Q K^T / sqrt(d)) V (Vaswani et al. 2017, eq. 1): plain, and over a KV cache.
 
-Arrays are [batch, head, token, d]. A token sees only those of its own group, which keeps
-padding apart from text, and one text from another in the same row.
+Arrays are [batch, head, token, d]. An attention mask is True for text and False for padding, or has
+segment ids for texts that share a row. Either way, two tokens see each other if theirs are equal.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, Shaped
 
 from jaxemb.nn.dropout import drop_each
-from jaxemb.nn.products import product
+from jaxemb.nn.linear import product
 
 Heads = Float[Array, "B H T d"]
-Groups = Shaped[Array, "B T"] | None
+SegmentIds = Shaped[Array | np.ndarray, "B T"]
 
 _HIDDEN = -1e30
-
-
-class Cache(NamedTuple):
-    """One layer's keys and values for the tokens so far."""
-
-    keys: Float[Array, "B H S d"]
-    values: Float[Array, "B H S d"]
 
 
 class Lengths(NamedTuple):
@@ -36,80 +31,83 @@ class Lengths(NamedTuple):
 class Packing(NamedTuple):
     """An attention mask for S texts side by side. `starts` count through the rows end to end.
 
-    The groups number the texts from 1, and are 0 for padding.
+    The segment ids number the texts from 1, and are 0 for padding.
     """
 
-    groups: Int[Any, "B T"]
+    segment_ids: Int[Any, "B T"]
     starts: Int[Any, " S"]
     lengths: Int[Any, " S"]
 
 
-Mask = Groups | Lengths | Packing
+AttentionMask = SegmentIds | Lengths | Packing | None
 
 
-class Shelves(NamedTuple):
-    """Groups, with stretches of the rows in a few widths, each of which holds a whole text.
+class KVCache(NamedTuple):
+    """One layer's keys and values for the tokens so far."""
 
-    Attention within those costs less than within the rows. Places count through the rows, and
-    `back` through the shelves, end to end.
-    """
-
-    groups: Any
-    places: tuple[Int[Any, "N W"], ...]
-    back: Int[Any, "B T"]
+    keys: Float[Array, "B H S d"]
+    values: Float[Array, "B H S d"]
 
 
 def attend(
     queries: Heads,
-    seen: Cache,
-    mask: Mask,
+    keys: Heads,
+    values: Float[Array, "B H T e"],
+    attention_mask: AttentionMask = None,
     *,
     causal: bool,
     dropout: float = 0.0,
     dropout_keys: Key[Array, " B"] | None = None,
-) -> Heads:
-    visible = _visible(length := queries.shape[2], segment_ids(mask, length), causal)
-    return _mix(queries, seen, visible, lambda weights: drop_each(dropout_keys, weights, dropout))
+) -> Float[Array, "B H T e"]:
+    length = queries.shape[2]
+    visible = (jnp.tri(length, dtype=bool) if causal else jnp.ones((length, length), bool))[None]
+    if (ids := segment_ids_of(attention_mask, length)) is not None:
+        visible &= ids[:, :, None] == ids[:, None, :]
+    drop = functools.partial(drop_each, dropout_keys, rate=dropout)
+    return _mix(queries, keys, values, visible[:, None], drop)
 
 
 def attend_next(
-    query: Heads, new: Cache, cache: Cache, places: Int[Array, " B"]
-) -> tuple[Heads, Cache]:
-    """Adds one token to each row of the cache, at that row's own place, and attends from it."""
-    rows = jnp.arange(len(places))
+    query: Heads, key: Heads, value: Heads, cache: KVCache, position_ids: Int[Array, " B"]
+) -> tuple[Heads, KVCache]:
+    """Adds one token to each row of the cache, at that row's own position, and attends from it."""
+    rows = jnp.arange(len(position_ids))
 
     def store(old: Array, added: Array) -> Array:
-        return old.at[rows, :, places].set(added[:, :, 0], mode="drop", unique_indices=True)
+        return old.at[rows, :, position_ids].set(added[:, :, 0], mode="drop", unique_indices=True)
 
-    cache = jax.tree.map(store, cache, new)
-    visible = jnp.arange(cache.keys.shape[2])[None, :] <= places[:, None]
-    return _mix(query, cache, visible[:, None, None, :]), cache
-
-
-def segment_ids(mask: Mask, length: int) -> Groups:
-    """Two tokens of a row see each other if theirs are equal."""
-    if isinstance(mask, Lengths):
-        return jnp.arange(length)[None, :] < mask.lengths[:, None]
-    return mask.groups if isinstance(mask, Packing) else mask
+    cache = KVCache(store(cache.keys, key), store(cache.values, value))
+    visible = jnp.arange(cache.keys.shape[2])[None, :] <= position_ids[:, None]
+    return _mix(query, *cache, visible[:, None, None, :]), cache
 
 
-def _visible(length: int, groups: Groups, causal: bool) -> Bool[Array, "#B 1 T T"]:
-    visible = (jnp.tri(length, dtype=bool) if causal else jnp.ones((length, length), bool))[None]
-    if groups is not None:
-        visible &= groups[:, :, None] == groups[:, None, :]
-    return visible[:, None]
+def segment_ids_of(attention_mask: AttentionMask, length: int) -> SegmentIds | None:
+    if isinstance(attention_mask, Lengths):
+        return jnp.arange(length)[None, :] < attention_mask.lengths[:, None]
+    return attention_mask.segment_ids if isinstance(attention_mask, Packing) else attention_mask
+
+
+def split_heads(qkv: Float[Array, "B T three_D"], heads: int) -> list[Heads]:
+    """The queries, the keys and the values."""
+    parts = jnp.split(qkv, 3, axis=-1)
+    return [part.reshape(*qkv.shape[:2], heads, -1).swapaxes(1, 2) for part in parts]
+
+
+def join_heads(heads: Heads) -> Float[Array, "B T D"]:
+    return heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
 
 
 def _mix(
     queries: Heads,
-    seen: Cache,
+    keys: Float[Array, "B H S d"],
+    values: Float[Array, "B H S e"],
     visible: Bool[Array, "#B 1 T S"],
     drop: Callable[[Array], Array] = lambda weights: weights,
-) -> Heads:
+) -> Float[Array, "B H T e"]:
     """An added mask and a late division both save a pass over the [T, S] weights."""
     dtype = queries.dtype
-    scores = product("bhtd,bhsd->bhts", queries * queries.shape[-1] ** -0.5, seen.keys, dtype)
+    scores = product("bhtd,bhsd->bhts", queries * queries.shape[-1] ** -0.5, keys, dtype)
     scores += jnp.where(visible, 0, jnp.float32(_HIDDEN))
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    mixed = product("bhts,bhsd->bhtd", drop(weights).astype(dtype), seen.values, dtype)
+    mixed = product("bhts,bhsd->bhtd", drop(weights).astype(dtype), values, dtype)
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(dtype)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 Module = TypeVar("Module")
 
 
-def module_from(kind: type[Module], config: Any, **derived: Any) -> Module:
-    """The module takes the settings that have its fields' names."""
-    usual = {"dropout": config.dropout or 0.0, "dtype": jnp.dtype(config.compute_type)}
-    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    settings = dataclasses.asdict(config) | usual | derived
-    return kind(**{name: value for name, value in settings.items() if name in names})
+def module_from(module: type[Module], config: Any, **derived: Any) -> Module:
+    """It takes the settings that have its fields' names, and its own default for any left open."""
+    settings = vars(config) | derived
+    names = (field.name for field in dataclasses.fields(module))  # type: ignore[arg-type]
+    chosen = {name: settings[name] for name in names if settings.get(name) is not None}
+    return module(**chosen | ({"dtype": jnp.dtype(chosen["dtype"])} if "dtype" in chosen else {}))

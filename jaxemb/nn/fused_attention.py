@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxemb import parallel
+from jaxemb.distributed import parallel
 from jaxemb.errors import gist
-from jaxemb.nn.attention import Cache, Heads, Lengths, Mask, Packing, attend, segment_ids
+from jaxemb.nn.attention import AttentionMask, Heads, Lengths, Packing, attend, segment_ids_of
 
 _GPU_WIDTHS = range(8, 129, 8)
 _TPU_WIDTHS, _TPU_BLOCK = (64, 128), 512
@@ -27,16 +27,18 @@ TOLERANCE = 0.03  # Of the difference's norm. Rounding to bfloat16 gives about 0
 log = logging.getLogger(__name__)
 
 
-def attend_fused(queries: Heads, seen: Cache, mask: Mask, *, causal: bool) -> Heads:
+def attend_fused(
+    queries: Heads, keys: Heads, values: Heads, mask: AttentionMask, *, causal: bool
+) -> Heads:
     """`attend` by the platform's own kernel, if one fits and works. Padding's results differ."""
     target, kernel = parallel.target(), _kernel_for(queries, mask)
     about = (queries.shape[-1], queries.dtype, causal, mask is not None)
     if kernel is None or (target.device and not _works(kernel, target, *about)):
         kernel = attend
-    return kernel(queries, seen, mask, causal=causal)
+    return kernel(queries, keys, values, mask, causal=causal)
 
 
-def _kernel_for(queries: Heads, mask: Mask) -> Callable[..., Heads] | None:
+def _kernel_for(queries: Heads, mask: AttentionMask) -> Callable[..., Heads] | None:
     target, (rows, _, length, width) = parallel.target(), queries.shape
     if target.platform == "tpu":
         return attend_on_tpu if length % _TPU_BLOCK == 0 and width in _TPU_WIDTHS else None
@@ -48,7 +50,7 @@ def _kernel_for(queries: Heads, mask: Mask) -> Callable[..., Heads] | None:
     return attend_on_gpu if has_lengths and width in _GPU_WIDTHS and length % 2 == 0 else None
 
 
-def attend_on_gpu(queries: Heads, seen: Cache, mask: Any, *, causal: bool) -> Heads:
+def attend_on_gpu(queries: Heads, keys: Heads, values: Heads, mask: Any, *, causal: bool) -> Heads:
     """`mask` is None, Lengths or a Packing."""
     # Under emulation, JAX's reference takes the same arguments as cuDNN would.
     device = parallel.target().device
@@ -57,7 +59,7 @@ def attend_on_gpu(queries: Heads, seen: Cache, mask: Any, *, causal: bool) -> He
         is_causal=causal,
         implementation="xla" if device and device.platform == "cpu" else "cudnn",
     )
-    heads = [array.swapaxes(1, 2) for array in (queries, *seen)]
+    heads = [array.swapaxes(1, 2) for array in (queries, keys, values)]
     if mask is None:
         return kernel(*heads).swapaxes(1, 2)
 
@@ -70,39 +72,41 @@ def attend_on_gpu(queries: Heads, seen: Cache, mask: Any, *, causal: bool) -> He
         return text_only(kernel(*(text_only(array, 0) for array in heads)), 0).swapaxes(1, 2)
 
     # Each text gets a row of its own for attention alone, where its padding is skipped.
-    starts, texts = jnp.asarray(mask.starts), mask.groups - 1
+    starts, texts = jnp.asarray(mask.starts), mask.segment_ids - 1
     found = kernel(*(_moved(array, starts[:, None] + columns, is_text) for array in heads))
     within = jnp.arange(texts.size).reshape(texts.shape) - starts[texts]
     return _moved(found, texts * columns.size + within, texts >= 0).swapaxes(1, 2)
 
 
-def _moved(tokens: Array, places: Array, real: Array) -> Array:
-    """The tokens at `places`, which count through the rows end to end. The rest are zero."""
+def _moved(tokens: Array, indices: Array, real: Array) -> Array:
+    """The tokens at `indices`, which count through the rows end to end. The rest are zero."""
     flat = tokens.reshape(-1, *tokens.shape[2:])
-    beyond = len(flat) + jnp.arange(places.size).reshape(places.shape)
-    return flat.at[jnp.where(real, places, beyond)].get(
+    beyond = len(flat) + jnp.arange(indices.size).reshape(indices.shape)
+    return flat.at[jnp.where(real, indices, beyond)].get(
         mode="fill", fill_value=0, unique_indices=True
     )
 
 
-def attend_on_tpu(queries: Heads, seen: Cache, mask: Mask, *, causal: bool) -> Heads:
+def attend_on_tpu(
+    queries: Heads, keys: Heads, values: Heads, mask: AttentionMask, *, causal: bool
+) -> Heads:
     from jax.experimental.pallas.ops.tpu import flash_attention as flash
 
     blocks = {field.name: _TPU_BLOCK for field in dataclasses.fields(flash.BlockSizes)}
 
-    def kernel(groups: Any, *heads: Array) -> Array:
+    def kernel(segment_ids: Any, *heads: Array) -> Array:
         return flash.flash_attention(
             *heads,
-            segment_ids=None if groups is None else flash.SegmentIds(groups, groups),
+            segment_ids=None if segment_ids is None else flash.SegmentIds(segment_ids, segment_ids),
             causal=causal,
             sm_scale=queries.shape[-1] ** -0.5,
             block_sizes=flash.BlockSizes(**blocks | {"block_b": 1}),
         )
 
-    groups = segment_ids(mask, queries.shape[2])
-    groups = None if groups is None else groups.astype(jnp.int32)
+    segment_ids = segment_ids_of(mask, queries.shape[2])
+    segment_ids = None if segment_ids is None else segment_ids.astype(jnp.int32)
     guarded = kernel if queries.dtype == jnp.float32 else _at_default_precision(kernel)
-    return guarded(groups, queries, *seen)
+    return guarded(segment_ids, queries, keys, values)
 
 
 def _at_default_precision(kernel: Callable[..., Array]) -> Callable[..., Array]:
@@ -112,18 +116,18 @@ def _at_default_precision(kernel: Callable[..., Array]) -> Callable[..., Array]:
     """
     usual = functools.partial(jax.default_matmul_precision, None)
 
-    def forward(groups: Any, *heads: Array) -> tuple[Array, Any]:
+    def forward(segment_ids: Any, *heads: Array) -> tuple[Array, Any]:
         with usual():
-            return jax.vjp(functools.partial(kernel, groups), *heads)
+            return jax.vjp(functools.partial(kernel, segment_ids), *heads)
 
     def backward(pull_back: Any, change: Array) -> tuple[Any, ...]:
         with usual():
             return None, *pull_back(change)
 
     @jax.custom_vjp
-    def guarded(groups: Any, queries: Array, keys: Array, values: Array) -> Array:
+    def guarded(segment_ids: Any, queries: Array, keys: Array, values: Array) -> Array:
         with usual():
-            return kernel(groups, queries, keys, values)
+            return kernel(segment_ids, queries, keys, values)
 
     guarded.defvjp(forward, backward)
     return guarded
@@ -160,9 +164,9 @@ def gap_from_plain(
     is_text = (np.arange(_TPU_BLOCK) < lengths[:, None])[:, None, :, None]
 
     def results(form: Callable[..., Heads], kind: Any) -> np.ndarray:
-        def both_ways(arrays: Array, mask: Mask) -> Array:
+        def both_ways(arrays: Array, mask: AttentionMask) -> Array:
             found, pull_back = jax.vjp(
-                lambda q, k, v: jnp.where(is_text, form(q, Cache(k, v), mask, causal=causal), 0),
+                lambda q, k, v: jnp.where(is_text, form(q, k, v, mask, causal=causal), 0),
                 *arrays[:3].astype(kind),
             )
             return jnp.stack([found, *pull_back(arrays[3].astype(kind))], dtype=jnp.float32)

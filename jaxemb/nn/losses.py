@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxemb.batching import power_of_two, round_up
-from jaxemb.nn.linear import project
-from jaxemb.nn.products import product
+from jaxemb.nn.linear import product, project
 
 _LOGITS_AT_ONCE = 1 << 28  # A GiB of float32.
 _ALIGNED_ROWS = 128  # Of the table, so that a product's kernel needs no padded copy of the logits.

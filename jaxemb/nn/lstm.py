@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxemb import parallel
+from jaxemb.distributed import parallel
 
 _ACCELERATOR_UNROLL = 4  # A step takes hardly longer than the loop takes to launch it.
 

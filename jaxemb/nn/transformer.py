@@ -1,165 +1,82 @@
-"""The stack of blocks that GPT and BERT share."""
+"""The transformer's block, and the stack of them that GPT and BERT share."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxemb import parallel
-from jaxemb.nn.attention import Cache, Mask, Shelves, attend, attend_next
-from jaxemb.nn.dropout import drop_each, fork
-from jaxemb.nn.fused_attention import attend_fused
-from jaxemb.nn.linear import Linear, project
+from jaxemb.distributed import parallel
+from jaxemb.nn.attention import join_heads, split_heads
+from jaxemb.nn.building import module_from
+from jaxemb.nn.dropout import DropoutKeys, drop_each, fork
+from jaxemb.nn.linear import Linear, linear_in, project
+from jaxemb.nn.self_attention import AttentionFn, SelfAttention, heads_at, take_tokens
 
 States = Float[Array, "B T D"]
-DropoutKeys = Key[Array, " B"] | None
-Only = Int[Any, " S"] | None
-
-_FIRST_SHELF = 3  # A block's dropout takes the branches before it.
-
-
-def _gelu(inputs: Array) -> Array:
-    return 0.5 * inputs * (1 + jax.lax.erf(inputs * 0.5**0.5))
-
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": _gelu,
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu-tanh": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
 
 
-@dataclass(frozen=True)
-class BlockShape:
-    heads: int
-    hidden: int
-    activation: str
-    causal: bool
-    pre_norm: bool
-    norm_epsilon: float
-    dropout: float
-    attention_dropout: float
-    fused_attention: bool
-    dtype: Any
-    longest_sum: int | None
-    scale: float  # Of the first weights,
-    residual_scale: float  # and of those that write to the residual stream.
-
-
-def at(values: Float[Array, "B T D"], places: Int[Any, "*S"]) -> Float[Array, "*S D"]:
-    """`places` count through the rows end to end."""
-    return jnp.take(values.reshape(-1, values.shape[-1]), places, axis=0, mode="clip")
-
-
-def layer_norm(epsilon: float, name: str) -> nn.LayerNorm:
+def layer_norm(epsilon: float, name: str | None = None) -> nn.LayerNorm:
     return nn.LayerNorm(epsilon, dtype=jnp.float32, use_fast_variance=False, name=name)
 
 
-class Block(nn.Module):
-    """Self-attention and then an MLP, each as x + f(norm(x)), or without pre-norm norm(x + f(x)).
+class Block(nn.Module, kw_only=True):
+    """Self-attention and then an MLP, each with a residual connection (Vaswani et al. 2017, 3.1).
 
-    It returns its keys and values too. With a `cache`, it takes one token a row, at `places`.
-    With `only`, which counts through the rows end to end, it gives one row of just those tokens.
+    `attention_fn(queries, keys, values)` knows of any mask, packing or cache. The block does not.
     """
 
-    shape: BlockShape
+    dim: int
+    heads: int
+    hidden: int
+    activation: str
+    pre_norm: bool
+    norm_epsilon: float
+    dropout: float
+    linear: Callable[[int, float], Linear]
+    init_scale: float
+    residual_init_scale: float  # Of the weights that write to the residual stream.
 
-    @nn.compact
-    def __call__(
-        self,
-        states: States,
-        groups: Mask | Shelves = None,
-        keys: DropoutKeys = None,
-        cache: Cache | None = None,
-        places: Int[Array, " B"] | None = None,
-        only: Only = None,
-    ) -> tuple[States, Cache]:
-        shape, dim = self.shape, states.shape[-1]
-        linear = functools.partial(Linear, dtype=shape.dtype, longest_sum=shape.longest_sum)
+    def setup(self) -> None:
+        self.attention_norm = layer_norm(self.norm_epsilon)
+        self.qkv = self.linear(3 * self.dim, self.init_scale)
+        self.merge = self.linear(self.dim, self.residual_init_scale)
+        self.mlp_norm = layer_norm(self.norm_epsilon)
+        self.up = self.linear(self.hidden, self.init_scale)
+        self.down = self.linear(self.dim, self.residual_init_scale)
 
-        def joined(states: States, change: States, norm: nn.LayerNorm, branch: int) -> States:
-            total = states + drop_each(fork(keys, branch), change, shape.dropout)
-            return total if shape.pre_norm else norm(total)
+    def __call__(self, x: States, attention_fn: AttentionFn, keys: DropoutKeys = None) -> States:
+        def attention(x: States) -> States:
+            heads = attention_fn(*split_heads(self.qkv(x), self.heads))
+            return drop_each(fork(keys, 1), self.merge(join_heads(heads)), self.dropout)
 
-        norm = layer_norm(shape.norm_epsilon, "attention_norm")
-        qkv = linear(3 * dim, shape.scale, name="qkv")(norm(states) if shape.pre_norm else states)
-        queries, own = split_heads(qkv, shape.heads)
-        if cache is not None and places is not None:
-            found, cache = attend_next(queries, own, cache, places)
-            found = _joined_heads(found)
-        elif isinstance(groups, Shelves):
-            found, cache = self._attend_on_shelves(qkv, groups, keys), own
-        else:
-            found, cache = self._attend(queries, own, groups, keys), own
-        if only is not None:
-            states, found = (at(array, only)[None] for array in (states, found))
-            keys = None if keys is None else keys[:1]
-        states = joined(states, linear(dim, shape.residual_scale, name="merge")(found), norm, 1)
+        def mlp(x: States) -> States:
+            hidden = ACTIVATIONS[self.activation](self.up(x))
+            return drop_each(fork(keys, 2), self.down(hidden), self.dropout)
 
-        norm = layer_norm(shape.norm_epsilon, "mlp_norm")
-        up = linear(shape.hidden, shape.scale, name="up")
-        hidden = ACTIVATIONS[shape.activation](up(norm(states) if shape.pre_norm else states))
-        return joined(
-            states, linear(dim, shape.residual_scale, name="down")(hidden), norm, 2
-        ), cache
-
-    def _attend(self, queries: Array, own: Cache, groups: Mask, keys: DropoutKeys) -> States:
-        causal, rate = self.shape.causal, self.shape.attention_dropout
-        if self.shape.fused_attention and (keys is None or not rate):
-            return _joined_heads(attend_fused(queries, own, groups, causal=causal))
-        return _joined_heads(
-            attend(queries, own, groups, causal=causal, dropout=rate, dropout_keys=fork(keys, 0))
-        )
-
-    def _attend_on_shelves(self, qkv: Array, shelves: Shelves, keys: DropoutKeys) -> States:
-        found = []
-        for index, places in enumerate(shelves.places):
-            drawn = fork(keys, _FIRST_SHELF + index)
-            drawn = None if keys is None else jax.random.split(drawn[0], len(places))
-            groups = jnp.take(shelves.groups, places, mode="clip")
-            states = self._attend(*split_heads(at(qkv, places), self.shape.heads), groups, drawn)
-            found.append(states.reshape(1, -1, states.shape[-1]))
-        return at(jnp.concatenate(found, axis=1), shelves.back)
-
-
-_RematBlock = nn.remat(Block)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _traced_once(block: Block, target: parallel.Target, params: Any, *inputs: Any) -> Any:
-    """The blocks differ only in their weights. The `target` decides which kernels they take."""
-    return block.apply({"params": params}, *inputs)
-
-
-def split_heads(qkv: Float[Array, "B T 3*D"], heads: int) -> tuple[Array, Cache]:
-    queries, *own = (
-        part.reshape(*qkv.shape[:2], heads, -1).swapaxes(1, 2)
-        for part in jnp.split(qkv, 3, axis=-1)
-    )
-    return queries, Cache(*own)
-
-
-def _joined_heads(heads: Float[Array, "B H T d"]) -> States:
-    return heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
-
-
-def gathers_itself(name: str) -> bool:
-    """Whether the matrices of this part of the parameters may be given as Shards."""
-    return name.startswith("block_")
+        if self.pre_norm:  # GPT-2
+            x = x + attention(self.attention_norm(x))
+            return x + mlp(self.mlp_norm(x))
+        x = self.attention_norm(x + attention(x))  # The first GPT, and BERT
+        return self.mlp_norm(x + mlp(x))
 
 
 class Transformer(nn.Module, kw_only=True):
     """Tables of tokens and positions, the blocks, and an output that is tied to the tokens.
 
     Products are taken in `dtype`. Weights, norms, softmaxes and the residual stream are float32.
-    With `longest_sum`, a product adds up its terms in runs of so many, which rounds less.
+    Dropout needs `deterministic=False` and the RNG "dropout". Or give `keys`, one for each row,
+    and the result is the same however a batch is split.
     """
 
     causal: ClassVar[bool]
@@ -178,24 +95,70 @@ class Transformer(nn.Module, kw_only=True):
     fused_attention: bool = False
     remat: bool = False
     dtype: Any = jnp.float32
-    longest_sum: int | None = None
+    longest_sum: int | None = None  # As for a Linear.
+
+    @classmethod
+    def from_config(cls, config: Any, vocab_size: int = 0) -> Self:
+        """The module that `train` makes of these settings."""
+        shape = config.shape(vocab_size)
+        return module_from(cls, config, **shape._asdict(), vocab_size=shape.rows)
 
     @property
-    def scale(self) -> float:
+    def init_scale(self) -> float:
         """The papers' 0.02 at their width, and at any other what keeps a layer's gain the same."""
         return 0.02 * (768 / self.dim) ** 0.5
 
     def setup(self) -> None:
         self.token_table = self.table("tokens", self.vocab_size)
-        self.position_table = self.param("positions", self._waves)
-        derived = {
+        self.position_table = self.param("positions", self._sinusoids)
+        settings = {
             "hidden": self.hidden or 4 * self.dim,
-            "residual_scale": self.scale / (2 * self.layers) ** 0.5,
+            "linear": linear_in(self.dtype, self.longest_sum),
+            "init_scale": self.init_scale,
+            "residual_init_scale": self.init_scale / (2 * self.layers) ** 0.5,
         }
-        names = {field.name for field in dataclasses.fields(BlockShape)} - derived.keys()
-        shape = BlockShape(**{name: getattr(self, name) for name in names} | derived)
-        block = _RematBlock if self.remat else Block
-        self.blocks = [block(shape, name=f"block_{index}") for index in range(self.layers)]
+        for name in ("dim", "heads", "activation", "pre_norm", "norm_epsilon", "dropout"):
+            settings[name] = getattr(self, name)
+        self.block = [Block(**settings) for _ in range(self.layers)]
+
+    @nn.nowrap
+    def embed(self, tokens: Int[ArrayLike, "B T"], position_ids: Any = None) -> States:
+        length = jnp.shape(tokens)[1]
+        if position_ids is None and length > self.positions:
+            raise ValueError(f"{length} tokens do not fit {self.positions} positions.")
+        position_ids = jnp.arange(length)[None] if position_ids is None else position_ids
+        positions = jnp.take(self.position_table, position_ids, axis=0, mode="clip")
+        return jnp.take(self.token_table, tokens, axis=0) + positions
+
+    @nn.nowrap
+    def through_blocks(
+        self, x: States, attention_mask: Any, keys: DropoutKeys, only: Any = None
+    ) -> list[Array]:
+        """The input and each block's output. The last is one row of just the tokens at `only`."""
+        attention = SelfAttention(self.causal, self.attention_dropout, self.fused_attention)
+        states = [drop_each(fork(keys, self.layers), x, self.dropout)]
+        for index in range(self.layers):
+            own = fork(keys, index)
+            inputs = (states[-1], attention.given(attention_mask, own), own)
+            if only is not None and index == self.layers - 1:
+                states.append(self.in_block(index, _for_some_tokens, *inputs, only))
+            else:
+                states.append(self.in_block(index, Block.__call__, *inputs))
+        return states
+
+    @nn.nowrap
+    def token_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
+        return project(states, self.token_table, self.dtype, jnp.float32)
+
+    @nn.nowrap
+    def in_block(self, index: int, function: Callable[..., Any], *inputs: Any) -> Any:
+        """`function(block, *inputs)`, which is traced once for all the blocks."""
+        block = self.block[index]
+        if self.is_initializing() or self.is_mutable_collection("intermediates"):
+            return function(block, *inputs)
+        params: Any = self.get_variable("params", f"block_{index}")
+        static = (block.clone(name=None), function, self.remat, parallel.target())
+        return _traced_once(static, params, *inputs)
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> dict[str, Any]:
@@ -207,50 +170,36 @@ class Transformer(nn.Module, kw_only=True):
         return shapes | {f"block_{index}": shapes["block_0"] for index in range(self.layers)}
 
     @nn.nowrap
-    def through_block(self, index: int, *inputs: Any) -> tuple[States, Cache]:
-        block = self.blocks[index]
-        if self.is_initializing() or self.is_mutable_collection("intermediates"):
-            return block(*inputs)
-        params: Any = self.get_variable("params", f"block_{index}")
-        return _traced_once(block.clone(name=None), parallel.target(), params, *inputs)
-
-    @nn.nowrap
     def table(self, name: str, rows: int) -> Float[Array, "rows D"]:
-        return self.param(name, nn.initializers.normal(self.scale), (rows, self.dim), jnp.float32)
+        first = nn.initializers.normal(self.init_scale)
+        return self.param(name, first, (rows, self.dim), jnp.float32)
 
     @nn.nowrap
-    def _waves(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
-        """Positions start as sinusoids, so that attention can find a neighbour from the first."""
+    def _sinusoids(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
+        """Positions start as these, so that attention can find a neighbour from the first."""
         columns = jnp.arange(self.dim, dtype=jnp.float32)[None, :]
         rates = float(4 * self.positions) ** -((columns - columns % 2) / self.dim)
         angles = jnp.arange(self.positions, dtype=jnp.float32)[:, None] * rates
-        return self.scale * 2**0.5 * jnp.sin(angles + columns % 2 * jnp.pi / 2)
+        return self.init_scale * 2**0.5 * jnp.sin(angles + columns % 2 * jnp.pi / 2)
 
-    @nn.nowrap
-    def look_up(self, tokens: Int[Array, "B T"], places: Int[Array, "B T"] | None) -> States:
-        if places is None and tokens.shape[1] > self.positions:
-            raise ValueError(f"{tokens.shape[1]} tokens do not fit {self.positions} positions.")
-        places = jnp.arange(tokens.shape[1])[None] if places is None else places
-        positions = jnp.take(self.position_table, places, axis=0, mode="clip")
-        return jnp.take(self.token_table, tokens, axis=0) + positions
 
-    @nn.nowrap
-    def through_blocks(
-        self, inputs: States, groups: Mask | Shelves, keys: DropoutKeys, only: Only = None
-    ) -> tuple[list[States], list[Cache]]:
-        """The input and each block's output, and each block's keys and values.
+@functools.partial(jax.jit, static_argnums=0)
+def _traced_once(static: Any, params: Any, *inputs: Any) -> Any:
+    """The target is among what is `static`, since it decides which kernels a block takes."""
+    block, function, remat, _ = static
+    apply = functools.partial(block.apply, method=function)
+    return (jax.checkpoint(apply) if remat else apply)({"params": params}, *inputs)
 
-        The last block skips most of its work for the tokens that are not among `only`.
-        """
-        states, caches = [drop_each(fork(keys, self.layers), inputs, self.dropout)], []
-        for index in range(self.layers):
-            wanted = only if index == self.layers - 1 else None
-            inputs_of_block = (states[-1], groups, fork(keys, index), None, None, wanted)
-            output, cache = self.through_block(index, *inputs_of_block)
-            states.append(output)
-            caches.append(cache)
-        return states, caches
 
-    @nn.nowrap
-    def token_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
-        return project(states, self.token_table, self.dtype, jnp.float32)
+def _for_some_tokens(
+    block: Block, x: States, attention_fn: AttentionFn, keys: DropoutKeys, only: Int[Any, " S"]
+) -> Float[Array, "1 S D"]:
+    """Attention reads every token, and the rest of the block only these."""
+    qkv = block.qkv(block.attention_norm(x) if block.pre_norm else x)
+    heads = heads_at(attention_fn(*split_heads(qkv, block.heads)), only[None])
+    return block(take_tokens(x, only)[None], lambda *_: heads, None if keys is None else keys[:1])
+
+
+def gathers_itself(name: str) -> bool:
+    """Whether the matrices of this part of the parameters may be given as Shards."""
+    return name.startswith("block_")

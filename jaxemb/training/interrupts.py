@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from jaxemb import hosts
+from jaxemb.distributed import hosts
 
 _ANSWER = "Stopping once this step is done and saved. Ctrl-C again stops at once."
 

@@ -1,23 +1,37 @@
-"""Running means, and metrics.jsonl."""
+"""Running means, metrics.jsonl, and the same for TensorBoard."""
 
+import contextlib
+import importlib.util
 import json
+import logging
 import math
 import os
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxemb.contracts import Job, Sums, loss_terms
-from jaxemb.files.writing import reporting_write_errors
+import jax
+
+from jaxemb.io.writing import reporting_write_errors
 from jaxemb.progress import Meter, abbreviate
-from jaxemb.training.board import Scalars
+from jaxemb.training.learner import Job, Sums, loss_terms
 
 _LOG_LINES = 200
 
 # Each measure's [total, count] in float64. In float32 a total stops growing near 2^24 additions.
 Totals = dict[str, list[float]]
 Means = dict[str, Any]  # Floats, or None.
+
+
+_SECTIONS = {"step": "train", "epoch": "epoch", "valid": "valid"}
+
+
+_NOT_DRAWN = ("kind", "step", "epoch", "seconds")
+
+
+log = logging.getLogger(__name__)
 
 
 def add_sums(totals: Totals, sums: Sums) -> None:
@@ -58,11 +72,20 @@ class Recorder:
     """Folds each call's sums into the progress, the meter, and the log if it has a `path`."""
 
     def __init__(
-        self, job: Job, path: Path | None, progress: Progress, meter: Meter, board: Path | None
+        self,
+        job: Job,
+        path: Path | None,
+        progress: Progress,
+        meter: Meter,
+        tensorboard: Path | None,
     ) -> None:
         self._job, self._path, self._progress, self._meter = job, path, progress, meter
         self._origin = time.monotonic() - progress.seconds
-        self._scalars = Scalars(board, progress.step + 1) if board else None
+        self._writer = None
+        if tensorboard and importlib.util.find_spec("tensorboard"):
+            self._writer = TensorBoardWriter(tensorboard, progress.step + 1)
+        elif tensorboard:
+            log.warning("Nothing is written for TensorBoard, which is not installed.")
         if path:
             with reporting_write_errors(path):  # Drop what was logged after the checkpoint.
                 path.touch()
@@ -74,8 +97,8 @@ class Recorder:
         progress.step, progress.seconds = steps.stop, time.monotonic() - self._origin
         add_sums(progress.recent_totals, sums)
         add_sums(progress.epoch_totals, sums)
-        epoch = steps.start // job.steps_per_epoch + 1
-        rate = job.tokens_per_step * progress.step / progress.seconds
+        epoch = steps.start // job.batches.steps_per_epoch + 1
+        rate = job.batches.tokens_per_step * progress.step / progress.seconds
         place = {"step": progress.step, "epoch": epoch}
         speed = {"seconds": round(progress.seconds, 3), "tokens_per_second": round(rate)}
         recent, whole = means_of(progress.recent_totals), means_of(progress.epoch_totals)
@@ -86,16 +109,15 @@ class Recorder:
         if last or crosses(steps, math.ceil(job.steps / _LOG_LINES)):
             self._write({"kind": "step"} | place, recent, speed)
             progress.recent_totals = {}
-        if last or crosses(steps, job.steps_per_epoch):
+        if last or crosses(steps, job.batches.steps_per_epoch):
             self._write({"kind": "epoch"} | place, whole, speed)
             progress.epoch_totals = {}
-            epochs = math.ceil(job.steps / job.steps_per_epoch)
+            epochs = math.ceil(job.steps / job.batches.steps_per_epoch)
             if last or epoch % math.ceil(epochs / 10) == 0:
-                self._meter.say(
-                    f"epoch {epoch}/{epochs}: {_describe(whole['loss'], rate)}{_others(whole)}"
-                )
+                place_said = f"epoch {epoch}/{epochs}"
+                self._meter.say(f"{place_said}: {_describe(whole['loss'], rate)}{_others(whole)}")
 
-    def record_held_out(self, means: Means, goal: str | None) -> None:
+    def record_held_out(self, means: Means, goal: str | None, has_perplexity: bool) -> None:
         progress, loss = self._progress, means.get("loss")
         others = {name: mean for name, mean in means.items() if name != "loss"}
         if progress.best_step is None:
@@ -113,13 +135,13 @@ class Recorder:
                 others,
             )
         progress.seconds = time.monotonic() - self._origin
-        epoch = math.ceil(progress.step / self._job.steps_per_epoch)
+        epoch = math.ceil(progress.step / self._job.batches.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}
         self._write(place, means, {"seconds": round(progress.seconds, 3)})
         result = "dev"
         if loss is not None:
             result = f"held-out loss {loss:.4f}"
-            result += "" if loss_terms(others) else f", perplexity {perplexity(loss):.1f}"
+            result += f", perplexity {perplexity(loss):.1f}" * has_perplexity
         self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * is_best}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
@@ -129,8 +151,8 @@ class Recorder:
         with reporting_write_errors(self._path), self._path.open("ab") as file:
             file.write(line)
         self._progress.log_bytes += len(line)
-        if self._scalars:
-            self._scalars.add(place | means | speed)
+        if self._writer:
+            self._writer.add(place | means | speed)
 
 
 def perplexity(loss: float) -> float:
@@ -149,3 +171,41 @@ def _others(means: Means) -> str:
 
 def _describe(loss: float | None, rate: float) -> str:
     return f"loss {'-' if loss is None else f'{loss:.4f}'}, {abbreviate(rate)} tokens/s"
+
+
+class TensorBoardWriter:
+    """A new file in `folder`. TensorBoard drops what earlier ones have from `first_step` on.
+
+    tensorboardX and TensorBoard's own writer import PyTorch or TensorFlow, which takes seconds.
+    """
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.jaxemb"
+        self._append(file_version="brain.Event:2")
+        self._append(step=first_step, session_log={"status": "START"})
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        """A line of metrics.jsonl."""
+        values = [
+            {"tag": f"{_SECTIONS[record['kind']]}/{name}", "simple_value": value}
+            for name, value in record.items()
+            if name not in _NOT_DRAWN and value is not None
+        ]
+        self._append(step=record["step"], summary={"value": values})
+
+    def _append(self, **fields: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with reporting_write_errors(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+@contextlib.contextmanager
+def tracing(folder: Path) -> Iterator[None]:
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0  # Python's calls would swamp the devices' work.
+    with jax.profiler.trace(folder, profiler_options=options):
+        yield

@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxemb.config import GrowingConfig
+from jaxemb.tokenizers.vocabulary import Vocabulary
 
 # How hard SGD's rate is bounded. It keeps word2vec stable at 32,768 tokens a step.
 LOAD_BOUND = 0.3
@@ -24,12 +29,12 @@ Table = Float[Array, "V D"]
 
 
 class RowGradients(NamedTuple):
-    """What a step found for one table. Ids may repeat. `paces` scale the changes that it makes."""
+    """What a step found for one table. Ids may repeat. `rate_scales` scale the changes that it makes."""
 
     ids: Int[Array, "*N"]
     gradients: Float[Array, "*N D"]
     loads: Float[Array, "*N"]
-    paces: Float[Array, "*N #D"] | None = None
+    rate_scales: Float[Array, "*N #D"] | None = None
 
 
 class Rule(NamedTuple):
@@ -41,21 +46,22 @@ class Rule(NamedTuple):
     update: Callable[[Table, Any, RowGradients, Array], tuple[Table, Any]]
 
 
-def sgd(schedule: Callable[[Any], Any]) -> Rule:
-    """Subtracts the gradients at rate / max(1, 0.3 * rate * h), with a rate by step."""
+def sgd(learning_rate: optax.ScalarOrSchedule) -> Rule:
+    """Subtracts the gradients at rate / max(1, 0.3 * rate * h)."""
 
     def update(table: Table, totals: None, rows: RowGradients, step: Array) -> tuple[Table, None]:
-        return _subtract(table, rows, schedule(step), LOAD_BOUND), None
+        return _subtract(table, rows, _at(learning_rate, step), LOAD_BOUND), None
 
     return Rule(lambda table: None, update)
 
 
 def adagrad(
-    schedule: Callable[[Any], Any], first_totals: Float[ArrayLike, " D"], bound: float = 1
+    learning_rate: optax.ScalarOrSchedule, first_totals: ArrayLike = 0.1, bound: float = 1
 ) -> Rule:
-    """Subtracts each gradient at min(rate / sqrt(t), 1 / (bound h)). Rates are by step and column.
+    """Subtracts each gradient at min(rate / sqrt(t), 1 / (bound h)).
 
     A value's total t starts at its column's `first_totals`, and adds up its squared gradients.
+    A schedule may give a learning rate for each column.
     """
 
     def init(table: Table) -> Table:
@@ -63,12 +69,16 @@ def adagrad(
 
     def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
         totals = totals.at[rows.ids].add(rows.gradients**2, mode=_IN_BOUNDS)
-        rates = jnp.broadcast_to(schedule(step), rows.gradients.shape)
+        rates = jnp.broadcast_to(_at(learning_rate, step), rows.gradients.shape)
         return _subtract(
             table, rows, rates * jax.lax.rsqrt(gather(totals, rows.ids)), bound
         ), totals
 
     return Rule(init, update)
+
+
+def _at(learning_rate: Any, step: Array) -> Array:
+    return jnp.asarray(learning_rate(step) if callable(learning_rate) else learning_rate)
 
 
 def gather(table: Array, ids: Int[Array, "*N"]) -> Array:
@@ -83,5 +93,30 @@ def _subtract(table: Table, rows: RowGradients, rate: Array, bound: float) -> Ta
     slots = jax.lax.rem(rows.ids, jnp.asarray(counters, rows.ids.dtype))
     loads = jnp.zeros(counters, rows.loads.dtype).at[slots].add(rows.loads, mode=_IN_BOUNDS)
     rates = rate / jnp.maximum(1, bound * rate * gather(loads, slots)[..., None])
-    rates = rates if rows.paces is None else rates * rows.paces
+    rates = rates if rows.rate_scales is None else rates * rows.rate_scales
     return table.at[rows.ids].add(-rates.astype(table.dtype) * rows.gradients, mode=_IN_BOUNDS)
+
+
+_FULL_EPOCHS = 10
+_SHARE_IF_UNCOUNTED = 0.15
+
+
+def learning_rate_scales(
+    config: GrowingConfig, vocabulary: Vocabulary, *, epochs: float
+) -> Float[np.ndarray, " V"] | None:
+    """Each word's share of the learning rate, or None if all have the whole.
+
+    At the full rate, many epochs of a little text undo what much text taught. So an old word gets
+    the worth of a few epochs, times the square of the share of its uses that are new.
+    """
+    old = len(vocabulary.earlier)
+    if not old or config.init_rate == 1:
+        return None
+    shares = np.ones(len(vocabulary), np.float32)
+    if config.freeze or config.init_rate:
+        shares[:old] = config.init_rate or 0
+    else:
+        new = vocabulary.new_counts[:old] / np.maximum(vocabulary.counts[:old], 1)
+        new = new if vocabulary.earlier.any() else _SHARE_IF_UNCOUNTED
+        shares[:old] = np.minimum(1, new**2 * _FULL_EPOCHS / epochs)
+    return shares

@@ -13,11 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import keystr
 from jaxtyping import Array
 
-from jaxemb.contracts import Params
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import AXIS, Hardware
+from jaxemb.errors import JaxembError
 from jaxemb.nn.linear import Shard
-from jaxemb.parallel import AXIS
+from jaxemb.progress import abbreviate
+from jaxemb.trained import Params
+from jaxemb.training.learner import Learner, State
 
 WHOLE = -1
 
@@ -120,3 +126,152 @@ class Sharding:
             return jax.tree.map(lambda part: part * (limit / jnp.maximum(norm, limit)), gradients)
 
         return optax.stateless(clip)
+
+
+_GROUPS, _SHARDS = "groups", "shards"
+
+
+class Placement:
+    """Where a run's state lies, in the two forms that it takes.
+
+    A checkpoint has global arrays of the model's own shapes, whatever the devices. `pmap` has
+    arrays of one process's devices, in which the shards of a sharded matrix lie along a first axis.
+    Both forms of a whole array use the same memory.
+    """
+
+    def __init__(self, learner: Learner, devices: Sequence[Any]) -> None:
+        self._learner, self._devices = learner, devices
+        self._mesh = Mesh(np.array(devices).reshape(-1, learner.shards), (_GROUPS, _SHARDS))
+        self.shapes = jax.tree.map(self._placed, learner.shapes())
+        self.device_axes = device_axes(self.shapes, learner.shards)
+
+    def _placed(self, leaf: Any) -> jax.ShapeDtypeStruct:
+        axis = shard_axis(leaf.shape, self._learner.shards)
+        spec = PartitionSpec() if axis == WHOLE else PartitionSpec(*[None] * axis, _SHARDS)
+        return jax.ShapeDtypeStruct(
+            leaf.shape, leaf.dtype, sharding=NamedSharding(self._mesh, spec)
+        )
+
+    def first_state(self, seed: int, start: Params) -> State:
+        """It takes what parameters and rows it can from `start`. No device makes more than its
+        shards.
+        """
+        _check_start(start, wanted := self.shapes.params)
+        arrays = {name: value for name, value in start.items() if hasattr(value, "shape")}
+        short = {name: rows for name, rows in arrays.items() if rows.shape != wanted[name].shape}
+        start = {name: value for name, value in start.items() if name not in short}
+
+        def without_start(state: State) -> State:
+            params, opt_state = state
+            return State({name: params[name] for name in params.keys() - start.keys()}, opt_state)
+
+        state = jax.jit(
+            lambda seed: without_start(self._learner.init(jax.random.key(seed))),
+            out_shardings=jax.tree.map(lambda leaf: leaf.sharding, without_start(self.shapes)),
+            compiler_options=_options_to_run_once(self._devices[0].platform),
+        )(np.uint32(seed))
+        given = jax.tree.map(_put, start, {name: wanted[name] for name in start})
+        for name, rows in short.items():
+            fill = jax.jit(_with_first_rows, out_shardings=wanted[name].sharding, donate_argnums=0)
+            given[name] = fill(state.params[name], _put(rows, wanted[name]), len(rows))
+        return state._replace(params=state.params | given)
+
+    def as_local(self, state: State) -> State:
+        own = parallel.local(self._devices)
+
+        def convert(array: jax.Array) -> jax.Array:
+            on = {shard.device: shard.data for shard in array.addressable_shards}
+            if shard_axis(array.shape, self._learner.shards) == WHOLE:
+                return _assemble(array.shape, parallel.local_sharding(own), map(on.get, own))
+            shards = [on[device][None] for device in own]
+            shape = (len(own), *shards[0].shape[1:])
+            return _assemble(shape, parallel.local_sharding(own, parallel.AXIS), shards)
+
+        return jax.tree.map(convert, state)
+
+    def as_global(self, state: State) -> State:
+        """Shards are copied on their devices."""
+        return jax.tree.map(self._as_global, state, self.shapes)
+
+    def _as_global(self, array: jax.Array, like: Any) -> jax.Array:
+        is_sharded = array.ndim > like.ndim
+        shards = (shard.data[0] if is_sharded else shard.data for shard in array.addressable_shards)
+        return _assemble(like.shape, like.sharding, shards)
+
+    def whole_params(self, state: State) -> Params:
+        """From the local form, a whole copy on each of this process's devices."""
+
+        def join(array: jax.Array, like: Any) -> jax.Array:
+            if array.ndim == like.ndim:
+                return array
+            everywhere = NamedSharding(self._mesh, PartitionSpec())
+            whole = jax.jit(_same, out_shardings=everywhere)(self._as_global(array, like))
+            copies = (shard.data for shard in whole.addressable_shards)
+            return _assemble(like.shape, parallel.local_sharding(self._devices), copies)
+
+        return jax.tree.map(join, state.params, self.shapes.params)
+
+
+def _check_start(start: Params, wanted: Params) -> None:
+    """A table may lack its last rows."""
+    shapes = {keystr(at): leaf.shape for at, leaf in jax.tree.leaves_with_path(wanted)}
+    for at, leaf in jax.tree.leaves_with_path(start):
+        if (name := keystr(at)) not in shapes:
+            raise JaxembError(f"initial_params has {name}, and the model has no such parameter.")
+        given, shape = np.shape(leaf), shapes[name]
+        is_short = len(at) == 1 and given[1:] == shape[1:] and given[:1] < shape[:1]
+        if given != shape and not (is_short and given):
+            raise JaxembError(f"initial_params has {name} of shape {given}, and it needs {shape}.")
+
+
+def device_axes(shapes: State, shards: int) -> Any:
+    """For `pmap`: 0 where the local form has an axis of devices, and otherwise None."""
+    if shards == 1:
+        return None
+    return jax.tree.map(lambda leaf: None if shard_axis(leaf.shape, shards) == WHOLE else 0, shapes)
+
+
+def _assemble(shape: tuple[int, ...], sharding: NamedSharding, arrays: Any) -> jax.Array:
+    return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+
+def _put(array: Any, like: Any) -> jax.Array:
+    """A copy, since a step reuses the memory of its state. Any rows that it lacks are zero."""
+
+    def shard(part: Any) -> np.ndarray:
+        made, found = np.zeros(like.sharding.shard_shape(like.shape), like.dtype), array[part]
+        made[tuple(map(slice, np.shape(found)))] = found
+        return made
+
+    return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+
+def _with_first_rows(table: jax.Array, given: jax.Array, rows: int) -> jax.Array:
+    return jnp.where(jax.lax.broadcasted_iota(jnp.int32, table.shape, 0) < rows, given, table)
+
+
+def _same(array: jax.Array) -> jax.Array:
+    return array
+
+
+def _options_to_run_once(platform: str) -> dict[str, Any] | None:
+    """They halve the time to compile for a CPU, unless JAX is set to optimise still less."""
+    if platform != "cpu" or jax.config.values.get("jax_disable_most_optimizations"):
+        return None
+    return {"xla_backend_optimization_level": 1}
+
+
+def state_bytes(learner: Learner) -> int:
+    """Those of the weights and the optimiser's state, on one device."""
+    return held(learner.shapes(), learner.shards)
+
+
+def check_fits(learner: Learner, hardware: Hardware) -> None:
+    """Raises if the state alone is more than a device can hold."""
+    sharing = hardware.devices // hardware.hosts if hardware.platform == "cpu" else 1
+    if (needed := state_bytes(learner)) > (has := hardware.memory / sharing):
+        raise JaxembError(
+            f"The model needs {abbreviate(needed)}B, and a device has {abbreviate(has)}B. "
+            f"Lower --dim{' or --devices' * (sharing > 1)}, or shrink the vocabulary with "
+            "--min-count or --max-vocab."
+        )

@@ -7,7 +7,8 @@ on the number of streams, which a run keeps, and not on its hosts or devices.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,27 +16,28 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxemb.batching import round_up
-from jaxemb.contracts import Hardware
+from jaxemb.data.token_files import Ids
+from jaxemb.distributed.parallel import AXIS, Hardware
 from jaxemb.errors import JaxembError
-from jaxemb.parallel import AXIS
 from jaxemb.training.config import SparseConfig
+from jaxemb.training.learner import Job, State, Steps, Sums
+from jaxemb.training.sharding import held
 
 Sparse = TypeVar("Sparse", bound=SparseConfig)
 
 _ACCELERATOR_ROUNDS = 480
+_WORKING_BYTES = 2 << 30
 _SHORT_RUN = 16  # Its batches are less than the usual ones by so many times.
 
 
 def with_shards(config: Sparse, hardware: Hardware, *, state_bytes: int) -> Sparse:
     """Rounds need the tables twice over, and room to work. Sharded tables take no rounds."""
-    if config.split_state is not None:
-        return config
     is_crowded = hardware.platform != "cpu" and state_bytes > hardware.memory / 3
-    may = hardware.devices > 1 and (config.local_steps or 1) == 1
-    return dataclasses.replace(config, split_state=is_crowded and may)
+    may = hardware.devices > 1 and config.local_steps in (None, 1)
+    return config.filled(split_state=is_crowded and may)
 
 
-class Pace(NamedTuple):
+class StepSizes(NamedTuple):
     """What keeps a model's vectors as good on accelerators as on a CPU."""
 
     batch: int  # Examples for each device, in a long run.
@@ -44,7 +46,7 @@ class Pace(NamedTuple):
 
 
 def accelerator_batch(
-    config: SparseConfig, hardware: Hardware, pace: Pace, examples: int | None
+    config: SparseConfig, hardware: Hardware, sizes: StepSizes, examples: int | None
 ) -> tuple[int, bool]:
     """Each device's batch in a run of so many `examples`, and whether they share every step.
 
@@ -52,9 +54,9 @@ def accelerator_batch(
     the devices of a very short run take one device's steps between them, as sharded tables must.
     """
     devices, total = hardware.devices, math.inf if examples is None else examples
-    alone = int(min(pace.batch, total / pace.min_steps))
-    apart = int(min(alone, total / pace.min_steps_apart / devices))
-    is_short = devices > 1 and apart < pace.batch // _SHORT_RUN and not config.local_steps
+    alone = int(min(sizes.batch, total / sizes.min_steps))
+    apart = int(min(alone, total / sizes.min_steps_apart / devices))
+    is_short = devices > 1 and apart < sizes.batch // _SHORT_RUN and not config.local_steps
     shared = bool(config.split_state) or is_short or config.local_steps == 1
     return alone // devices if shared else apart, shared
 
@@ -64,10 +66,10 @@ def min_rounds(hardware: Hardware, usual: int) -> int:
     return usual if hardware.platform == "cpu" or hardware.devices == 1 else _ACCELERATOR_ROUNDS
 
 
-def with_rounds(
-    config: Sparse, hardware: Hardware, *, examples: int, steps: int, also_alone: bool = False
-) -> Sparse:
-    """Fills in the `steps` of a round, and streams that divide a step's `examples`."""
+def round_settings(
+    config: SparseConfig, hardware: Hardware, *, examples: int, steps: int
+) -> dict[str, Any]:
+    """The `steps` of a round, and streams that divide a step's `examples`."""
     steps = 1 if config.split_state else config.local_steps or max(1, steps)
     if config.streams and examples % config.streams:
         raise JaxembError(
@@ -75,12 +77,8 @@ def with_rounds(
             "Change it, or --batch-size."
         )
     # Steps that are shared give one device's result, which takes one device's batches.
-    wanted = config.streams or (hardware.devices if steps > 1 else 1)
-    return dataclasses.replace(
-        config,
-        local_steps=steps if hardware.devices > 1 or also_alone else config.local_steps,
-        streams=math.gcd(wanted, examples),
-    )
+    streams = math.gcd(hardware.devices if steps > 1 else 1, examples)
+    return {"local_steps": steps, "streams": streams, "split_state": False}
 
 
 def side_by_side(
@@ -119,3 +117,48 @@ def side_by_side_on_device(draw: Callable[[Array], Any], *, streams: int, blank:
         return jax.lax.dynamic_slice_in_dim(whole, device * each, each)
 
     return jax.tree.map(own, blank, jax.vmap(draw)(jnp.arange(streams)))
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A constant of int32 in a file, which is opened only when it goes to the devices."""
+
+    dtype: ClassVar[np.dtype] = np.dtype("<i4")
+
+    file: Ids
+    shape: tuple[int, ...]
+    start: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.file.read(self.start, self.size).reshape(self.shape)
+
+
+def fed_on_device(
+    job: Job, hardware: Hardware, data: Any, draw: Callable[[Any, Array], Any]
+) -> Job:
+    """The job with a copy of `data` on each accelerator, if that leaves room. Otherwise as it was.
+
+    NumPy makes a table's batches more slowly than one card takes them.
+    `draw(data, step)` is one device's view, and gives its share of that step's batch.
+    """
+    learner = job.learner
+    if hardware.platform == "cpu":
+        return job
+    state = held(learner.shapes(), learner.shards)
+    # Only half of what is spare, since a device may pad an array's rows to twice their length.
+    if held(data, 1) > (hardware.memory - 2 * state - _WORKING_BYTES) / 2:
+        return job
+
+    def advance(state: State, constants: Any, numbers: Array, steps: Steps) -> tuple[State, Sums]:
+        own, data = constants
+        return learner.advance(state, own, jax.vmap(draw, (None, 0))(data, numbers[:, 0]), steps)
+
+    def numbers(steps: range) -> np.ndarray:
+        return np.array(steps, np.int32)[:, None].repeat(hardware.devices // hardware.hosts, 1)
+
+    drawing = learner._replace(advance=advance, constants=(learner.constants, data))
+    return job._replace(learner=drawing, batches=dataclasses.replace(job.batches, read=numbers))

@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.text.tokenizers import stored_tokenizer
+from jaxemb.tokenizers.words import stored_tokenizer
 from jaxemb.vectors.ngrams import LONGEST_NGRAM, Ngrams
 from jaxemb.vectors.rows import checked_table
 from jaxemb.vectors.table import VectorTable

@@ -1,8 +1,12 @@
 """How `export` makes a table of a contextual model. Importing this needs no NumPy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaxemb.config import DATA_DIR_HELP, TEXT_FIELD_HELP, Settings, setting
+from jaxemb.errors import JaxembError
+from jaxemb.io.paths import COMPRESSED_SUFFIXES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,3 +23,24 @@ class DistilOptions(Settings):
     text_field: str | None = setting(None, TEXT_FIELD_HELP)
     encoding: str = setting("utf-8", "the corpus's text encoding")
     data_dir: str | None = setting(None, DATA_DIR_HELP)
+
+
+FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
+HF, SENTENCES = "hf", "sentence-transformers"  # Not tables.
+METHODS = ("add", "mul")  # Of joining several words in a query.
+
+_BY_SUFFIX = {
+    ".txt": "word2vec",
+    ".vec": "word2vec",
+    ".bin": "word2vec-binary",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+}
+
+
+def format_for(path: Path, known: Iterable[str] = FORMATS) -> str:
+    """The format that a file's name suggests, as in `vectors.bin` or `vectors.txt.gz`."""
+    plain = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
+    if plain.suffix.lower() not in _BY_SUFFIX:
+        raise JaxembError(f"The name {path} suggests no format. Give --format: {', '.join(known)}.")
+    return _BY_SUFFIX[plain.suffix.lower()]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.text.tokenizers import Tokenizer
+from jaxemb.tokenizers.words import Tokenizer
 from jaxemb.vectors.ngrams import Ngrams
 from jaxemb.vectors.table import VectorTable
 

@@ -4,16 +4,23 @@ import contextlib
 import difflib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError, UnknownWordError, check_string, excerpt
-from jaxemb.text.listed import keeping_listed
-from jaxemb.text.tokenizers import LISTED, LONGEST_WORD, PHRASE_JOINT, Tokenizer, get_tokenizer
-from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.tokenizers.words import (
+    LISTED,
+    LONGEST_WORD,
+    PHRASE_JOINT,
+    Tokenizer,
+    fold,
+    get_tokenizer,
+    keeping_listed,
+)
 from jaxemb.vectors.ngrams import Ngrams
 
 _SPELLING_CANDIDATES = 200_000
@@ -152,3 +159,8 @@ class VectorTable:
             return -difflib.SequenceMatcher(a=other, b=word.lower()).ratio(), self.rows[other]
 
         return list(dict.fromkeys(recased + sorted(near, key=closest_then_commonest)))[:5]
+
+
+def folded_rows(words: Sequence[str]) -> dict[str, int]:
+    """Each folded word's row. Of `Paris` and `paris`, the commoner one stands for both."""
+    return {fold(words[row]): row for row in reversed(range(len(words)))}

@@ -10,14 +10,14 @@ import sys
 import pytest
 
 import jaxemb
-from jaxemb import parallel, topologies
-from jaxemb.planning import targets
-from jaxemb.planning.compiled import computations
-from jaxemb.planning.step import trace_step
-from jaxemb.training.calls import dispatch_length
-from jaxemb.training.loop import state_bytes
-from jaxemb.verbs.experiment import read_experiment
-from jaxemb.verbs.plan import hardware_of, planned_job, planned_tuning
+from jaxemb.api.plan import hardware_of, planned_job, planned_tuning
+from jaxemb.cluster.experiment import read_experiment
+from jaxemb.cluster.planning import targets
+from jaxemb.cluster.planning.cost import trace_step
+from jaxemb.cluster.planning.programs import computations
+from jaxemb.distributed import parallel, topologies
+from jaxemb.training.dispatch import dispatch_length
+from jaxemb.training.sharding import state_bytes
 from tests.helpers import run_process, topic_lines
 
 GIB = 2**30
@@ -118,7 +118,10 @@ def training(folder, name, cards, target=None, **changes):
 def test_a_sparse_step(tmp_path, name, cards):
     program = training(tmp_path, name, cards)
     program.check_what_all_have()
-    assert program.steps > 1 and program.job.batches(range(1)).shape == (1, cards)  # Only numbers.
+    assert program.steps > 1 and program.job.batches.read(range(1)).shape == (
+        1,
+        cards,
+    )  # Only numbers.
     # Several cards each keep the tables that a round began with, and merge them in slices.
     assert program.memory.temp_size_in_bytes < (0.4 + (cards > 1)) * program.state
     assert program.largest_exchange() < 0.05 * TABLES["max_vocab"] * TABLES["dim"]

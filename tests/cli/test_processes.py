@@ -14,7 +14,7 @@ import time
 import pytest
 
 import jaxemb
-from jaxemb.storage.run import Run
+from jaxemb.runs.directory import Run
 from tests.helpers import command, environment, read_metrics, run_process, snapshot
 
 LONG_RUN = ("--preset", "tiny", "--epochs", "40", "--devices", "2", "--batch-size", "64")
@@ -39,9 +39,9 @@ def test_help_and_mistakes_load_neither_jax_nor_numpy(words, status):
 def test_training_starts_again_just_once_to_have_huge_pages(mode, starts, tmp_path):
     (tmp_path / "mode").write_text(mode)
     program = (
-        "import os, pathlib; from jaxemb.cli import main, process\n"
+        "import os, pathlib; from jaxemb.cli import main\n"
         "print('tunables:', os.environ.get('GLIBC_TUNABLES'), flush=True)\n"
-        "process._HUGE_PAGES = pathlib.Path('mode'); main.program()"
+        "main._HUGE_PAGES = pathlib.Path('mode'); main.program()"
     )
     env = {name: value for name, value in environment().items() if name != "GLIBC_TUNABLES"}
     words = [sys.executable, "-c", program, "train", "--help"]

@@ -2,8 +2,8 @@ import pytest
 
 from jaxemb import JaxembError
 from jaxemb.evaluation.similarity import read_pairs
-from jaxemb.files.reading import Decoding
-from tests.text.test_formats import saved
+from jaxemb.io.reading import Decoding
+from tests.data.test_formats import saved
 
 
 @pytest.mark.parametrize(

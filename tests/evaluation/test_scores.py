@@ -7,8 +7,8 @@ from gensim.models import KeyedVectors
 
 import jaxemb
 from jaxemb import JaxembError
+from jaxemb.inference.lexicon import Lexicon
 from jaxemb.vectors.table import VectorTable
-from jaxemb.verbs.lexicon import Lexicon
 from tests import oracles
 
 

@@ -11,23 +11,25 @@ from jax.experimental.pallas import tpu
 import jaxemb
 from jaxemb import models
 from jaxemb.nn import fused_attention
-from jaxemb.nn.attention import Cache, Lengths, Packing, attend, segment_ids
+from jaxemb.nn.attention import Lengths, Packing, attend, segment_ids_of
 from jaxemb.nn.fused_attention import attend_fused, attend_on_gpu, attend_on_tpu
 from jaxemb.nn.losses import cross_entropy
 
 
 def inputs(length, width):
     queries, *seen = np.random.default_rng(0).normal(size=(3, 1, 2, length, width)).astype("f")
-    return queries, Cache(*seen), (np.arange(length) * 3 // length)[None]
+    return queries, *seen, (np.arange(length) * 3 // length)[None]
 
 
-def by_hand(queries, seen, groups, causal):
+def by_hand(queries, keys, values, segment_ids, causal):
     found = np.zeros_like(queries)
-    for place, group in enumerate(groups[0]):
-        others = [n for n, g in enumerate(groups[0]) if g == group and (n <= place or not causal)]
+    for place, group in enumerate(segment_ids[0]):
+        others = [
+            n for n, g in enumerate(segment_ids[0]) if g == group and (n <= place or not causal)
+        ]
         for head, query in enumerate(queries[0, :, place]):
-            weights = np.exp(seen.keys[0, head, others] @ query / np.sqrt(len(query)))
-            found[0, head, place] = weights @ seen.values[0, head, others] / weights.sum()
+            weights = np.exp(keys[0, head, others] @ query / np.sqrt(len(query)))
+            found[0, head, place] = weights @ values[0, head, others] / weights.sum()
     return found
 
 
@@ -37,7 +39,7 @@ def test_attention_agrees_with_a_loop(causal):
     np.testing.assert_allclose(found, by_hand(*inputs(10, 8), causal), atol=1e-5)
 
 
-# The third text is an empty seat, and the second row has padding between its two.
+# The third text is empty, and the second row has padding between its two.
 PACKED = np.array([[2, 2, 2, 2, 2, 0], [4, 4, 0, 1, 1, 1]])
 MASKS = [Lengths(np.array([4, 0])), Packing(PACKED, np.array([9, 0, 0, 6]), np.array([3, 5, 0, 2]))]
 
@@ -63,12 +65,12 @@ def test_lengths_stand_for_a_mask_whatever_a_kernel_leaves_past_them(
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", careless)
     *heads, wanted = np.random.default_rng(0).normal(size=(4, 2, 2, 6, 8)).astype("f")
-    groups = np.asarray(segment_ids(mask, 6))
+    segment_ids = np.asarray(segment_ids_of(mask, 6))
 
     def with_gradients(kernel, mask):
         def both_ways(*heads):
             def text(q, k, v):
-                return kernel(q, Cache(k, v), mask, causal=causal) * (groups > 0)[:, None, :, None]
+                return kernel(q, k, v, mask, causal=causal) * (segment_ids > 0)[:, None, :, None]
 
             found, pull_back = jax.vjp(text, *heads)
             return found, pull_back(wanted)
@@ -76,7 +78,7 @@ def test_lengths_stand_for_a_mask_whatever_a_kernel_leaves_past_them(
         return jax.jit(both_ways)(*heads)
 
     chex.assert_trees_all_close(
-        with_gradients(attend_on_gpu, mask), with_gradients(attend, groups), atol=1e-5
+        with_gradients(attend_on_gpu, mask), with_gradients(attend, segment_ids), atol=1e-5
     )
 
 
@@ -84,12 +86,12 @@ def refusing(*heads, **options):
     raise RuntimeError("cuDNN not found.")
 
 
-def unmasked(queries, seen, mask, causal):
-    return attend(queries, seen, None, causal=causal)
+def unmasked(queries, keys, values, mask, causal):
+    return attend(queries, keys, values, None, causal=causal)
 
 
-def without_a_gradient(queries, seen, mask, causal):
-    return attend(jax.lax.stop_gradient(queries), seen, mask, causal=causal)
+def without_a_gradient(queries, keys, values, mask, causal):
+    return attend(jax.lax.stop_gradient(queries), keys, values, mask, causal=causal)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_a_kernel_is_checked_once_and_left_if_it_is_wrong(
         return kernel(queries, *rest, **options)
 
     monkeypatch.setattr(fused_attention, "attend_on_gpu", counted)
-    heads = jax.tree.map(lambda array: array.astype(jnp.bfloat16), inputs(10, 8)[:2])
+    heads = jax.tree.map(lambda array: array.astype(jnp.bfloat16), inputs(10, 8)[:3])
     for _ in range(2):
         found = jax.jit(lambda *h: attend_fused(*h, Lengths(np.array([4])), causal=False))(*heads)
     np.testing.assert_allclose(
@@ -185,13 +187,13 @@ def test_presets_have_the_published_sizes(model, preset, published):
 
 
 def test_the_tpu_kernel_asks_for_the_highest_precision_only_of_float32_both_ways():
-    queries, seen, groups = inputs(512, 64)
+    *qkv, segment_ids = inputs(512, 64)
 
     def total(*heads):
-        return attend_on_tpu(*heads, groups, causal=True).sum()
+        return attend_on_tpu(*heads, segment_ids, causal=True).sum()
 
     def traced(dtype):
-        heads = jax.tree.map(lambda array: array.astype(dtype), (queries, seen))
+        heads = jax.tree.map(lambda array: array.astype(dtype), qkv)
         with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
             return str(jax.make_jaxpr(jax.grad(total))(*heads))
 

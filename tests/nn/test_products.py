@@ -9,8 +9,8 @@ import pytest
 
 from jaxemb.nn import losses
 from jaxemb.nn.dropout import dropout
+from jaxemb.nn.linear import matmul, product
 from jaxemb.nn.losses import softplus
-from jaxemb.nn.products import matmul, product
 
 
 @pytest.mark.parametrize(("inner", "outer"), [(2, 7), (7, 2)])
@@ -66,6 +66,6 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(either_form):
 
 @pytest.mark.parametrize("x", [-500.0, -20.0, -1.5, 0.0, 0.3, 20.0, 500.0])
 def test_softplus_and_its_slope_hold_far_from_zero(x):
-    value, slope = jax.value_and_grad(softplus)(x)
+    value, slope = jax.value_and_grad(softplus)(jnp.float32(x))
     assert value == pytest.approx(math.log1p(math.exp(x)), abs=2e-7)
     assert slope == pytest.approx(1 / (1 + math.exp(-x)), abs=2e-7)

@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 import jaxemb
-from jaxemb.storage import checkpoints
-from jaxemb.storage.run import FORMAT, Run
+from jaxemb.runs import checkpoints
+from jaxemb.runs.directory import FORMAT, Run
 
 HERE = Path(__file__).parent
 LINES = [

@@ -9,8 +9,7 @@ import pytest
 
 import jaxemb
 from jaxemb import models
-from jaxemb.storage.run import FORMAT
-from jaxemb.verbs.weights import word_table
+from jaxemb.runs.directory import FORMAT
 from tests.helpers import effective_params, snapshot
 from tests.stored import make
 
@@ -39,7 +38,7 @@ def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
             pytest.approx(was["score"], 1e-4),
         )
     if "predicted" not in expected:  # A table's answers come from its quick file.
-        stored = word_table(model.info()["model"], model._weights.trained)
+        stored = model._weights.spec.word_table(model._weights.trained)
         np.testing.assert_allclose(stored.vectors, model.vectors, atol=1e-5)
     assert snapshot(make.HERE / name) == before
 

@@ -9,17 +9,17 @@ import numpy as np
 import optax
 import pytest
 
-from jaxemb import parallel
-from jaxemb.contracts import Steps
+from jaxemb.distributed import parallel
 from jaxemb.training.config import DenseConfig
-from jaxemb.training.dense import adamw, dense, schedule
+from jaxemb.training.dense_learner import adamw, dense, schedule
+from jaxemb.training.learner import Steps
 
 LENGTHS = np.array([[11, 101, 0, 3, 50, 1, 0, 7], [0] * 8, [1, 0, 0, 0, 0, 0, 0, 99]])
 TARGETS = np.random.default_rng(0).normal(3, 1, (3, 8, 101)).astype(np.float32)
 REAL = np.arange(101) < LENGTHS[..., None]
 
 
-def squares(params, constants, batch, keys):
+def squares(params, batch, keys):
     targets, real = batch
     return {"loss": (jnp.sum(real * (params["mean"] - targets) ** 2), real.sum())}
 
@@ -27,11 +27,20 @@ def squares(params, constants, batch, keys):
 def advance(loss, devices, accumulate, *, seed=0, first=0, steps=3):
     # SGD, since Adam would hide a gradient that is summed twice.
     learner = dense(
-        lambda key: {"mean": jnp.zeros(())}, loss, optax.sgd(0.1), seed=seed, accumulate=accumulate
+        lambda key: {"mean": jnp.zeros(())},
+        loss,
+        optax.sgd(0.1),
+        accumulate=accumulate,
+        example_keys=True,
     )
     step = parallel.data_parallel(learner.advance, jax.devices()[:devices])
     batches = parallel.deal((TARGETS, REAL), devices)
-    return step(learner.init(None), (), batches, Steps(*np.int32([first, steps])))
+    return step(
+        learner.init(jax.random.key(0)),
+        {},
+        batches,
+        Steps(*np.int32([first, steps]), np.uint32(seed)),
+    )
 
 
 @pytest.mark.parametrize(("devices", "accumulate"), [(1, 1), (1, 4), (4, 1), (4, 2)])
@@ -48,10 +57,10 @@ def test_any_split_gives_the_gradient_of_one_joint_batch(devices, accumulate):
 
 @pytest.mark.parametrize(("devices", "accumulate"), [(1, 1), (4, 2)])
 def test_each_term_of_a_loss_is_divided_by_its_own_count(devices, accumulate):
-    def two_terms(params, constants, batch, keys):
+    def two_terms(params, batch, keys):
         rows = batch[1].any(axis=1)
         by_row = (jnp.sum(rows * params["mean"]), rows.sum())
-        by_token = squares(params, constants, batch, keys)["loss"]
+        by_token = squares(params, batch, keys)["loss"]
         return {"token_loss": by_token, "row_loss": by_row, "row_accuracy": by_row}
 
     mean = 0.0
@@ -67,7 +76,7 @@ def test_an_accelerators_padding_of_steps_changes_nothing(monkeypatch):
 
 
 def test_randomness_follows_seed_step_and_example_but_not_the_split():
-    def draws(params, constants, batch, keys):
+    def draws(params, batch, keys):
         each = jax.vmap(jax.random.uniform)(keys.examples) + jax.random.uniform(keys.shared)
         return {"loss": (each @ batch[0][:, 0], jnp.ones(()))}
 

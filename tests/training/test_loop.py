@@ -11,22 +11,21 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from jaxemb import JaxembError
-from jaxemb.config import RunConfig
-from jaxemb.contracts import Hardware, Job, Learner, State
-from jaxemb.parallel import AXIS
-from jaxemb.storage import checkpoints
-from jaxemb.storage.run import Run
-from jaxemb.training.calls import dispatch_length, plan_calls
-from jaxemb.training.held_out import Validation
-from jaxemb.training.loop import check_fits, fit
-from jaxemb.training.placement import Placement
+from jaxemb import JaxembError, training
+from jaxemb.data.batches import Batches
+from jaxemb.distributed.parallel import AXIS, Hardware
+from jaxemb.runs import checkpoints
+from jaxemb.runs.directory import Run
+from jaxemb.training.dispatch import dispatch_length, plan_calls
+from jaxemb.training.learner import Job, Learner, State
+from jaxemb.training.sharding import Placement, check_fits
+from jaxemb.training.validation import Validation
 from tests.helpers import read_metrics
 
 
 @pytest.fixture(autouse=True)
 def _calls_as_long_as_the_job_asks(monkeypatch):
-    monkeypatch.setattr("jaxemb.training.calls._MIN_CALLS", 1)
+    monkeypatch.setattr("jaxemb.training.dispatch._MIN_CALLS", 1)
 
 
 def init(key):
@@ -45,24 +44,33 @@ def toy_job(value_at=float, *, advance=advance, **changes):
     def batches(steps):
         return np.array([[value_at(step)] * 4 for step in steps], np.float32)
 
-    sizes = {"steps": 25, "steps_per_epoch": 10, "tokens_per_step": 4, "steps_per_call": 4}
-    return Job(Learner(init, advance), batches, **sizes | changes)
+    sizes = {
+        "steps": 25,
+        "steps_per_epoch": 10,
+        "tokens_per_step": 4,
+        "steps_per_call": 4,
+    } | changes
+    learner = Learner(init, advance, steps_per_round=sizes.pop("steps_per_round", 1))
+    epoch = sizes.pop("steps_per_epoch"), sizes.pop("tokens_per_step")
+    return Job(learner, Batches(batches, *epoch), **sizes)
 
 
-def run_job(job, folder, devices=4, validation=None, **settings):
-    """The last state, with the parameters that `fit` returned."""
-    devices, config = jax.devices()[:devices], RunConfig(**settings)
-    params, progress = fit(job, Run(folder), devices, config, validation=validation)
-    saved, _ = checkpoints.restore(Run(folder), Placement(job.learner, devices).shapes)
-    return saved._replace(params=params), progress
+def run_job(job, folder, devices=4, **options):
+    """The last checkpoint's state, and the summary."""
+    run, devices = Run(folder), jax.devices()[:devices]
+    options |= {"steps": job.steps, "steps_per_call": job.steps_per_call, "devices": devices}
+    params, _, summary = training.fit(job.learner, job.batches, out=run, **options)
+    saved = State(**checkpoints.restore(run, Placement(job.learner, devices).shapes._asdict())[0])
+    assert params == checkpoints.restore_params(run)
+    return saved, summary
 
 
 @pytest.mark.parametrize("devices", [1, 4])
 def test_takes_every_step_once_and_compiles_once(tmp_path, devices):
     job = toy_job(advance=chex.assert_max_traces(advance, n=1))
-    state, progress = run_job(job, tmp_path, devices, checkpoint_every=7)
+    state, summary = run_job(job, tmp_path, devices, checkpoint_every=7)
     assert (state.params["total"], state.opt_state["steps"]) == (4 * sum(range(25)), 25)
-    assert progress.step == 25
+    assert summary["steps"] == 25
     assert Run(tmp_path).saved_steps() == [25, 21]
 
 
@@ -117,18 +125,18 @@ def test_a_write_that_fails_in_the_background_ends_the_run_and_drops_nothing(tmp
 
 
 def test_logs_the_true_mean_of_each_epoch(tmp_path):
-    _, progress = run_job(toy_job(), tmp_path)
+    _, summary = run_job(toy_job(), tmp_path)
     epochs = [(r["epoch"], r["step"], r["loss"]) for r in read_metrics(tmp_path, "epoch")]
     assert epochs == [(1, 10, 4.5), (2, 20, 14.5), (3, 25, 22)]
-    assert progress.loss == 22
+    assert summary["loss"] == 22
 
 
 def test_totals_survive_float32_and_int32(tmp_path):
     sizes = {"steps": 64, "steps_per_epoch": 64, "steps_per_call": 1, "tokens_per_step": 2**30}
-    _, progress = run_job(toy_job(lambda step: 1 if step else 2**27, **sizes), tmp_path)
-    assert progress.loss == (2**27 + 63) / 64  # In float32, adding 1 to 2^27 changes nothing.
+    _, summary = run_job(toy_job(lambda step: 1 if step else 2**27, **sizes), tmp_path)
+    assert summary["loss"] == (2**27 + 63) / 64  # In float32, adding 1 to 2^27 changes nothing.
     rate = read_metrics(tmp_path, "epoch")[0]["tokens_per_second"]
-    assert rate * progress.seconds == pytest.approx(2**36, rel=1e-3)
+    assert rate * summary["seconds"] == pytest.approx(2**36, rel=1e-3)
 
 
 @pytest.mark.parametrize("crash_at", [12, 15], ids=["at an epoch's end", "within an epoch"])
@@ -216,8 +224,8 @@ def nearness_to(step, *, every=3, patience):
 def test_keeps_the_best_checkpoint_and_stops_when_patience_runs_out(tmp_path, patience, last):
     job, validation = toy_job(lambda step: 1), nearness_to(7, patience=patience)
     for _ in range(2):  # A run that was killed just as it stopped takes no further step.
-        _, progress = run_job(job, tmp_path, validation=validation, checkpoint_every=1)
-        assert (progress.step, progress.best_step, progress.best_loss) == (last, 6, 1)
+        _, summary = run_job(job, tmp_path, validation=validation, checkpoint_every=1)
+        assert (summary["steps"], summary["best_step"], summary["valid_loss"]) == (last, 6, 1)
         assert Run(tmp_path).saved_steps() == [last, last - 1, 6]
         scored = [record["step"] for record in read_metrics(tmp_path, "valid")]
         assert scored == sorted({*range(3, last + 1, 3), last})
@@ -228,8 +236,8 @@ def test_patience_is_remembered_across_a_stop(tmp_path, stop_after):
     stop_after(13)
     with pytest.raises(KeyboardInterrupt):
         run_job(toy_job(lambda step: 1), tmp_path, **options)
-    _, progress = run_job(toy_job(lambda step: 1), tmp_path, **options)
-    assert (progress.step, progress.best_step) == (15, 6)
+    _, summary = run_job(toy_job(lambda step: 1), tmp_path, **options)
+    assert (summary["steps"], summary["best_step"]) == (15, 6)
 
 
 def test_checkpoints_never_move_a_merge():
@@ -285,4 +293,4 @@ def test_running_out_of_memory_names_the_remedy(tmp_path):
 def test_a_model_larger_than_memory_is_refused_before_it_is_made():
     huge = Learner(lambda key: State({"table": jnp.zeros((2**30, 2**16))}), advance)
     with pytest.raises(JaxembError, match=r"needs 281TB.*--dim"):
-        check_fits(toy_job()._replace(learner=huge), Hardware.of(jax.devices()))
+        check_fits(huge, Hardware.of(jax.devices()))

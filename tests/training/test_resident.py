@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb import models, parallel
-from jaxemb.contracts import Hardware
+from jaxemb import models
+from jaxemb.api.plan import planned_job
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.glove.counts import Counts
-from jaxemb.models.word2vec.data import PADDING
-from jaxemb.models.word2vec.sampling import keep_probabilities
-from jaxemb.nn.hashing import permuted
-from jaxemb.training import resident
-from jaxemb.verbs.plan import planned_job
+from jaxemb.models.word2vec.data import PADDING, keep_probabilities
+from jaxemb.nn.dropout import permuted
+from jaxemb.training.streams import OnDisk
 from tests.helpers import stored_counts, topic_lines, topic_purity
 
 pytestmark = pytest.mark.usefixtures("emulating")
@@ -43,7 +43,7 @@ def drawn(tmp_path, monkeypatch):
 
     def drawn(model, lines, devices, **settings):
         given = {}
-        module = f"jaxemb.models.{'glove.family' if model == 'glove' else 'word2vec.drawing'}"
+        module = f"jaxemb.models.{'glove.spec' if model == 'glove' else 'word2vec.device_data'}"
         monkeypatch.setattr(
             f"{module}.fed_on_device",
             lambda job, _, data, draw: given.update(data=data, draw=draw) or job,
@@ -114,7 +114,7 @@ def test_the_host_feeds_what_would_not_fit(corpus_file, memory, stays):
     config = models.config_type("glove")(dim=2)
     with planned_job("glove", config, [str(corpus_file)], Hardware("gpu", 1, memory)) as (_, job):
         leaves = jax.tree.leaves(job.learner.constants)
-    assert any(isinstance(leaf, resident.OnDisk) for leaf in leaves) == stays
+    assert any(isinstance(leaf, OnDisk) for leaf in leaves) == stays
 
 
 def test_a_run_that_is_fed_so_learns_and_carries_on_exactly(corpus_file, tmp_path, stop_after):

@@ -8,15 +8,15 @@ import optax
 import pytest
 
 import jaxemb
-from jaxemb import parallel
-from jaxemb.contracts import Hardware, Steps
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
 from jaxemb.training.config import DenseConfig, SparseConfig
-from jaxemb.training.dense import adamw_learner, dense, with_compute_type
-from jaxemb.training.placement import Placement
-from jaxemb.training.sharding import Sharding, count_shards
-from jaxemb.training.streams import Pace, accelerator_batch, with_shards
+from jaxemb.training.dense_learner import dense, dense_adamw
+from jaxemb.training.learner import Steps
+from jaxemb.training.sharding import Placement, Sharding, count_shards
+from jaxemb.training.streams import StepSizes, accelerator_batch, with_shards
 from tests.helpers import topic_lines
 
 INPUTS = np.random.default_rng(0).normal(size=(3, 8, 3)).astype(np.float32)
@@ -29,7 +29,7 @@ def init_of(width):
     return lambda key: jax.tree.map(jnp.asarray, values)
 
 
-def loss(params, constants, batch, keys):
+def loss(params, batch, key):
     outputs = jnp.tanh(batch @ params["up"]) @ params["down"] @ params["odd"] + params["bias"][None]
     return {"loss": (jnp.sum((outputs - batch) ** 2), jnp.float32(len(batch)))}
 
@@ -38,18 +38,18 @@ def loss(params, constants, batch, keys):
 def test_shards_follow_the_whole_gradient_also_in_groups_of_devices(width, shards, limit):
     expected = (init := init_of(width))(None)
     for batch in INPUTS:  # SGD, since Adam would hide a gradient that is summed twice.
-        gradient = jax.grad(lambda p, x=batch: loss(p, (), x, None)["loss"][0] / 8)(expected)
+        gradient = jax.grad(lambda p, x=batch: loss(p, x, None)["loss"][0] / 8)(expected)
         scale = 0.05 * min(1, limit / np.sqrt(sum(np.sum(g**2) for g in gradient.values())))
         expected = {name: expected[name] - scale * gradient[name] for name in expected}
 
     assert count_shards(init(None), 4) == shards
     sharding = Sharding(init(None), shards, 4)
     optimizer = optax.chain(sharding.clip_by_global_norm(limit), optax.sgd(0.05))
-    learner = dense(init, loss, optimizer, seed=0, accumulate=2, sharding=sharding)
+    learner = dense(init, loss, optimizer, accumulate=2, sharding=sharding)
     placement = Placement(learner, jax.devices())
     step = parallel.data_parallel(learner.advance, jax.devices(), placement.device_axes)
     state = placement.as_local(placement.first_state(0, {}))
-    state, _ = step(state, (), parallel.deal(INPUTS, 4), Steps(*np.int32([0, 3])))
+    state, _ = step(state, {}, parallel.deal(INPUTS, 4), Steps(*np.int32([0, 3])))
 
     assert state.params["up"].addressable_shards[0].data.size == 3 * width // shards
     chex.assert_trees_all_close(placement.whole_params(state), expected, atol=1e-5)
@@ -71,7 +71,7 @@ def test_a_state_is_split_unasked_only_where_it_crowds_an_accelerator(
     platform, memory, asked, shards
 ):
     config, hardware = DenseConfig(split_state=asked), Hardware(platform, 4, memory)
-    assert adamw_learner(config, hardware, init_of(8), loss, steps=1).shards == shards
+    assert dense_adamw(config, hardware, init_of(8), loss, steps=1).shards == shards
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_state_is_split_unasked_only_where_it_crowds_an_accelerator(
 )
 def test_products_are_in_bfloat16_where_that_is_faster(fast, asked, used):
     hardware = Hardware("gpu", 1, has_bfloat16=fast)
-    assert with_compute_type(DenseConfig(dtype=asked), hardware).dtype == used
+    assert DenseConfig(dtype=asked).filled(dtype=hardware.compute_type).dtype == used
 
 
 def test_a_run_split_over_four_devices_carries_on_with_two(corpus_file, tmp_path, stop_after):
@@ -155,7 +155,7 @@ def test_tables_are_sharded_unasked_only_where_rounds_would_not_fit(hardware, se
     ],
 )
 def test_a_short_run_takes_small_batches_and_a_shorter_one_no_rounds(devices, examples, expected):
-    pace = Pace(batch=1600, min_steps=1000, min_steps_apart=100)
+    pace = StepSizes(batch=1600, min_steps=1000, min_steps_apart=100)
     assert accelerator_batch(SparseConfig(), Hardware("gpu", devices), pace, examples) == expected
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import optax
 import pytest
 
-from jaxemb import parallel
-from jaxemb.contracts import State, Steps
+from jaxemb.distributed import parallel
 from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.models.word2vec.data import Blocks
-from jaxemb.models.word2vec.family import learner
-from jaxemb.text.vocabulary import Vocabulary
-from jaxemb.training import merging
+from jaxemb.models.word2vec.spec import learner
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.training import sparse_learner
+from jaxemb.training.learner import State, Steps
 from jaxemb.training.rules import RowGradients, adagrad, sgd
 from tests.helpers import under_shard_map
 from tests.models.word2vec.dense import batch_loss
@@ -67,20 +67,22 @@ class MergeTest(chex.TestCase):
         before = jnp.ones((3, 4))
         unlike, like, none = np.eye(4), np.tile([2.0, 0, 0, 0], (4, 1)), np.zeros((4, 4))
         after = before[None] + np.stack([unlike, like, none], axis=1)
-        merge = self.variant(jax.vmap(merging.merge_changes, (None, 0), axis_name=parallel.AXIS))
-        expected = [[1, 1, 1, 1], [2 * merging.OVERSHOOT, 0, 0, 0], [0, 0, 0, 0]]
+        merge = self.variant(
+            jax.vmap(sparse_learner.merge_changes, (None, 0), axis_name=parallel.AXIS)
+        )
+        expected = [[1, 1, 1, 1], [2 * sparse_learner.OVERSHOOT, 0, 0, 0], [0, 0, 0, 0]]
         np.testing.assert_allclose(merge(before, after)[0] - before, expected, rtol=1e-6)
 
 
 def test_merging_in_slices_equals_merging_at_once(monkeypatch):
     monkeypatch.setattr(
-        merging, "_CPU_VALUES_AT_ONCE", 12
+        sparse_learner, "_CPU_VALUES_AT_ONCE", 12
     )  # Slices of 4 rows, which 10 do not fill.
     before = jax.random.normal(jax.random.key(0), (10, 3))
     after = 2 * before[None] + jax.random.normal(jax.random.key(1), (4, 10, 3))
     at_once, in_slices = (
         jax.vmap(merge, (None, 0), axis_name=parallel.AXIS)(before, after)
-        for merge in (merging.merge_changes, merging.merge_tables)
+        for merge in (sparse_learner.merge_changes, sparse_learner.merge_tables)
     )
     chex.assert_trees_all_close(in_slices, at_once, rtol=1e-6)
 
@@ -90,7 +92,7 @@ NO_TOTALS = {"inputs": None, "outputs": None}
 
 def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
     rng = np.random.default_rng(0)
-    config = Word2VecConfig(dim=8, **settings)
+    config = Word2VecConfig(dim=8, epochs=1, batch_size=64, sample=0, dtype="float32", **settings)
     words = Vocabulary(None, [*map(str, range(vocabulary))], np.ones(vocabulary, int))
     made = learner(config, words, steps=steps, local_steps=local_steps)
     tokens, noise = rng.integers(vocabulary, size=(2, steps, 4, 16), dtype=np.int32)
@@ -128,7 +130,7 @@ def test_a_round_is_each_device_alone_and_then_one_merge():
     made, state, blocks = setting_up(local_steps=6)
     shares = [Blocks(*(field[:, [device]] for field in blocks)) for device in range(4)]
     alone = [advance_on(1, made, state, share, 6)[0].params["inputs"] for share in shares]
-    merge = jax.vmap(merging.merge_changes, (None, 0), axis_name=parallel.AXIS)
+    merge = jax.vmap(sparse_learner.merge_changes, (None, 0), axis_name=parallel.AXIS)
     expected = merge(jnp.asarray(state.params["inputs"]), jnp.stack(alone))[0]
     together = advance_on(4, made, state, blocks, 6)[0].params["inputs"]
     for copy in together.addressable_shards:

@@ -6,10 +6,10 @@ from gensim.models import KeyedVectors
 
 import jaxemb
 from jaxemb import JaxembError
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.vectors import text_format
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.names import FORMATS, format_for
+from jaxemb.vectors.options import FORMATS, format_for
 from jaxemb.vectors.table import VectorTable
 from tests.helpers import snapshot
 

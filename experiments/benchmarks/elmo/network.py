@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from experiments.benchmarks.elmo.tasks import cell_name
-from jaxemb.models.elmo import characters
+from jaxemb.models.elmo import encoder
 from jaxemb.models.elmo.config import ELMoConfig
 
 
@@ -16,7 +16,7 @@ class Network(nn.Module):
     def __init__(self, config: ELMoConfig) -> None:
         super().__init__()
         width, features = config.dim // 2, sum(number for _, number in config.filter_shapes)
-        self.config, self.table = config, nn.Embedding(characters.CHARACTERS, config.char_dim)
+        self.config, self.table = config, nn.Embedding(encoder.CHARACTERS, config.char_dim)
         self.filters = nn.ModuleList(
             nn.Conv1d(config.char_dim, number, span) for span, number in config.filter_shapes
         )
@@ -31,8 +31,8 @@ class Network(nn.Module):
 
     def spell(self, words: Sequence[str]) -> Any:
         """Without the filler that cannot change the result."""
-        ids = characters.spell(words, self.config.word_length)
-        needed = characters.columns_needed(ids, max(self.config.filter_shapes)[0])
+        ids = encoder.spell(words, self.config.word_length)
+        needed = encoder.columns_needed(ids, max(self.config.filter_shapes)[0])
         return torch.from_numpy(ids[:, :needed].astype(np.int64)).to(self.table.weight.device)
 
     def encode(self, spellings: Any) -> Any:

@@ -11,8 +11,8 @@ import jaxemb
 from experiments.benchmarks import duel
 from experiments.benchmarks.duel import Outcome
 from experiments.benchmarks.elmo import tasks
-from jaxemb.models.elmo.options import written_options
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.models.elmo.allennlp import written_options
+from jaxemb.tokenizers.words import get_tokenizer
 
 
 def train(preset: str, corpus: Path, steps: int) -> Outcome:

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.benchmarks.duel import Task, mixed_texts
 from jaxemb.models.elmo.config import ELMoConfig
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.tokenizers.words import get_tokenizer
 
 ON_GPU = os.environ.setdefault("JAX_PLATFORMS", "cpu") == "cuda"
 VOCABULARY = 10_000

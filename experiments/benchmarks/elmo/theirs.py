@@ -14,7 +14,7 @@ from experiments.benchmarks.elmo import tasks
 from experiments.benchmarks.elmo.network import Network
 from experiments.benchmarks.sampled import sampled_loss
 from jaxemb.batching import batches_by_size
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.tokenizers.words import get_tokenizer
 
 _DEVICE = "cuda" if tasks.ON_GPU else "cpu"
 _TOKENS_AT_ONCE, _WORDS_AT_ONCE = (32_768, 4096) if tasks.ON_GPU else (4096, 256)

@@ -16,10 +16,11 @@ import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from experiments.benchmarks.duel import compiled_if_asked
-from jaxemb.evaluation import labels
-from jaxemb.evaluation.answers import answer_scores
-from jaxemb.labelled.examples import Example, Wanted
-from jaxemb.labelled.reading import read_examples
+from jaxemb.evaluation.scores import spearman
+from jaxemb.finetuning import metrics
+from jaxemb.finetuning.files.examples import Example, Wanted
+from jaxemb.finetuning.files.reading import read_examples
+from jaxemb.finetuning.metrics import answer_scores
 
 Features = list[dict[str, Any]]
 
@@ -84,8 +85,8 @@ def _windows(setting: Setting, examples: list[Example]) -> Features:
 def _text_score(task: Any, examples: list[Example], features: Features, logits: Any) -> Any:
     truth = [example.target for example in examples]
     if task["name"] == "similarity":
-        return labels.spearman(truth, [row.item() for row in logits])
-    return labels.accuracy(truth, [task["labels"][row.argmax()] for row in logits])
+        return spearman(truth, [row.item() for row in logits])
+    return metrics.accuracy(truth, [task["labels"][row.argmax()] for row in logits])
 
 
 def _word_score(task: Any, examples: list[Example], features: Features, logits: Any) -> float:
@@ -94,7 +95,7 @@ def _word_score(task: Any, examples: list[Example], features: Features, logits: 
         best, firsts = rows.argmax(-1).tolist(), feature["firsts"]
         places = range(len(example.texts))
         said.append([task["labels"][best[firsts[n]]] if n in firsts else "O" for n in places])
-    return labels.entity_f1([example.target for example in examples], said)[0]
+    return metrics.entity_f1([example.target for example in examples], said)[0]
 
 
 def _answer_score(task: Any, examples: list[Example], features: Features, logits: Any) -> float:

@@ -13,7 +13,7 @@ from experiments.benchmarks.duel import Outcome
 from experiments.benchmarks.nnlm import tasks
 from experiments.benchmarks.sampled import sampled_loss
 from jaxemb.models.nnlm.config import NNLMConfig
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.tokenizers.words import get_tokenizer
 
 
 class Network(nn.Module):

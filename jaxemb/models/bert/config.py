@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jaxemb.config import TOKENIZER_HELP, setting
-from jaxemb.pretraining.config import TransformerConfig
+from jaxemb.training.config import ResolvedTransformer, TransformerConfig
 
 
 def _published(layers: int, dim: int) -> dict[str, Any]:
@@ -35,6 +35,10 @@ class BERTConfig(TransformerConfig):
     next_sentence: bool = setting(
         True, "train on pairs of passages, and tell true ones from random (default: on)"
     )
+
+
+class ResolvedBERT(ResolvedTransformer, BERTConfig):
+    pass
 
 
 CONFIG = BERTConfig

@@ -5,21 +5,55 @@ start of a sentence, and takes what lies before the cut as A. B is what follows 
 follows the cut of a cell in another document. Both kinds of B thus start alike.
 """
 
+import enum
 import logging
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxemb.data.batches import NOTHING
+from jaxemb.data.corpus import ID_BITS, ID_MASK, Corpus
+from jaxemb.data.passages import DOCUMENT_END, Passage, chunk_batches
 from jaxemb.errors import JaxembError
 from jaxemb.models.bert.config import BERTConfig
-from jaxemb.models.bert.edges import Edge, edges_of
-from jaxemb.text.corpus import ID_MASK, Corpus
-from jaxemb.training.shuffling import NOTHING
+from jaxemb.tokenizers.subwords import Pieces, Subwords
+from jaxemb.tokenizers.words import split_han
 
 DRAWS = 4  # An example's uniform numbers: its cut, its label, its partner, and the partner's cut.
 
 log = logging.getLogger(__name__)
+
+
+class Edge(enum.IntEnum):
+    PIECE = 0
+    WORD = 1
+    SENTENCE = 2
+    LINE = 3
+    DOCUMENT = 4
+
+
+_CLOSERS = r"""["')\]”’」』）]*"""
+
+
+_ENDS = {
+    Edge.SENTENCE: regex.compile(
+        rf"""
+          [。！？] {_CLOSERS}
+        | [.!?] (?<! \b (?: \p{{Lu}} | Mrs? | Ms | Dr | Prof | St | No | vs | e\.g | i\.e ) \. )
+          {_CLOSERS} (?= [ ]+ [^\s\p{{Ll}}] )
+        | [.!?] (?<= (?: [ ] | \p{{Ll}}{{4}} ) . ) (?= [ ] )   # text that has no capitals
+        """,
+        regex.VERBOSE,
+    ),
+    Edge.LINE: regex.compile("\n"),
+    Edge.DOCUMENT: regex.compile(DOCUMENT_END),
+}
+
+
+_HAN = regex.compile(r"\p{Han}+")
 
 
 class Pairs(NamedTuple):
@@ -48,12 +82,12 @@ class Documents(NamedTuple):
     @classmethod
     def of(cls, corpus: Corpus) -> "Documents":
         """Without blank lines, a line is a document if most lines have several sentences."""
-        found = sum(np.bincount(edges_of(ids), minlength=len(Edge)) for ids in corpus.pieces())
+        found = sum(np.bincount(edges_of(ids), minlength=len(Edge)) for ids in corpus.blocks())
         edges = np.cumsum(np.asarray(found)[::-1])[::-1]
         lines = edges[Edge.LINE]
         are_lines = bool(edges[Edge.DOCUMENT] == 1 < lines <= edges[Edge.SENTENCE] / 2)
         starts, offset = [], 0
-        for ids in corpus.pieces():
+        for ids in corpus.blocks():
             level = Edge.LINE if are_lines else Edge.DOCUMENT
             starts.append(offset + np.flatnonzero(edges_of(ids) >= level))
             offset += len(ids)
@@ -62,9 +96,8 @@ class Documents(NamedTuple):
 
 
 class Cells:
-    def __init__(self, config: BERTConfig, corpus: Corpus, documents: Documents) -> None:
-        self._corpus, self._paired = corpus, config.next_sentence
-        self._length = config.context or 0
+    def __init__(self, corpus: Corpus, documents: Documents, *, length: int, paired: bool) -> None:
+        self._corpus, self._paired, self._length = corpus, paired, length
         self._room = self._length - (3 if self._paired else 2)
         usable = documents.lengths >= (2 if self._paired else 1)
         self._starts, self._lengths = documents.starts[usable], documents.lengths[usable]
@@ -89,19 +122,22 @@ class Cells:
             a_length, is_random = b_start - a_start, np.zeros(cells.shape, bool)
             lengths = a_length + 2
 
-        places, first_sep = np.arange(self._length), a_length[..., None] + 1
-        in_b = places > first_sep
+        positions, first_sep = np.arange(self._length), a_length[..., None] + 1
+        in_b = positions > first_sep
         stored = self._corpus.take(
-            np.where(in_b, b_start[..., None] + places - first_sep, a_start[..., None] + places) - 1
+            np.where(
+                in_b, b_start[..., None] + positions - first_sep, a_start[..., None] + positions
+            )
+            - 1
         )
         last, special = lengths[..., None] - 1, self._corpus.vocabulary.subwords.id
         tokens = np.select(
-            [places == 0, (places == first_sep) | (places == last), places > last],
+            [positions == 0, (positions == first_sep) | (positions == last), positions > last],
             [special("cls_token") or 0, special("sep_token") or 0, 0],
             stored & ID_MASK,
         )
-        starts = (edges_of(stored) >= Edge.WORD) | (places == 1) | (places == first_sep + 1)
-        segments = (in_b & (places <= last)).astype(np.int8)
+        starts = (edges_of(stored) >= Edge.WORD) | (positions == 1) | (positions == first_sep + 1)
+        segments = (in_b & (positions <= last)).astype(np.int8)
         lengths = np.where(indices == NOTHING, 0, lengths).astype(np.int32)
         return Pairs(
             tokens.astype(np.int32), segments, starts, lengths, is_random, cells.astype(np.int32)
@@ -121,12 +157,12 @@ class Cells:
     def _cut(self, cells: np.ndarray, draws: np.ndarray) -> _Cut:
         """Any start of a sentence inside the cell, or else of a word, or else of a piece."""
         low, high, document_end = self._bounds(cells)
-        places = np.arange(self._room)
-        edges = np.minimum(edges_of(self._corpus.take(low[..., None] + places)), Edge.SENTENCE)
-        inner = np.where((places > 0) & (places < (high - low)[..., None]), edges, -1)
+        positions = np.arange(self._room)
+        edges = np.minimum(edges_of(self._corpus.take(low[..., None] + positions)), Edge.SENTENCE)
+        inner = np.where((positions > 0) & (positions < (high - low)[..., None]), edges, -1)
         so_far = (inner == inner.max(axis=-1, keepdims=True)).cumsum(axis=-1)
         cut = (so_far > draws[..., None] * so_far[..., -1:]).argmax(axis=-1)
-        start = ((edges == Edge.SENTENCE) & (places < cut[..., None])).argmax(axis=-1)
+        start = ((edges == Edge.SENTENCE) & (positions < cut[..., None])).argmax(axis=-1)
         return _Cut(low + start, low + cut, document_end - low - cut)
 
     def _partners(self, cells: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -161,3 +197,41 @@ def check_pairs(cells: Cells, documents: Documents) -> None:
         )
     if single := int((documents.lengths < 2).sum()):
         log.warning("%s documents of one token make no pair, and are left out.", f"{single:,}")
+
+
+def edges_of(stored: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
+    return stored >> ID_BITS
+
+
+def encode(
+    config: BERTConfig, passages: Iterable[Passage], subwords: Subwords
+) -> Iterator[Int[np.ndarray, " N"]]:
+    pending = Edge.DOCUMENT  # What ended after the last token so far.
+    for texts in chunk_batches(passages, blank_lines_end=True):
+        text, (ids, spans) = "".join(texts), _joined_pieces(texts, subwords)
+        edges = np.append(_word_starts(text, spans), 0).astype(np.int32)
+        for edge, pattern in _ENDS.items():
+            ends = [end.end() for end in pattern.finditer(text)]
+            edges[spans[:, 1].searchsorted(ends, side="right")] = edge
+        edges[0] = max(edges[0], pending)
+        pending = edges[-1]
+        yield ids | edges[:-1] << ID_BITS
+
+
+def _joined_pieces(texts: list[str], subwords: Subwords) -> Pieces:
+    found = subwords.pieces(
+        ["" if text == DOCUMENT_END or text.isspace() else text for text in texts]
+    )
+    offsets = np.cumsum([0, *map(len, texts)])
+    spans = [pieces.spans + offset for pieces, offset in zip(found, offsets, strict=False)]
+    return Pieces(np.concatenate([pieces.ids for pieces in found]), np.concatenate(spans))
+
+
+def _word_starts(text: str, spans: Int[np.ndarray, "N 2"]) -> Bool[np.ndarray, " N"]:
+    """A word is a run of letters and digits, or within Chinese what the segmenter finds."""
+    is_letter = np.strings.isalnum(np.frombuffer(f" {text} ".encode("utf-32-le"), "<U1"))
+    starts = ~(is_letter[:-1] & is_letter[1:])
+    for run in () if text.isascii() else _HAN.finditer(text):
+        starts[run.start() + np.cumsum([0, *map(len, split_han(run[0]))])] = True
+    # The bytes of one character all have its span.
+    return starts[spans[:, 0]] & (np.diff(spans[:, 0], prepend=-1) > 0)

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxemb.batching import power_of_two
-from jaxemb.contracts import Filler, Params, Trained
+from jaxemb.distributed.parallel import full_precision
 from jaxemb.errors import JaxembError, UnableError, excerpt
+from jaxemb.inference.generation import Filler
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
-from jaxemb.parallel import full_precision
-from jaxemb.pretraining.job import build
+from jaxemb.trained import Params, Trained
 
 _MASK = "[MASK]"
 _NARROWEST = 16
@@ -31,7 +31,7 @@ def check_has_head(trained: Trained[BERTConfig]) -> None:
 def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[Filler]]:
     """A text that is too long for the model gives each mask the window around it."""
     check_has_head(trained)
-    module, subwords = build(BERT, trained.config), trained.vocabulary.subwords
+    module, subwords = BERT.from_config(trained.config), trained.vocabulary.subwords
     [ids] = subwords.ids([text.replace(_MASK, subwords.specials["mask_token"])])
     masks = np.flatnonzero(np.array(ids) == subwords.id("mask_token"))
     if not len(masks):
@@ -46,8 +46,8 @@ def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[F
         window = [*before, *ids[start : start + room], *after]
         width = min(power_of_two(len(window), _NARROWEST), module.positions)
         tokens = np.pad(np.array(window, np.int32), (0, width - len(window)))
-        place = len(before) + mask - start
-        shares = np.asarray(_shares(module, trained.params, tokens, len(window), place))
+        position = len(before) + mask - start
+        shares = np.asarray(_shares(module, trained.params, tokens, len(window), position))
         best = spellable[np.argsort(-shares[spellable], kind="stable")[:top]]
         return [Filler(subwords.labels[id_], float(shares[id_])) for id_ in best]
 
@@ -57,10 +57,10 @@ def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[F
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision()
 def _shares(
-    module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, place: Array
+    module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, position: Array
 ) -> Float[Array, " V"]:
     is_text = jnp.arange(len(tokens)) < length
     outputs: Any = module.apply(
-        {"params": params}, tokens[None], is_text[None], masked=place[None, None], pairs=False
+        {"params": params}, tokens[None], is_text[None], masked=position[None, None], pairs=False
     )
     return jax.nn.softmax(outputs[0][0, 0])

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.contracts import Trained
-from jaxemb.hub.heads import CLASSES
-from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.huggingface.heads import CLASSES
+from jaxemb.huggingface.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.huggingface.tensors import Tensor, Translation
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.task import Task
-from jaxemb.translation import Tensor, Translation
+from jaxemb.trained import Trained
 
 # Their name, our name, and their default.
 _NUMBERS = (
@@ -68,7 +68,7 @@ def tensors(config: BERTConfig) -> Iterator[Tensor]:
     for ours, theirs in _TABLES.items():
         yield Tensor(ours, [f"bert.embeddings.{theirs}.weight"])
     yield from Tensor.norm("input_norm", "bert.embeddings.LayerNorm")
-    for index in range(config.layers or 0):
+    for index in range(config.shape().layers):
         block, layer = f"block_{index}", f"bert.encoder.layer.{index}"
         parts = (f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))
         yield from Tensor.linear(f"{block}/qkv", *parts)

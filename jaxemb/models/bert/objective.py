@@ -1,4 +1,4 @@
-"""BERT's two losses, on a batch that is masked on the device."""
+"""The corruption that BERT learns to undo, and its two losses."""
 
 import functools
 import math
@@ -7,17 +7,113 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Int, Key, PRNGKeyArray
 
-from jaxemb.contracts import Params, Sums
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.data import Pairs
-from jaxemb.models.bert.masking import mask_tokens
 from jaxemb.models.bert.model import BERT
-from jaxemb.nn.attention import Lengths
-from jaxemb.nn.dropout import fork
+from jaxemb.nn.attention import Lengths, segment_ids_of
+from jaxemb.nn.dropout import row_keys
 from jaxemb.nn.losses import cross_entropy, summed
-from jaxemb.text.subwords import Subwords
+from jaxemb.tokenizers.subwords import Subwords
+from jaxemb.trained import Params
+from jaxemb.training.learner import Sums
+
+
+def mask_tokens(
+    key: PRNGKeyArray,
+    tokens: Int[ArrayLike, " T"],
+    eligible: Bool[ArrayLike, " T"] | Int[ArrayLike, " T"],
+    *,
+    mask_id: Int[ArrayLike, ""],
+    word_ids: Int[ArrayLike, " V"],
+    rate: float = 0.15,
+    word_starts: Bool[ArrayLike, " T"] | None = None,
+) -> tuple[Int[Array, " T"], Bool[Array, " T"]]:
+    """Corrupts one sequence (Devlin et al. 2019, section 3.1). `jax.vmap` gives a batch.
+
+    `rate` of the eligible tokens are picked, and at least one if any is eligible. A pick becomes
+    `mask_id` (80%), becomes one of `word_ids` (10%), or stays. Given `word_starts`, the pieces of a
+    word are picked together. Returns the corrupted tokens and the picks.
+    """
+    tokens, eligible = jnp.asarray(tokens), jnp.asarray(eligible, bool)
+    order_key, fate_key, stranger_key = jax.random.split(key, 3)
+    starts = jnp.ones_like(eligible) if word_starts is None else jnp.asarray(word_starts, bool)
+    words = starts.at[0].set(True).cumsum() - 1
+    sizes = jnp.zeros_like(words).at[words].add(eligible.astype(words.dtype))
+    order = jax.random.permutation(order_key, len(tokens))
+    quota = jnp.maximum(1, jnp.round(rate * eligible.sum())).astype(sizes.dtype)
+    # Each run ends at a shorter word than the last did, and n such words need n^2 / 2 tokens.
+    runs = 1 if word_starts is None else math.isqrt(2 * len(tokens)) + 1
+    taken = _fill(sizes[order], quota, runs)
+    picked = eligible & jnp.zeros_like(taken).at[order].set(taken)[words]
+
+    fate = jax.random.uniform(fate_key, tokens.shape, jnp.float32)
+    strangers = jax.random.choice(stranger_key, jnp.asarray(word_ids), tokens.shape)
+    corrupted = jnp.where(fate < 0.8, mask_id, jnp.where(fate < 0.9, strangers, tokens))
+    return jnp.where(picked, corrupted, tokens).astype(tokens.dtype), picked
+
+
+def _fill(sizes: Int[Array, " W"], room: Int[Array, ""], runs: int) -> Bool[Array, " W"]:
+    """Takes words in order, passing over each that would overshoot. If all would, the first."""
+
+    def take_a_run(_: Array, taken: Array) -> Array:
+        left = room - jnp.sum(sizes, where=taken)
+        fits = ~taken & (sizes > 0) & (sizes <= left)
+        return taken | (fits & (jnp.where(fits, sizes, 0).cumsum() <= left))
+
+    nothing = jnp.zeros(len(sizes), bool)
+    taken = jax.lax.fori_loop(0, runs, take_a_run, nothing)
+    return jnp.where(taken.any(), taken, nothing.at[jnp.argmax(sizes > 0)].set(True))
+
+
+class BERTBatch(NamedTuple):
+    """Corrupted `inputs`, and for a fixed number of slots in each row what is to be predicted.
+
+    Without `is_random`, which labels the pairs, there is no next-sentence loss.
+    """
+
+    inputs: Int[Any, "B T"]
+    positions: Int[Any, "B M"]
+    targets: Int[Any, "B M"]
+    loss_mask: Bool[Any, "B M"]
+    attention_mask: Any = None
+    segments: Int[Any, "B T"] | None = None
+    is_random: Bool[Any, " B"] | None = None
+
+
+def bert_loss(module: BERT, params: Params, batch: BERTBatch, key: Any = None) -> Sums:
+    """Each loss and accuracy as a total and a count. The loss is the sum of the two means.
+
+    A `key`, or one for each row, turns dropout on.
+    """
+    outputs: Any = module.apply(
+        {"params": params},
+        batch.inputs,
+        batch.attention_mask,
+        segments=batch.segments,
+        masked=batch.positions,
+        pairs=batch.is_random is not None,
+        keys=row_keys(key, len(batch.inputs)),
+    )
+    sums = _loss_and_accuracy("masked", outputs[0], batch.targets, batch.loss_mask)
+    if batch.is_random is None:
+        return sums
+    labels, is_text = (
+        jnp.asarray(batch.is_random, jnp.int32),
+        segment_ids_of(batch.attention_mask, 1),
+    )
+    real = jnp.ones(len(labels), bool) if is_text is None else is_text.any(axis=1)
+    sums |= _loss_and_accuracy("next_sentence", outputs[1], labels, real)
+    return sums | {"random_pairs": summed(labels, real)}
+
+
+def _loss_and_accuracy(name: str, logits: Array, targets: Array, counted: Any) -> Sums:
+    right = jnp.take_along_axis(logits, targets[..., None], -1)[..., 0] >= logits.max(axis=-1)
+    return {
+        f"{name}_loss": summed(cross_entropy(logits, targets), counted),
+        f"{name}_accuracy": summed(right, counted),
+    }
 
 
 class Alphabet(NamedTuple):
@@ -34,67 +130,26 @@ class Alphabet(NamedTuple):
         return cls(np.array(subwords.id("mask_token"), np.int32), ordinary, ids)
 
 
-class Masked(NamedTuple):
-    """The corrupted batch, and for a fixed number of slots in each row what is to be predicted."""
-
-    inputs: Int[Array, "B T"]
-    places: Int[Array, "B M"]
-    targets: Int[Array, "B M"]
-    used: Bool[Array, "B M"]
-
-
 def mask_batch(
-    config: BERTConfig, alphabet: Alphabet, batch: Pairs, keys: Key[Array, " B"]
-) -> Masked:
-    tokens = jnp.asarray(batch.tokens)
-    eligible = _is_text(batch) & jnp.asarray(alphabet.is_ordinary)[tokens]
+    config: BERTConfig, alphabet: Alphabet, pairs: Pairs, keys: Key[Array, " B"]
+) -> BERTBatch:
+    tokens, attention_mask = jnp.asarray(pairs.tokens), Lengths(pairs.lengths)
+    is_text = jnp.arange(tokens.shape[1])[None, :] < pairs.lengths[:, None]
+    eligible = jnp.asarray(alphabet.is_ordinary)[tokens] & is_text
     corrupt = functools.partial(
         mask_tokens, mask_id=alphabet.mask_id, word_ids=alphabet.ordinary_ids, rate=config.mask_rate
     )
-    starts = batch.word_starts if config.whole_words else None
-    inputs, picked = jax.vmap(corrupt)(fork(keys, 0), tokens, eligible, word_starts=starts)
+    starts = pairs.word_starts if config.whole_words else None
+    inputs, picked = jax.vmap(corrupt)(keys, tokens, eligible, word_starts=starts)
+
     slots = math.ceil(config.mask_rate * tokens.shape[1])
-    places = jax.vmap(lambda row: jnp.flatnonzero(row, size=slots))(picked)
-    used = jnp.arange(slots)[None, :] < picked.sum(axis=1, keepdims=True)
-    return Masked(inputs, places, jnp.take_along_axis(tokens, places, axis=1), used)
-
-
-def pretraining_sums(
-    module: BERT,
-    config: BERTConfig,
-    params: Params,
-    alphabet: Alphabet,
-    batch: Pairs,
-    keys: Key[Array, " B"],
-    *,
-    train: bool,
-) -> Sums:
-    """Each loss and accuracy as a total and a count. The loss is the sum of the two means."""
-    masked = mask_batch(config, alphabet, batch, keys)
-    outputs: Any = module.apply(
-        {"params": params},
-        masked.inputs,
-        Lengths(batch.lengths),
-        segments=jnp.asarray(batch.segments, jnp.int32),
-        masked=masked.places,
-        pairs=config.next_sentence,
-        keys=fork(keys, 1) if train else None,
+    positions = jax.vmap(lambda row: jnp.flatnonzero(row, size=slots))(picked)
+    return BERTBatch(
+        inputs,
+        positions,
+        jnp.take_along_axis(tokens, positions, axis=1),
+        jnp.arange(slots)[None, :] < picked.sum(axis=1, keepdims=True),
+        attention_mask,
+        jnp.asarray(pairs.segments, jnp.int32),
+        pairs.is_random if config.next_sentence else None,
     )
-    sums = _loss_and_accuracy("masked", outputs[0], masked.targets, masked.used)
-    if not config.next_sentence:
-        return sums
-    labels, real = jnp.asarray(batch.is_random, jnp.int32), batch.lengths > 0
-    sums |= _loss_and_accuracy("next_sentence", outputs[1], labels, real)
-    return sums | {"random_pairs": summed(labels, real)}
-
-
-def _is_text(batch: Pairs) -> Bool[Array, "B T"]:
-    return jnp.arange(batch.tokens.shape[1])[None, :] < batch.lengths[:, None]
-
-
-def _loss_and_accuracy(name: str, logits: Array, targets: Array, counted: Any) -> Sums:
-    right = jnp.take_along_axis(logits, targets[..., None], -1)[..., 0] >= logits.max(axis=-1)
-    return {
-        f"{name}_loss": summed(cross_entropy(logits, targets), counted),
-        f"{name}_accuracy": summed(right, counted),
-    }

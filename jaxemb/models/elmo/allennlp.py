@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +11,19 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxemb.contracts import Params, Trained
-from jaxemb.errors import JaxembError, UnableError
-from jaxemb.files.paths import check_inside
-from jaxemb.files.reading import Decoding, plain_or_compressed, read_lines, visible_files
-from jaxemb.files.writing import atomic_folder, write_json
-from jaxemb.models.elmo import options
-from jaxemb.models.elmo.config import ELMoConfig
-from jaxemb.models.elmo.model import DIRECTIONS, network
-from jaxemb.parallel import check_memory
-from jaxemb.text.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
+from jaxemb.config import flag
+from jaxemb.distributed.parallel import check_memory
+from jaxemb.errors import JaxembError, UnableError, excerpt
+from jaxemb.huggingface.settings import Stored
+from jaxemb.io.paths import check_inside
+from jaxemb.io.reading import Decoding, plain_or_compressed, read_lines, visible_files
+from jaxemb.io.writing import atomic_folder, write_json
+from jaxemb.models.elmo.config import ELMoConfig, filters_text
+from jaxemb.models.elmo.encoder import CHARACTERS
+from jaxemb.models.elmo.model import DIRECTIONS, ELMo
+from jaxemb.tokenizers.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
+from jaxemb.tokenizers.words import CASED, TOKENIZERS, Tokenizer
+from jaxemb.trained import Params, Trained
 
 _OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
 _HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
@@ -70,7 +73,7 @@ def read_folder(marks: list[Path], decoding: Decoding) -> Trained[ELMoConfig]:
     path = _only(marks, "files of options")
     files = [file for file in visible_files(path.parent, "*") if file.suffix in _HDF5_SUFFIXES]
     check_inside(path.parent, [path, *files, *path.parent.glob(f"{_WORDS}*")])
-    config, tokenizer = options.read_options(path)
+    config, tokenizer = read_options(path)
     # Stored embeddings are HDF5 files too.
     weights = files if len(files) == 1 else [file for file in files if _holds_weights(file)]
     if not weights:
@@ -105,7 +108,7 @@ def _holds_weights(path: Path) -> bool:
 
 def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
     shapes = flatten_dict(
-        jax.eval_shape(network(config, 1).initial_params, jax.random.key(0)), sep="/"
+        jax.eval_shape(ELMo.from_config(config, 1).initial_params, jax.random.key(0)), sep="/"
     )
     check_memory(f"The model of {options_name}", shapes)
     params: dict[Any, np.ndarray] = {}
@@ -155,7 +158,7 @@ def _read_words(folder: Path, decoding: Decoding) -> list[str]:
 
 def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> None:
     config, vocabulary = trained.config, trained.vocabulary
-    settings = options.written_options(config, vocabulary.tokenizer)
+    settings = written_options(config, vocabulary.tokenizer)
     params = flatten_dict(trained.params, sep="/")
     words = [
         word
@@ -170,5 +173,102 @@ def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> N
             for name, paths, leading, _ in _datasets(config):
                 values = np.concatenate([params[part] for part in paths])
                 file.create_dataset(name, data=values.reshape(*leading, *values.shape))
-    for limit in options.limits_elsewhere(config):
+    for limit in limits_elsewhere(config):
         log.warning("jaxemb opens %s, but %s.", path, limit)
+
+
+# Their names, and ours for the same values.
+_SAME = {
+    "lstm.dim": "cells",
+    "lstm.n_layers": "layers",
+    "lstm.use_skip_connections": "skip",
+    "lstm.cell_clip": "cell_clip",
+    "lstm.proj_clip": "projection_clip",
+    "char_cnn.embedding.dim": "char_dim",
+    "char_cnn.n_highway": "highways",
+    "char_cnn.max_characters_per_token": "word_length",
+    "char_cnn.activation": "activation",
+}
+_WIDTH, _FILTERS, _CHARACTERS = "lstm.projection_dim", "char_cnn.filters", "char_cnn.n_characters"
+_TOKENIZER = "jaxemb.tokenizer"  # Other readers pass it over.
+_OFF_IF_ABSENT = {"skip": False, "cell_clip": 0, "projection_clip": 0, "highways": 0}
+# These describe how the weights were trained, and change no vector.
+_OF_TRAINING = {
+    *("all_clip_norm_val", "all_clip_norm", "batch_size", "dropout", "learning_rate", "n_epochs"),
+    *("n_negative_samples_batch", "n_tokens_vocab", "n_train_tokens", "sample_softmax"),
+    *("clip_grad_norm", "lr_decay_steps", "unroll_steps"),
+}
+_ALLENNLP_WORD_LENGTH = 50
+_ONLY = {"bidirectional": True, "share_embedding_softmax": False}
+
+
+def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
+    stored = Stored(path)
+    stored.values = dict(_flattened(stored.values))
+    known = {*_SAME, _WIDTH, _FILTERS, _CHARACTERS, _TOKENIZER, *_OF_TRAINING, *_ONLY}
+    if unknown := sorted(stored.values.keys() - known):
+        raise JaxembError(
+            f"{path} has the option {excerpt(unknown[0])}, which jaxemb cannot honour. "
+            "Delete it if it concerns only training."
+        )
+    stored.require(_ONLY)
+    # The count is 261 for training and 262 afterwards, with the same table for both.
+    if (count := stored.get(_CHARACTERS, CHARACTERS)) not in (CHARACTERS, CHARACTERS + 1):
+        raise stored.unsupported(_CHARACTERS, count, f"{CHARACTERS} or {CHARACTERS + 1}")
+    names = _SAME | {_WIDTH: "dim", _FILTERS: "filters"}
+    values: dict[str, Any] = _OFF_IF_ABSENT | {
+        ours: stored.values[n] for n, ours in names.items() if n in stored.values
+    }
+    if missing := [theirs for theirs, ours in names.items() if ours not in values]:
+        raise JaxembError(f"{path} lacks the option {missing[0]}, which a character ELMo has.")
+    filters = stored.get(_FILTERS, [[1, 32]])
+    if not all(isinstance(pair, list) and list(map(type, pair)) == [int, int] for pair in filters):
+        raise stored.unsupported(_FILTERS, filters, "pairs of a width and a number")
+    values |= {"dim": 2 * stored.get(_WIDTH, 512), "filters": filters_text(filters)}
+    try:
+        config = ELMoConfig(**values)
+    except JaxembError as error:
+        raise JaxembError(f"{path} is unusable: {_in_their_words(str(error), names)}") from None
+    return config, stored.choice(_TOKENIZER, CASED, TOKENIZERS)
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted name. A null is as good as absent."""
+    for key, value in values.items():
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
+def _in_their_words(message: str, names: Mapping[str, str]) -> str:
+    for theirs, ours in names.items():
+        message = message.replace(f"{flag(ours)} ", f"{'twice ' * (theirs == _WIDTH)}{theirs} ")
+    return message
+
+
+def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
+    if not config.reads_spellings or tokenizer.subwords:
+        raise JaxembError(
+            "--format elmo is for a model that reads whole words by their characters, and this one "
+            f"was trained with {'subwords' if tokenizer.subwords else '--encoder words'}."
+        )
+    values = {theirs: getattr(config, ours) for theirs, ours in _SAME.items()}
+    values |= {name: values[name] or None for name in values if name.endswith("_clip")}
+    values |= {
+        _WIDTH: config.dim // 2,
+        _FILTERS: config.filter_shapes,
+        _CHARACTERS: CHARACTERS + 1,
+        _TOKENIZER: tokenizer.name,
+    }
+    return unflatten_dict(values, sep=".")
+
+
+def limits_elsewhere(config: ELMoConfig) -> Iterator[str]:
+    """The shapes that the format can hold and its first readers cannot."""
+    if config.word_length != _ALLENNLP_WORD_LENGTH:
+        yield f"AllenNLP needs --word-length {_ALLENNLP_WORD_LENGTH}"
+    if not config.skip:
+        yield "AllenNLP needs skip connections"
+    if min(config.cells, sum(number for _, number in config.filter_shapes)) <= config.dim // 2:
+        yield "bilm-tf needs more cells, and more filters, than half of --dim"

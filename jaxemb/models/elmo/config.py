@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import OwnFormat, setting
+from jaxemb.config import OwnFormat, Resolved, setting
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.training.config import DenseConfig
 
@@ -100,6 +100,12 @@ class ELMoConfig(DenseConfig):
     @property
     def reads_spellings(self) -> bool:
         return self.encoder == "characters"
+
+
+class ResolvedELMo(Resolved, ELMoConfig):
+    batch_size: int
+    dropout: float
+    dtype: str
 
 
 CONFIG = ELMoConfig

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxemb.batching import batches_by_size, power_of_two
-from jaxemb.models.elmo import characters
+from jaxemb.data.batches import NOTHING
+from jaxemb.data.corpus import UNKNOWN, Corpus
+from jaxemb.data.counting import LINE_END
+from jaxemb.models.elmo import encoder
 from jaxemb.models.elmo.model import ELMo
-from jaxemb.text.corpus import UNKNOWN, Corpus
-from jaxemb.text.counting import LINE_END
-from jaxemb.text.vocabulary import UNKNOWN_WORD, Vocabulary
-from jaxemb.training.shuffling import NOTHING
+from jaxemb.tokenizers.vocabulary import UNKNOWN_WORD, Vocabulary
 
 START, END = 0, 1  # The first two of the distinct words.
 
@@ -22,7 +22,7 @@ _SHORT_WORD = 9  # Bytes. Most words have no more, and the CNN need not read the
 _NARROWEST_SCORED, _WIDEST_SCORED = 64, 1024
 
 
-class Windows(NamedTuple):
+class ELMoBatch(NamedTuple):
     """Of each `scored` pair of neighbours, each direction predicts one from the other.
 
     The rows that a device takes at once keep their distinct words in `distinct`, end to end, for
@@ -31,9 +31,16 @@ class Windows(NamedTuple):
     """
 
     distinct: list[Any]  # Each is [*B, K], and for spellings has a further axis.
-    slots: Int[Array | np.ndarray, "*B T+1"]
-    targets: Int[Array | np.ndarray, "*B T+1"]
+    slots: Int[Array | np.ndarray, "*B T1"]
+    targets: Int[Array | np.ndarray, "*B T1"]
     scored: Bool[Array | np.ndarray, "*B T"]
+
+    @classmethod
+    def of(cls, module: ELMo, words: Int[Any, "B T1 ..."], ids: Int[Any, "B T1"]) -> "ELMoBatch":
+        """From rows without padding: the `words` as a call takes them, and the softmax's `ids`."""
+        forms = np.concatenate([module.ends(), np.reshape(words, (-1, *words.shape[2:]))])
+        slots = 2 + np.arange(ids.size, dtype=np.int32).reshape(ids.shape)
+        return cls([forms[None]], slots, ids, np.ones((len(ids), ids.shape[1] - 1), bool))
 
 
 def forms_of(module: ELMo, vocabulary: Vocabulary, words: Sequence[str]) -> np.ndarray:
@@ -41,8 +48,8 @@ def forms_of(module: ELMo, vocabulary: Vocabulary, words: Sequence[str]) -> np.n
     if module.encoder == "words":
         ids = [vocabulary.ids.get(word, vocabulary.ids[UNKNOWN_WORD]) for word in words]
         return np.array([*module.ends(), *ids], np.int32)
-    spellings = np.concatenate([module.ends(), characters.spell(words, module.word_length)])
-    return spellings[:, : characters.columns_needed(spellings, max(module.filters)[0])]
+    spellings = np.concatenate([module.ends(), encoder.spell(words, module.word_length)])
+    return spellings[:, : encoder.columns_needed(spellings, max(module.filters)[0])]
 
 
 def _short_and_long(module: ELMo, forms: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -50,7 +57,7 @@ def _short_and_long(module: ELMo, forms: np.ndarray) -> tuple[list[np.ndarray], 
     columns = _SHORT_WORD + 2 + max(module.filters)[0]
     if forms.ndim == 1 or forms.shape[1] <= columns:
         return [forms], np.arange(len(forms))
-    long = forms[:, _SHORT_WORD + 2] != characters.FILLER
+    long = forms[:, _SHORT_WORD + 2] != encoder.FILLER
     return [forms[~long, :columns], forms[long]], long.argsort(kind="stable").argsort()
 
 
@@ -74,13 +81,13 @@ class WindowMaker:
 
     def on_ring(
         self, indices: Int[np.ndarray, "*S B"], shift: int, agree: Agree = _alone
-    ) -> Windows:
+    ) -> ELMoBatch:
         """The corpus is a ring, so that windows can start `shift` tokens on and still be full."""
         real = np.repeat((indices != NOTHING)[..., None], self._width, axis=-1)
         ids = self._around(shift + indices * self._width)
         return self._windows(np.where(real[..., :1], ids, LINE_END), real, agree)
 
-    def of_spans(self, spans: Sequence[range]) -> Windows:
+    def of_spans(self, spans: Sequence[range]) -> ELMoBatch:
         """Windows whose scored pairs end at these positions."""
         spans = [*spans, *[range(0)] * (self._parts * self._rows - len(spans))]
         starts, lengths = np.array([(span.start, len(span)) for span in spans]).T
@@ -88,16 +95,16 @@ class WindowMaker:
         ids = np.where(steps <= lengths[:, None], self._around(starts - 1), LINE_END)
         return self._windows(ids, steps[1:] <= lengths[:, None])
 
-    def _around(self, starts: Int[np.ndarray, "*B"]) -> Int[np.ndarray, "*B T+1"]:
+    def _around(self, starts: Int[np.ndarray, "*B"]) -> Int[np.ndarray, "*B T1"]:
         positions = starts[..., None] + np.arange(self._width + 1)
         return self._corpus.take(positions % self._corpus.summary.ids)
 
     def _windows(
         self,
-        ids: Int[np.ndarray, "*B T+1"],
+        ids: Int[np.ndarray, "*B T1"],
         scored: Bool[np.ndarray, "*B T"],
         agree: Agree = _alone,
-    ) -> Windows:
+    ) -> ELMoBatch:
         found = [self._distinct(part) for part in ids.reshape(-1, self._rows * ids.shape[-1])]
         cuts = np.array([words.searchsorted(self._edges) for words, _ in found])
         rooms, needed = self._usual_rooms, np.max(agree(np.diff(cuts).max(axis=0).tolist()), axis=0)
@@ -105,13 +112,13 @@ class WindowMaker:
             rooms = rooms + full * (rooms // 2 + 1)  # A new shape, which is compiled anew.
         starts = np.cumsum([0, *rooms]) * self._rows
         numbers, slots = np.zeros((len(found), starts[-1]), int), []
-        for part, (words, places), cut in zip(numbers, found, cuts, strict=True):
+        for part, (words, positions), cut in zip(numbers, found, cuts, strict=True):
             group = np.arange(len(rooms)).repeat(np.diff(cut))
-            seats = np.arange(len(words)) - cut[group] + starts[group]
-            part[seats] = words - self._edges[group]
-            slots.append(seats[places])
+            indices = np.arange(len(words)) - cut[group] + starts[group]
+            part[indices] = words - self._edges[group]
+            slots.append(indices[positions])
         chosen = zip(self._groups, np.split(numbers, starts[1:-1], axis=1), strict=True)
-        return Windows(
+        return ELMoBatch(
             [forms.take(rows.reshape(*ids.shape[:-1], -1), axis=0) for forms, rows in chosen],
             np.array(slots, np.int32).reshape(ids.shape),
             self._corpus.as_words(ids),
@@ -137,7 +144,9 @@ class WindowMaker:
         return np.ceil(np.minimum(usual, most) / self._rows).astype(int)
 
 
-def scoring_windows(module: ELMo, corpus: Corpus, *, parts: int, tokens: int) -> Iterator[Windows]:
+def scoring_windows(
+    module: ELMo, corpus: Corpus, *, parts: int, tokens: int
+) -> Iterator[ELMoBatch]:
     """Each token once, in windows of whole lines. Only a line of over 1,024 tokens is cut."""
     width = min(power_of_two(_longest_line(corpus), _NARROWEST_SCORED), _WIDEST_SCORED)
     rows = max(1, tokens // width)
@@ -147,7 +156,7 @@ def scoring_windows(module: ELMo, corpus: Corpus, *, parts: int, tokens: int) ->
 
 def _longest_line(corpus: Corpus) -> int:
     longest = open_line = 0
-    for ids in corpus.pieces():
+    for ids in corpus.blocks():
         lengths = np.diff(np.flatnonzero(ids == LINE_END), prepend=-1 - open_line, append=len(ids))
         longest, open_line = max(longest, int(lengths.max())), int(lengths[-1]) - 1
     return longest

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxemb import parallel
 from jaxemb.batching import power_of_two
-from jaxemb.contracts import Params, Trained
-from jaxemb.embedding.pooling import Embedded, Layer, Text, check_pool, given_words, layer_index
+from jaxemb.distributed import parallel
 from jaxemb.errors import check_string
-from jaxemb.models.elmo.characters import FILLER, columns_needed
+from jaxemb.inference.embedding import Embedded, Layer, Text, check_pool, given_words, layer_index
 from jaxemb.models.elmo.data import END, START, forms_of
+from jaxemb.models.elmo.encoder import FILLER, columns_needed
 from jaxemb.models.elmo.model import ELMo, Memories
-from jaxemb.text.tokenizers import get_tokenizer
+from jaxemb.tokenizers.words import get_tokenizer
+from jaxemb.trained import Params, Trained
 
 _CPU_LANES, _ACCELERATOR_LANES = 64, 512
 _STEPS = 16  # In one call.
@@ -36,7 +36,7 @@ class ELMoEmbedder:
 
     def __init__(self, module: ELMo, trained: Trained[Any], words: str | None) -> None:
         """`words` names the tokenizer that cuts the text. The model's own still sets the case."""
-        self._module, self._vocabulary = module, trained.vocabulary
+        self._module, self._vocabulary = module.clone(dtype=jnp.float32), trained.vocabulary
         self._params = parallel.Spread(trained.params)
         self._split = (get_tokenizer(words) if words else trained.vocabulary.tokenizer).split
         self._on_cpu = jax.default_backend() == "cpu"
@@ -99,27 +99,27 @@ class ELMoEmbedder:
         """Gives each of `vectors` the sum of the states of the words that it owns."""
         most = _CPU_LANES if self._on_cpu else _ACCELERATOR_LANES
         devices, params = self._params.over(np.count_nonzero(lengths) / most)
-        places = _lanes(lengths, most, len(devices))
+        positions = _lanes(lengths, most, len(devices))
         # A text lies in one lane, so each device adds up rows of its own. _NO_WORD has a spare one.
-        held = [np.unique(owners[own[own != _NO_WORD]]) for own in places[:, 0]]
+        held = [np.unique(owners[own[own != _NO_WORD]]) for own in positions[:, 0]]
         spare = max(map(len, held))
-        seats = np.zeros(len(vectors), np.int32)
+        sum_rows = np.zeros(len(vectors), np.int32)
         for rows in held:
-            seats[rows] = np.arange(len(rows))
-        seats = np.append(seats[owners], spare)
+            sum_rows[rows] = np.arange(len(rows))
+        sum_rows = np.append(sum_rows[owners], spare)
 
         module = self._module if layer is None else self._module.clone(layers=layer)
         run = _compiled(module, layer is None, devices)
         tokens = parallel.replicate(self._encode(forms, params, devices), devices)
         shape = (power_of_two(spare + 1, _FEWEST_ROWS), *vectors.shape[1:-1], module.dim // 2)
-        blank = (np.zeros((2, *shape), np.float32), module.blank_memories(places.shape[2]))
+        blank = (np.zeros((2, *shape), np.float32), module.blank_memories(positions.shape[2]))
         sums, memories = parallel.one_for_each(blank, devices)
         openings = np.array([START, END])[:, None, None]
-        for steps in np.split(places, places.shape[3] // _STEPS, axis=3):
+        for steps in np.split(positions, positions.shape[3] // _STEPS, axis=3):
             resets = steps == _NO_WORD
             inputs = run.take(tokens, np.where(resets, openings, slots[steps]))
             states, memories = run.read(params, inputs, resets, memories)
-            sums = run.add(sums, seats[steps], states)
+            sums = run.add(sums, sum_rows[steps], states)
         for rows, own in zip(held, np.asarray(sums), strict=True):
             vectors[rows] = np.concatenate(own[:, : len(rows)], axis=-1)
 
@@ -150,22 +150,24 @@ def _lanes(
 ) -> Int[np.ndarray, "devices 2 B T"]:
     """Lays the texts end to end in lanes of about equal length, each after one _NO_WORD.
 
-    For each device and direction, it gives the words' places among all the texts' words.
+    For each device and direction, it gives the words' positions among all the texts' words.
     """
     sizes = np.where(lengths > 0, lengths + 1, 0)
     busy = min(most, max(1, int(sizes.sum() // sizes.max()) // devices))
     each = 1 if busy == 1 else _FEW if busy < 2 * _FEW else power_of_two(busy + 1) // 2
     count = each * devices
-    filled, seats = [(0, lane) for lane in range(count)], np.zeros((len(sizes), 2), np.int64)
+    filled, starts = [(0, lane) for lane in range(count)], np.zeros((len(sizes), 2), np.int64)
     for text in np.argsort(-sizes, kind="stable").tolist():
-        column, lane = seats[text] = filled[0]
+        column, lane = starts[text] = filled[0]
         heapq.heapreplace(filled, (column + int(sizes[text]), lane))
-    columns, lanes = seats.repeat(lengths, axis=0).T
+    columns, lanes = starts.repeat(lengths, axis=0).T
     words, last = np.arange(lengths.sum()), (lengths - 1).repeat(lengths)
     within = words - (lengths.cumsum() - lengths).repeat(lengths)
-    places = np.full((2, count, -(-max(filled)[0] // _STEPS) * _STEPS), _NO_WORD)
-    places[0, lanes, columns + 1 + within] = places[1, lanes, columns + 1 + last - within] = words
-    return places.reshape(2, devices, each, -1).swapaxes(0, 1)
+    positions = np.full((2, count, -(-max(filled)[0] // _STEPS) * _STEPS), _NO_WORD)
+    positions[0, lanes, columns + 1 + within] = positions[1, lanes, columns + 1 + last - within] = (
+        words
+    )
+    return positions.reshape(2, devices, each, -1).swapaxes(0, 1)
 
 
 class _Compiled(NamedTuple):

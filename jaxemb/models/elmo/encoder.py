@@ -1,15 +1,15 @@
 """A word's vector from its spelling: a CNN and highway layers (Kim et al. 2016)."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxemb.models.elmo.characters import CHARACTERS, FILLER
 from jaxemb.models.elmo.config import Filters
 from jaxemb.nn.convolution import strongest
 
@@ -18,7 +18,7 @@ _GATE_BIAS = -2.0  # A highway starts by letting most of its input pass.
 
 
 class CharacterEncoder(nn.Module):
-    """x = activation(max over places of each filter), then for each highway layer
+    """x = activation(max over positions of each filter), then for each highway layer
     g = sigmoid(x G + c) and x = g relu(x W + b) + (1 - g) x, and last a linear map to `width`.
     """
 
@@ -43,10 +43,10 @@ class CharacterEncoder(nn.Module):
             ),
             strict=True,
         )
-        # Windows of filler alone are all alike, so the first of them is the last that counts.
-        places = jnp.max((spellings != FILLER).any(axis=0) * jnp.arange(spellings.shape[1])) + 2
+        # ELMoBatch of filler alone are all alike, so the first of them is the last that counts.
+        positions = jnp.max((spellings != FILLER).any(axis=0) * jnp.arange(spellings.shape[1])) + 2
         kernel = jnp.concatenate(kernels, axis=-1).astype(self.dtype)
-        pooled = strongest(characters, kernel, widths.repeat(numbers), places)
+        pooled = strongest(characters, kernel, widths.repeat(numbers), positions)
         words = getattr(jax.nn, self.activation)(pooled + jnp.concatenate(biases)[None])
         for index in range(self.highways):
             size, shut = words.shape[-1], nn.initializers.constant(_GATE_BIAS)
@@ -65,7 +65,30 @@ class Filter(nn.Module):
     @nn.compact
     def __call__(
         self, char_dim: int, widest: int
-    ) -> tuple[Float[Array, "W E F"], Float[Array, " F"]]:
+    ) -> tuple[Float[Array, "W E F"], Float[ArrayLike, " F"]]:
         kernel = self.param("kernel", _FIRST, (self.width, char_dim, self.number), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.number,), jnp.float32)
         return jnp.pad(kernel, ((0, widest - self.width), (0, 0), (0, 0))), bias
+
+
+SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, FILLER = range(256, 261)
+CHARACTERS = 261
+# The two words of one character that stand before and after a sentence.
+ENDS = {"<S>": SENTENCE_START, "</S>": SENTENCE_END}
+
+
+def spell(words: Sequence[str], length: int) -> Int[np.ndarray, "N length"]:
+    """Each word between its two marks, cut or filled to `length`."""
+    room = length - 2
+    encoded = [b"?" if word in ENDS else word.encode()[:room] for word in words]
+    sizes = np.fromiter(map(len, encoded), np.int32, len(encoded))
+    ids = np.full((len(encoded), length), FILLER, np.int16)
+    ids[:, 1:-1][np.arange(room) < sizes[:, None]] = np.frombuffer(b"".join(encoded), np.uint8)
+    ids[:, 0], ids[np.arange(len(encoded)), sizes + 1] = WORD_START, WORD_END
+    ids[:, 1] = [ENDS.get(w, first) for w, first in zip(words, ids[:, 1].tolist(), strict=True)]
+    return ids
+
+
+def columns_needed(ids: Int[np.ndarray, "N length"], widest: int) -> int:
+    """ELMoBatch of filler alone are all alike, so the CNN's maximum needs only one of them."""
+    return min(ids.shape[1], int((ids != FILLER).any(axis=0).sum()) + widest)

@@ -1,19 +1,18 @@
 """ELMo as a Flax module."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PRNGKeyArray
 
-from jaxemb.models.elmo import characters
 from jaxemb.models.elmo.config import ELMoConfig, Filters
-from jaxemb.models.elmo.encoder import CharacterEncoder
+from jaxemb.models.elmo.encoder import ENDS, CharacterEncoder, spell
 from jaxemb.nn.building import module_from
-from jaxemb.nn.dropout import drop_each, fork
+from jaxemb.nn.dropout import drop_each, fork, module_keys
 from jaxemb.nn.linear import project
 from jaxemb.nn.lstm import LSTMWeights, Memory, Rule, both_ways
 
@@ -67,6 +66,11 @@ class ELMo(nn.Module, kw_only=True):
     dropout: float = 0.0
     dtype: Any = jnp.float32
 
+    @classmethod
+    def from_config(cls, config: ELMoConfig, vocab_size: int = 0) -> Self:
+        """The module that `train` makes of these settings."""
+        return module_from(cls, config, vocab_size=vocab_size, filters=config.filter_shapes)
+
     def setup(self) -> None:
         width = self.dim // 2
         shape = (self.char_dim, self.filters, self.activation, self.highways, self.dtype)
@@ -82,15 +86,22 @@ class ELMo(nn.Module, kw_only=True):
         ]
         self.softmax = Softmax(self.vocab_size, width, self.dtype)
 
-    def __call__(self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"]) -> Layers:
+    def __call__(
+        self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"], *, deterministic: bool = True
+    ) -> Layers:
         """The 2L + 1 representations as L + 1 layers, which are zero past each row's length.
 
         Layer 0 is the encoder's vector twice. The others are forward and backward side by side.
         """
-        return self.carry_on(words, lengths, None)[0]
+        return self.carry_on(words, lengths, None, deterministic=deterministic)[0]
 
     def carry_on(
-        self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"], memories: Memories | None
+        self,
+        words: Int[_Ids, "B T ..."],
+        lengths: Int[_Ids, " B"],
+        memories: Memories | None,
+        *,
+        deterministic: bool = True,
     ) -> tuple[Layers, Memories]:
         """Like a call, but from the memories that the batch before left, and with its own."""
         (batch, length), last = words.shape[:2], jnp.asarray(lengths)[:, None]
@@ -98,19 +109,20 @@ class ELMo(nn.Module, kw_only=True):
         ends = jnp.broadcast_to(self.encode(self.ends()), (batch, 2, self.dim // 2))
         with_ends, steps = jnp.concatenate([vectors, ends], axis=1), jnp.arange(length + 2)[None]
 
-        def framed(places: Array, opening: int) -> Array:
-            places = jnp.where(steps > last, length + 1 - opening, places)
-            return _take(with_ends, jnp.where(steps == 0, length + opening, places))
+        def framed(positions: Array, opening: int) -> Array:
+            positions = jnp.where(steps > last, length + 1 - opening, positions)
+            return _take(with_ends, jnp.where(steps == 0, length + opening, positions))
 
         inputs = jnp.stack([framed(steps - 1, 0), framed(last - steps, 1)])
-        outputs, memories = self.read(inputs, jnp.zeros(inputs.shape[:3], bool), memories)
-        places = steps[:, :length]
+        keys = module_keys(self, batch, deterministic)
+        outputs, memories = self.read(inputs, jnp.zeros(inputs.shape[:3], bool), memories, keys)
+        positions = steps[:, :length]
         layers = [
-            jnp.concatenate([ahead[:, 1:-1], _take(back, last - places)], axis=-1)
+            jnp.concatenate([ahead[:, 1:-1], _take(back, last - positions)], axis=-1)
             for ahead, back in outputs
         ]
         kept = jax.tree.map(lambda part: part[:, jnp.arange(batch), last[:, 0] + 1], memories)
-        return jnp.where((places < last)[..., None, None], jnp.stack(layers, axis=2), 0), kept
+        return jnp.where((positions < last)[..., None, None], jnp.stack(layers, axis=2), 0), kept
 
     def encode(self, words: Int[_Ids, "N ..."]) -> Float[Array, "N D"]:
         """Each word's vector, without context."""
@@ -152,7 +164,7 @@ class ELMo(nn.Module, kw_only=True):
         lengths = np.array([len(words) for words in sentences], np.int32)
         longest = int(lengths.max(initial=1))
         padded = [word for words in sentences for word in [*words, *[""] * (longest - len(words))]]
-        spellings = characters.spell(padded, self.word_length)
+        spellings = spell(padded, self.word_length)
         return spellings.reshape(len(sentences), longest, self.word_length), lengths
 
     @nn.nowrap
@@ -160,7 +172,7 @@ class ELMo(nn.Module, kw_only=True):
         """The words that stand before and after a sentence."""
         if self.encoder == "words":
             return self.vocab_size + np.arange(2, dtype=np.int32)
-        return characters.spell(list(characters.ENDS), self.word_length)
+        return spell(list(ENDS), self.word_length)
 
     @nn.nowrap
     def blank_memories(self, rows: int) -> Memories:
@@ -182,9 +194,24 @@ class ELMo(nn.Module, kw_only=True):
         return drop_each(fork(keys, layer), values.swapaxes(0, 1), self.dropout).swapaxes(0, 1)
 
 
-def _take(rows: Float[Array, "B T D"], places: Int[Array, "B S"]) -> Float[Array, "B S D"]:
-    return jnp.take_along_axis(rows, places[..., None], axis=1, mode="clip")
+def _take(rows: Float[Array, "B T D"], positions: Int[Array, "B S"]) -> Float[Array, "B S D"]:
+    return jnp.take_along_axis(rows, positions[..., None], axis=1, mode="clip")
 
 
-def network(config: ELMoConfig, vocab_size: int) -> ELMo:
-    return module_from(ELMo, config, vocab_size=vocab_size, filters=config.filter_shapes)
+class ScalarMix(nn.Module, kw_only=True):
+    """gamma * sum over j of softmax(weights)[j] * h_j (Peters et al. 2018, eq. 1).
+
+    It starts as the mean of the layers. With `normalize`, each h_j is first standardised by itself,
+    so that no result depends on the rest of the batch.
+    """
+
+    normalize: bool = False
+
+    @nn.compact
+    def __call__(self, layers: Float[ArrayLike, "*B L D"]) -> Float[Array, "*B D"]:
+        layers = jnp.asarray(layers)
+        weights = self.param("weights", nn.initializers.zeros, layers.shape[-2:-1], jnp.float32)
+        gamma = self.param("gamma", nn.initializers.ones, (), jnp.float32)
+        if self.normalize:
+            layers = jax.nn.standardize(layers, variance=layers.var(axis=-1, keepdims=True))
+        return gamma * jnp.einsum("l,...ld->...d", jax.nn.softmax(weights), layers)

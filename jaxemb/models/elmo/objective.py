@@ -7,29 +7,32 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
-from jaxemb.contracts import Params, Sums
-from jaxemb.models.elmo.data import END, START, Windows
+from jaxemb.models.elmo.data import END, START, ELMoBatch
 from jaxemb.models.elmo.model import DIRECTIONS, ELMo
+from jaxemb.nn.dropout import row_keys
 from jaxemb.nn.losses import cross_entropy, summed
-from jaxemb.nn.sampled import Sampler
+from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.trained import Params
+from jaxemb.training.learner import Sums
 
 _LOGITS_AT_ONCE = 1 << 23
 
 
-def language_sums(
+def elmo_loss(
     module: ELMo,
     params: Params,
-    batch: Windows,
+    batch: ELMoBatch,
+    key: Any = None,
     *,
-    keys: Key[Array, " B"] | None = None,
     sampling: tuple[Sampler, PRNGKeyArray] | None = None,
 ) -> Sums:
     """-log P(t_k | t_<k) and -log P(t_k | t_>k), and as the loss their mean (Peters et al., 3.1).
 
-    `keys` drop out. Without `sampling`, the softmax is exact.
+    Each is a total and a count. A `key`, or one for each row, turns dropout on.
+    Without `sampling`, the softmax is exact.
     """
     apply: Any = functools.partial(module.apply, {"params": params})
-    features = predicting_features(module, params, batch, keys)
+    features = predicting_features(module, params, batch, row_keys(key, len(batch.slots)))
     targets = jnp.stack([batch.targets[:, 1:], batch.targets[:, :-1]])
     flat = features.reshape(targets.size, -1).astype(module.dtype), targets.ravel()
     if sampling:
@@ -44,7 +47,7 @@ def language_sums(
 
 
 def predicting_features(
-    module: ELMo, params: Params, batch: Windows, keys: Key[Array, " B"] | None
+    module: ELMo, params: Params, batch: ELMoBatch, keys: Key[Array, " B"] | None
 ) -> Float[Array, "2 B T D"]:
     """For each pair of neighbours, the forward state at its left and the backward at its right."""
     apply: Any = functools.partial(module.apply, {"params": params})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jaxemb.config import setting
-from jaxemb.training.config import SparseConfig
+from jaxemb.training.config import ResolvedSparse, SparseConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +26,19 @@ class GloVeConfig(SparseConfig):
     window: int = setting(15, "the furthest that a context word can be", minimum=1, maximum=256)
     x_max: float = setting(10.0, "the count from which a pair has full weight", above=0)
     alpha: float = setting(0.75, "the power by which smaller counts weigh less", minimum=0)
-    learning_rate: float = setting(0.1, "the vectors' first AdaGrad rate", minimum=1e-9)
+    learning_rate: float = setting(
+        0.1, "AdaGrad's first learning rate for the vectors", minimum=1e-9
+    )
     output: str = setting(
         "sum", "the vectors are W + W~, or W alone", choices=("sum", "word"), inherited=True
     )
     memory: float = setting(
         1.0, "gigabytes that counting may use before it spills to disk", above=0, may_change=True
     )
+
+
+class ResolvedGloVe(ResolvedSparse, GloVeConfig):
+    pass
 
 
 CONFIG = GloVeConfig

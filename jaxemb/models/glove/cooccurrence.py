@@ -5,8 +5,9 @@ weights are scaled to whole numbers, so their sums are exact and no order of add
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,9 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 
 from jaxemb.batching import ranges_by_size
-from jaxemb.models.glove.spill import Rows, sum_on_disk
-from jaxemb.text.corpus import UNKNOWN, Corpus
-from jaxemb.text.counting import LINE_END
+from jaxemb.data.corpus import UNKNOWN, Corpus
+from jaxemb.data.counting import LINE_END
 
 # Up to this window 1/k is exact. Beyond it, a weight may be off by a part in two million.
 _SCALE = math.lcm(*range(1, 23))
@@ -26,6 +26,20 @@ _BYTES_PER_TOKEN = 24
 _BYTES_PER_NEIGHBOUR = 64
 _MAX_NEIGHBOURS = 1 << 20  # However much memory is allowed.
 _MIN_TOKENS = 64
+
+
+class Rows(NamedTuple):
+    """Consecutive rows of a matrix, each with its columns in order."""
+
+    first: int
+    values: csr_array
+
+    def entries(self) -> np.ndarray:
+        found = self.values.tocoo()
+        entries = np.empty(found.nnz, ENTRY)
+        entries["row"], entries["column"] = found.row + self.first, found.col
+        entries["value"] = found.data
+        return entries
 
 
 def count_rows(
@@ -58,7 +72,7 @@ def _pieces(corpus: Corpus, size: int, window: int) -> Iterator[Int[np.ndarray, 
     """Runs of known tokens. The `window` ids at each end of a run are only context for the rest."""
     edge = np.full(window, LINE_END, np.int32)
     carried = edge
-    for number, ids in enumerate(corpus.pieces(size), 1):
+    for number, ids in enumerate(corpus.blocks(size), 1):
         last = number * size >= corpus.summary.ids
         ids = np.concatenate([carried, ids[ids != UNKNOWN], edge[: window * last]])
         if len(ids) > 2 * window:
@@ -111,3 +125,51 @@ def _weights(windows: Int[np.ndarray, "N W"]) -> Float[np.ndarray, "N W"]:
     for outwards in (slice(centre, None), slice(centre, None, -1)):
         same_line[cut, outwards] = np.logical_and.accumulate(same_line[cut, outwards], axis=1)
     return same_line * np.where(distances, np.round(_SCALE / np.maximum(distances, 1)), 0)
+
+
+ENTRY = np.dtype([("row", "<i4"), ("column", "<i4"), ("value", "<f8")])
+
+_BYTES_PER_ENTRY = 96  # As read, sorted, added and handed on.
+_MAX_ENTRIES = 1 << 22  # However much memory is allowed.
+_MIN_ENTRIES = 1024
+
+
+def entries_at_once(memory: int) -> int:
+    return min(max(memory // _BYTES_PER_ENTRY, _MIN_ENTRIES), _MAX_ENTRIES)
+
+
+def sum_on_disk(
+    batches: Iterable[np.ndarray],
+    most: Int[np.ndarray, " R"],
+    *,
+    width: int,
+    memory: int,
+    scratch: Path,
+) -> Iterator[Rows]:
+    """Sums batches of ENTRY in any order, given the `most` columns that each row can have.
+
+    Entries are dealt into files by row, so that each file's sum fits in `memory`.
+    """
+    limit = entries_at_once(memory)
+    groups = list(ranges_by_size(most, limit))
+    group_of = np.repeat(np.arange(len(groups), dtype=np.int32), list(map(len, groups)))
+    for entries in batches:
+        homes = group_of[entries["row"]]
+        if (homes[1:] < homes[:-1]).any():
+            order = homes.argsort(kind="stable")
+            entries, homes = entries[order], homes[order]
+        starts = np.flatnonzero(np.diff(homes, prepend=-1))
+        for home, part in zip(homes[starts], np.split(entries, starts)[1:], strict=True):
+            with (scratch / str(home)).open("ab") as file:
+                file.write(part.data)
+
+    for home, rows in enumerate(groups):
+        if not (path := scratch / str(home)).exists():
+            continue
+        total = csr_array((len(rows), width))
+        with path.open("rb") as file:
+            while len(entries := np.fromfile(file, ENTRY, limit)):
+                indices = (entries["row"] - rows.start, entries["column"])
+                total += csr_array((entries["value"], indices), total.shape)
+        path.unlink()
+        yield Rows(rows.start, total)

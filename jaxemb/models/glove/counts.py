@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxemb.data.token_files import LocalIds
 from jaxemb.errors import JaxembError
-from jaxemb.files.writing import atomic_file
-from jaxemb.models.glove.spill import Rows
-from jaxemb.text.id_files import LocalIds
-from jaxemb.training.resident import OnDisk
+from jaxemb.io.writing import atomic_file
+from jaxemb.models.glove.cooccurrence import Rows
+from jaxemb.training.streams import OnDisk
 
 LENGTH = 32
 SEGMENT = np.dtype([("row", "<i4"), ("partners", "<i4", LENGTH), ("counts", "<f4", LENGTH)])
@@ -140,13 +140,13 @@ def _segments(rows: Rows) -> np.ndarray:
     each = -(-lengths // LENGTH)
     owners = np.repeat(np.arange(len(lengths), dtype=np.int32), each)
     turns = np.arange(len(owners), dtype=np.int32) - np.repeat(each.cumsum() - each, each)
-    places = turns[:, None] + each[owners, None] * np.arange(LENGTH, dtype=np.int32)
-    real = places < lengths[owners, None]
-    places += starts[owners, None]
+    indices = turns[:, None] + each[owners, None] * np.arange(LENGTH, dtype=np.int32)
+    real = indices < lengths[owners, None]
+    indices += starts[owners, None]
     segments = np.empty(len(owners), SEGMENT)
     segments["row"] = owners + rows.first
-    segments["partners"] = rows.values.indices.take(places, mode="clip") * real
-    segments["counts"] = rows.values.data.take(places, mode="clip") * real
+    segments["partners"] = rows.values.indices.take(indices, mode="clip") * real
+    segments["counts"] = rows.values.data.take(indices, mode="clip") * real
     return segments
 
 

@@ -5,26 +5,27 @@ import math
 
 from jaxemb.batching import round_up
 from jaxemb.config import check_batch_size, with_default_epochs
-from jaxemb.contracts import Hardware
-from jaxemb.models.glove.config import GloVeConfig
+from jaxemb.data.corpus import Corpus
+from jaxemb.distributed.parallel import Hardware, host_memory
+from jaxemb.models.glove.config import GloVeConfig, ResolvedGloVe
 from jaxemb.models.glove.counts import LENGTH, Counts
-from jaxemb.parallel import host_memory
-from jaxemb.text.corpus import Corpus
-from jaxemb.training.streams import Pace, accelerator_batch, min_rounds, with_rounds, with_shards
+from jaxemb.models.glove.data import counts_of
+from jaxemb.training.streams import (
+    StepSizes,
+    accelerator_batch,
+    min_rounds,
+    round_settings,
+    with_shards,
+)
 
 _PAIRS_TO_SEE = 200_000_000  # Counts that give fewer in the least epochs get more.
 _PAIRS_FOR_A_CORE = 10_000_000  # Less work than this does not repay a further device.
 # For each device. XLA would spread more over the cores, and lose their caches.
 _CPU_VALUES = 1 << 16
 _CPU_MIN_STEPS = 1_000
-_ACCELERATOR = Pace(batch=1 << 18, min_steps=5_000, min_steps_apart=5_000)
+_ACCELERATOR = StepSizes(batch=1 << 18, min_steps=5_000, min_steps_apart=5_000)
 _MIN_ROUNDS = 200
 _ROUND_PAIRS_PER_WORD = 32  # For each device. A merge costs about as much as four pairs per word.
-
-
-def counts_of(corpus: Corpus) -> Counts:
-    assert corpus.counts, "The corpus has been prepared."
-    return Counts.open(corpus.counts)
 
 
 def useful_cores(config: GloVeConfig, corpus: Corpus) -> int:
@@ -38,7 +39,7 @@ def _state_bytes(config: GloVeConfig, counts: Counts) -> int:
     return 2 * counts.vocab_size * 2 * (config.dim + 1) * 4
 
 
-def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeConfig:
+def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> ResolvedGloVe:
     corpus.vocabulary.check_two_words("GloVe")
     counts = counts_of(corpus)
     check_batch_size(config, counts.pairs)
@@ -55,7 +56,9 @@ def resolve(config: GloVeConfig, corpus: Corpus, hardware: Hardware) -> GloVeCon
         _ROUND_PAIRS_PER_WORD * max(counts.vocab_size, 4096) * hardware.devices,
     )
     steps = 1 if shared else pairs // (LENGTH * segments)
-    return with_rounds(config, hardware, examples=segments, steps=steps)
+    return ResolvedGloVe.of(
+        config, **round_settings(config, hardware, examples=segments, steps=steps)
+    )
 
 
 def _batch_size(config: GloVeConfig, counts: Counts, hardware: Hardware) -> tuple[int, bool]:

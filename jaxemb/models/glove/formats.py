@@ -12,15 +12,17 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxemb.config import flag
+from jaxemb.data.corpus import Corpus, CorpusSummary
+from jaxemb.data.sources import Source
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.files.archives import open_bytes
-from jaxemb.files.reading import MARKS, Decoding, read_lines
-from jaxemb.files.writing import atomic_file
+from jaxemb.io import buckets
+from jaxemb.io.archives import open_bytes
+from jaxemb.io.reading import MARKS, Decoding, read_lines
+from jaxemb.io.writing import atomic_file
 from jaxemb.models.glove.config import GloVeConfig
-from jaxemb.models.glove.spill import ENTRY, Rows, entries_at_once, sum_on_disk
-from jaxemb.text.corpus import Corpus, CorpusSummary
-from jaxemb.text.tokenizers import get_tokenizer
-from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.models.glove.cooccurrence import ENTRY, Rows, entries_at_once, sum_on_disk
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.tokenizers.words import get_tokenizer
 
 _VOCABULARY_LINE = re.compile(r"[ \t]*([^ \t]+)[ \t]+([0-9]{1,18})[ \t]*")
 _MAX_ID = 1 << 27
@@ -71,9 +73,12 @@ def _starts_with_vocabulary(head: bytes) -> bool:
     return bool(re.match(rb"(\S+[ \t]+\d+\s*\n){2}", head))
 
 
-def read_corpus(config: GloVeConfig, files: Sequence[Path], ids: Path) -> Corpus | None:
+def read_corpus(config: GloVeConfig, source: Source, ids: Path) -> Corpus | None:
     """A corpus with the files' vocabulary and digest, and no text."""
-    if not (found := find(files)):
+    if len(source.files) == 2:  # They are told by their content.
+        for file in source.remote.keys() & source.files:
+            buckets.download(source.remote[file], file)
+    if not (found := find(source.files)):
         return None
     if config.init or config.phrases:
         raise JaxembError("--init and --phrases need text, and these are ready-made counts.")

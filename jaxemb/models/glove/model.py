@@ -1,13 +1,14 @@
 """GloVe as a Flax module."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxemb.models.glove.objective import glove_loss
+from jaxemb.nn.building import module_from
 
 
 class Parts(NamedTuple):
@@ -36,6 +37,12 @@ class GloVe(nn.Module, kw_only=True):
     dim: int = 100
     x_max: float = 100.0
     alpha: float = 0.75
+    output: str = "sum"
+
+    @classmethod
+    def from_config(cls, config: Any, vocab_size: int) -> Self:
+        """The module that `train` makes of these settings."""
+        return module_from(cls, config, vocab_size=vocab_size)
 
     def setup(self) -> None:
         def uniform(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
@@ -43,12 +50,12 @@ class GloVe(nn.Module, kw_only=True):
 
         self.rows = self.param("rows", uniform, (self.vocab_size, 2 * (self.dim + 1)))
 
-    def __call__(self, ids: Int[Array, "*B"]) -> Float[Array, "*B D"]:
-        """w + w~ for some words."""
+    def __call__(self, ids: Int[ArrayLike, "*B"]) -> Float[Array, "*B D"]:
+        """w + w~ for some words, or with `output="word"` w alone."""
         parts = self.parts(ids)
-        return parts.word + parts.context
+        return parts.word + parts.context if self.output == "sum" else parts.word
 
-    def parts(self, ids: Int[Array, "*B"]) -> Parts:
+    def parts(self, ids: Int[ArrayLike, "*B"]) -> Parts:
         return Parts.of(jnp.take(self.rows, ids, axis=0))
 
     def loss(

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import TOKENIZER_HELP, setting
-from jaxemb.pretraining.config import TransformerConfig, activation_setting
+from jaxemb.config import TOKENIZER_HELP, RunningText, setting
+from jaxemb.training.config import ResolvedTransformer, TransformerConfig, activation_setting
 
 
 def _gpt2(layers: int, dim: int) -> dict[str, Any]:
@@ -41,10 +41,19 @@ class GPTConfig(TransformerConfig):
         "what an end-of-text token follows besides each file and JSON record: blank lines, which "
         "it replaces, or only files",
         choices=("blank-lines", "files"),
+        follows_init=True,
     )
     stride: int | None = setting(
         None, "tokens between the windows that score --valid (default: --context)", minimum=1
     )
+
+    @property
+    def running_text(self) -> RunningText | None:
+        return RunningText(self.lowercase, self.causal, self.documents)
+
+
+class ResolvedGPT(ResolvedTransformer, GPTConfig):
+    pass
 
 
 CONFIG = GPTConfig

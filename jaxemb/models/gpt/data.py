@@ -2,24 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
+from jaxemb.data.corpus import Corpus
+from jaxemb.data.passages import DOCUMENT_END, Passage, chunk_batches
 from jaxemb.models.gpt.config import GPTConfig
-from jaxemb.text.corpus import Corpus
-from jaxemb.text.passages import DOCUMENT_END, Passage
-from jaxemb.text.running import chunk_batches
-from jaxemb.text.subwords import Subwords
-from jaxemb.training.shuffling import NOTHING
-
-
-class Windows(NamedTuple):
-    """Each token after the first is a target. Padding is told by `scored`, never by its id."""
-
-    tokens: Int[Array | np.ndarray, "*B T+1"]
-    scored: Bool[Array | np.ndarray, "*B T"]
+from jaxemb.tokenizers.subwords import Subwords
 
 
 def encode(
@@ -43,26 +33,15 @@ def encode(
     yield np.array(closing(), np.int32)
 
 
-def count_windows(config: GPTConfig, corpus: Corpus) -> int:
-    return math.ceil(corpus.summary.ids / (config.context or 1))
-
-
-def training_windows(
-    corpus: Corpus, indices: Int[np.ndarray, "*B"], *, context: int, shift: int
-) -> Windows:
-    """The corpus is a ring, so that windows can start `shift` tokens on and still be full."""
-    positions = (shift + indices[..., None] * context + np.arange(context + 1)) % corpus.summary.ids
-    scored = np.repeat((indices != NOTHING)[..., None], context, axis=-1)
-    return Windows(corpus.take(positions), scored)
-
-
 def scored_tokens(corpus: Corpus) -> int:
     """All but the first, which nothing predicts, and the end of text that closes the corpus."""
     last = corpus.take(np.array([corpus.summary.ids - 1]))[0]
     return corpus.summary.ids - 1 - int(last == corpus.vocabulary.subwords.id("eos_token"))
 
 
-def scoring_windows(corpus: Corpus, *, context: int, stride: int, rows: int) -> Iterator[Windows]:
+def scoring_windows(
+    corpus: Corpus, *, context: int, stride: int, rows: int
+) -> Iterator[tuple[Int[np.ndarray, "B T1"], Bool[np.ndarray, "B T"]]]:
     """Windows start `stride` apart, and each scores the tokens that the one before did not reach.
 
     Below a stride of `context`, these are the windows of transformers' guide to perplexity.
@@ -74,4 +53,4 @@ def scoring_windows(corpus: Corpus, *, context: int, stride: int, rows: int) -> 
         positions = starts + np.arange(context + 1)
         targets, reached = positions[:, 1:], np.where(starts > 0, starts - stride + reach, 0)
         scored = (reached <= targets) & (targets < np.minimum(starts + reach, stop))
-        yield Windows(corpus.take(positions), scored)
+        yield corpus.take(positions), scored

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxemb.contracts import Trained
 from jaxemb.errors import JaxembError
-from jaxemb.hub.heads import CLASSES
-from jaxemb.hub.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.huggingface.heads import CLASSES
+from jaxemb.huggingface.settings import ACTIVATIONS, Stored, their_activation
+from jaxemb.huggingface.tensors import Tensor, Translation
 from jaxemb.models.gpt.config import GPTConfig
-from jaxemb.models.gpt.tasks import MARKS
+from jaxemb.models.gpt.finetuning import MARKS
 from jaxemb.task import Task
-from jaxemb.text.vocabulary import Vocabulary
-from jaxemb.translation import Tensor, Translation
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.trained import Trained
 
 _SIZES = {"n_embd": "dim", "n_layer": "layers", "n_head": "heads", "n_positions": "positions"}
 # transformers reads these too, and they win.
@@ -83,7 +83,7 @@ def _architecture(config: GPTConfig) -> dict[str, Any]:
             "activation_function": their_activation(config.activation),
             "n_inner": config.hidden,
         }
-    if config.hidden != 4 * (config.dim or 0) or config.activation == "gelu":
+    if config.hidden != 4 * config.shape().dim or config.activation == "gelu":
         raise JaxembError(
             "transformers' post-norm GPT has a --hidden of 4 x --dim and no exact gelu, so this "
             "model has no form there."
@@ -100,7 +100,7 @@ def tensors(config: GPTConfig) -> Iterator[Tensor]:
     tables = ("wte", "wpe") if config.pre_norm else ("tokens_embed", "positions_embed")
     yield Tensor("tokens", [f"transformer.{tables[0]}.weight"], alias="lm_head.weight")
     yield Tensor("positions", [f"transformer.{tables[1]}.weight"])
-    for index in range(config.layers or 0):
+    for index in range(config.shape().layers):
         for ours, theirs in _LINEAR.items():
             yield from Tensor.linear(
                 f"block_{index}/{ours}", f"transformer.h.{index}.{theirs}", transposed=True
@@ -133,7 +133,7 @@ def for_head_class(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
     if task.per_token:
         return trained
     params, config = flatten_dict(trained.params, sep="/"), trained.config
-    norm = "final_norm" if config.pre_norm else f"block_{(config.layers or 0) - 1}/mlp_norm"
+    norm = "final_norm" if config.pre_norm else f"block_{config.shape().layers - 1}/mlp_norm"
     scale, shift = (np.asarray(params[f"{norm}/{name}"], float) for name in ("scale", "bias"))
     # A layer norm's outputs, each over its scale, always have one sum, which can carry the bias.
     least, total = len(scale) if task.linear_probe else _LEAST_SUM, np.sum(shift / scale)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import GrowingConfig, setting
+from jaxemb.config import GrowingConfig, Resolved, setting
 from jaxemb.errors import JaxembError
 from jaxemb.training.config import DenseConfig
 
@@ -51,6 +51,11 @@ class NNLMConfig(DenseConfig, GrowingConfig):
             raise JaxembError(
                 "--freeze needs the whole table on each device. Leave out --split-state."
             )
+
+
+class ResolvedNNLM(Resolved, NNLMConfig):
+    batch_size: int
+    dtype: str
 
 
 CONFIG = NNLMConfig

@@ -1,13 +1,16 @@
 """Bengio's network as a Flax module."""
 
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxemb.models.nnlm.config import NNLMConfig
+from jaxemb.nn.building import module_from
 from jaxemb.nn.dropout import dropout
-from jaxemb.nn.products import product
+from jaxemb.nn.linear import product
 
 _WORD_SCALE = 0.1
 _MAX_WORD_LENGTH = 1.6  # Longer rows would start the logits far from the unigram model.
@@ -29,6 +32,11 @@ class NNLM(nn.Module, kw_only=True):
     dropout: float = 0.0
     dtype: Any = jnp.float32
 
+    @classmethod
+    def from_config(cls, config: NNLMConfig, vocab_size: int) -> Self:
+        """The module that `train` makes of these settings."""
+        return module_from(cls, config, vocab_size=vocab_size)
+
     def setup(self) -> None:
         def table(name: str, width: int, scale: float) -> Array:
             shape, scale = (self.vocab_size, width), min(scale, _MAX_WORD_LENGTH / width**0.5)
@@ -42,20 +50,24 @@ class NNLM(nn.Module, kw_only=True):
         self.output_tables = outputs + direct
         self.bias = self.param("bias", nn.initializers.zeros, (self.vocab_size,), jnp.float32)
 
-    def __call__(self, context: Int[Array, "*B N"], *, train: bool = False) -> Float[Array, "*B V"]:
-        """The logits of the next word. `train` drops out, with the key named "dropout"."""
-        return self.logits(self.features(context, train=train))
+    def __call__(
+        self, context: Int[Array | np.ndarray, "*B N"], *, deterministic: bool = True
+    ) -> Float[Array, "*B V"]:
+        """The logits of the next word."""
+        return self.logits(self.features(context, deterministic=deterministic))
 
     def logits(self, features: Float[Array, "*B F"]) -> Float[Array, "*B V"]:
         weights = jnp.concatenate(self.output_tables, axis=-1)
         logits = product("...f,vf->...v", features, weights, self.dtype)
         return logits + jnp.broadcast_to(self.bias, logits.shape)
 
-    def features(self, context: Int[Array, "*B N"], *, train: bool = False) -> Float[Array, "*B F"]:
+    def features(
+        self, context: Int[Array | np.ndarray, "*B N"], *, deterministic: bool = True
+    ) -> Float[Array, "*B F"]:
         """What the softmax sees: the tanh layer, followed by x if there are direct connections."""
         joined = jnp.take(self.words, context, axis=0).reshape(*context.shape[:-1], -1)
-        joined = self._drop(joined.astype(self.dtype), train)
-        hidden = self._drop(jnp.tanh(self.layer(joined)), train)
+        joined = self._drop(joined.astype(self.dtype), deterministic)
+        hidden = self._drop(jnp.tanh(self.layer(joined)), deterministic)
         if self.tie and self.hidden != self.dim:
             hidden = self.projection(hidden)
         return jnp.concatenate([hidden, joined], axis=-1) if self.direct else hidden
@@ -65,7 +77,7 @@ class NNLM(nn.Module, kw_only=True):
         rows = [jnp.take(table, ids, axis=0) for table in self.output_tables]
         return jnp.concatenate(rows, axis=-1).astype(self.dtype), jnp.take(self.bias, ids)
 
-    def _drop(self, values: Array, train: bool) -> Array:
-        if not train or not self.dropout:
+    def _drop(self, values: Array, deterministic: bool) -> Array:
+        if deterministic or not self.dropout:
             return values
         return dropout(self.make_rng("dropout"), values, self.dropout)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from jaxemb.config import setting
 from jaxemb.errors import JaxembError
-from jaxemb.training.config import SparseConfig, dtype_setting
+from jaxemb.training.config import ResolvedSparse, SparseConfig, dtype_setting
 
 
 def _ngram(which: str) -> Any:
@@ -43,7 +43,9 @@ class Word2VecConfig(SparseConfig):
         "(default: 1e-4, or 1 / vocabulary size if that is more)",
         minimum=0,
     )
-    learning_rate: float = setting(0.05, "the first step's rate, which then falls to 0", above=0)
+    learning_rate: float = setting(
+        0.05, "the first step's learning rate, which then falls to 0", above=0
+    )
     dtype: str | None = dtype_setting()
     subwords: bool = setting(
         False, "learn character n-grams too, which give vectors to unseen words"
@@ -70,6 +72,11 @@ class Word2VecConfig(SparseConfig):
             raise JaxembError(
                 f"--min-ngram {self.min_ngram} is above --max-ngram {self.max_ngram}."
             )
+
+
+class ResolvedWord2Vec(ResolvedSparse, Word2VecConfig):
+    sample: float
+    dtype: str
 
 
 CONFIG = Word2VecConfig

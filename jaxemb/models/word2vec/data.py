@@ -9,14 +9,16 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxemb.contracts import Hardware
-from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.models.word2vec.sampling import Noise, keep_probabilities
-from jaxemb.text.corpus import Corpus
-from jaxemb.text.counting import LINE_END
+from jaxemb.data.corpus import Corpus
+from jaxemb.data.counting import LINE_END
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.models.word2vec.config import ResolvedWord2Vec
+from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.training.streams import side_by_side
 
 PADDING = -1
@@ -51,16 +53,16 @@ def block_length(window: int) -> int:
 class BlockFeed:
     """A host's batches. The devices change nothing in the whole of them but the padding."""
 
-    def __init__(self, corpus: Corpus, config: Word2VecConfig, hardware: Hardware) -> None:
+    def __init__(self, corpus: Corpus, config: ResolvedWord2Vec, hardware: Hardware) -> None:
         counts, ids = corpus.vocabulary.counts, corpus.summary.ids
-        keep = keep_probabilities(counts, config.sample or 0)
-        length, streams = block_length(config.window), config.streams or 1
+        keep = keep_probabilities(counts, config.sample)
+        length, streams = block_length(config.window), config.streams
         self._corpus, self._config, self._hardware = corpus, config, hardware
         self._length, self._streams = length, streams
         # UNKNOWN and LINE_END, being -2 and -1, look up the two zeros at the end.
         self.keep = np.append(keep, [0, 0]).astype(np.float32)
         self.noise = Noise.from_counts(counts)
-        self.blocks_per_step = math.ceil((config.batch_size or 1) / length / streams)
+        self.blocks_per_step = math.ceil(config.batch_size / length / streams)
         self.batch_size = self.blocks_per_step * length * streams
         noise_words = 0 if config.hierarchical_softmax else max(length, config.negative)
         widths = (length, length, noise_words, length if config.mode == "cbow" else 0)
@@ -130,3 +132,55 @@ class BlockFeed:
         starts_line[1:, 0] |= np.diff(spans) > 1
         kept = np.flatnonzero(rng.random(ids.shape, np.float32) < self.keep.take(ids))
         return ids.take(kept), starts_line.cumsum(dtype=np.int32).take(kept)
+
+
+NOISE_POWER = 0.75
+
+
+def keep_probabilities(counts: Int[np.ndarray, " V"], sample: float) -> Float[np.ndarray, " V"]:
+    """min(1, sqrt(t/f) + t/f) for a word of frequency f, or 1 if the threshold t is 0.
+
+    This is the C tool's rule. The paper (Mikolov et al. 2013b, eq. 5) has only the first term.
+    """
+    if sample == 0:
+        return np.ones(len(counts))
+    ratio = sample * counts.sum() / np.maximum(counts, 1)
+    return np.minimum(1, np.sqrt(ratio) + ratio)
+
+
+def kept_counts(vocabulary: Vocabulary, sample: float) -> Float[np.ndarray, " V"]:
+    """How often each word is expected in an epoch."""
+    return keep_probabilities(vocabulary.counts, sample) * vocabulary.new_counts
+
+
+class Noise(NamedTuple):
+    """Draws words in proportion to count^0.75 in constant time, by Walker's alias method."""
+
+    own_share: Float[np.ndarray, " V"]
+    alias: Int[np.ndarray, " V"]
+
+    @classmethod
+    def from_counts(cls, counts: Int[np.ndarray, " V"]) -> "Noise":
+        weights = counts.astype(np.float64) ** NOISE_POWER
+        shares = (weights * len(counts) / weights.sum()).tolist()
+        alias = list(range(len(counts)))
+        light = [word for word in alias if shares[word] < 1]
+        heavy = [word for word in alias if shares[word] >= 1]
+        while light and heavy:
+            word, donor = light.pop(), heavy[-1]
+            alias[word] = donor
+            shares[donor] -= 1 - shares[word]
+            if shares[donor] < 1:
+                light.append(heavy.pop())
+        return cls(np.array(shares, np.float32), np.array(alias, np.int32))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Int[np.ndarray, "..."]:
+        slots = rng.integers(len(self.alias), size=shape, dtype=np.int32)
+        stays = rng.random(shape, np.float32) < self.own_share.take(slots)
+        return np.where(stays, slots, self.alias.take(slots))
+
+    def draw_on_device(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
+        slot_key, coin_key = jax.random.split(key)
+        slots = jax.random.randint(slot_key, shape, 0, len(self.alias), jnp.int32)
+        stays = jax.random.uniform(coin_key, shape) < jnp.asarray(self.own_share)[slots]
+        return jnp.where(stays, slots, jnp.asarray(self.alias)[slots])

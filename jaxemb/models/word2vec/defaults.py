@@ -4,15 +4,19 @@ import dataclasses
 import math
 
 from jaxemb.config import check_batch_size, with_default_epochs
-from jaxemb.contracts import Hardware
+from jaxemb.data.corpus import Corpus
+from jaxemb.distributed.parallel import Hardware, host_memory
 from jaxemb.errors import JaxembError
-from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.models.word2vec.data import block_length
-from jaxemb.models.word2vec.sampling import kept_counts
-from jaxemb.parallel import host_memory
-from jaxemb.text.corpus import Corpus
-from jaxemb.text.tokenizers import is_mostly_chinese
-from jaxemb.training.streams import Pace, accelerator_batch, min_rounds, with_rounds, with_shards
+from jaxemb.models.word2vec.config import ResolvedWord2Vec, Word2VecConfig
+from jaxemb.models.word2vec.data import block_length, kept_counts
+from jaxemb.tokenizers.words import is_mostly_chinese
+from jaxemb.training.streams import (
+    StepSizes,
+    accelerator_batch,
+    min_rounds,
+    round_settings,
+    with_shards,
+)
 
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
@@ -20,7 +24,7 @@ _COPIES_IN_A_ROUND = 2  # A device's own tables, and the common ones that it sta
 _CPU_BATCH = 128  # For each device. XLA would spread more over the cores, and lose their caches.
 _CPU_MIN_STEPS = 1_000
 # With a quarter as many steps, skip-gram loses 0.02 on WordSim-353. These take a card seconds.
-_ACCELERATOR = Pace(batch=32_768, min_steps=45_000, min_steps_apart=5_600)
+_ACCELERATOR = StepSizes(batch=32_768, min_steps=45_000, min_steps_apart=5_600)
 _MIN_ROUNDS = 100
 _ROUND_TOKENS_PER_WORD = 8  # For each device. A merge costs about as much as a token per word.
 
@@ -31,15 +35,14 @@ def useful_cores(config: Word2VecConfig, corpus: Corpus) -> int:
     return max(1, min(by_work, host_memory() // 2 // bytes_each))
 
 
-def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2VecConfig:
+def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> ResolvedWord2Vec:
     _check_learnable(corpus)
     check_batch_size(config, corpus.summary.tokens)
     config = _with_ngram_lengths(_for_corpus(config, corpus), corpus.vocabulary.words)
     if not config.subwords:
         config = with_shards(config, hardware, state_bytes=_table_bytes(config, corpus))
-    config = dataclasses.replace(config, dtype=config.dtype or hardware.compute_type)
     batch_size, shared = _batch_size(config, corpus, hardware)
-    config = dataclasses.replace(config, batch_size=batch_size)
+    config = config.filled(batch_size=batch_size, dtype=hardware.compute_type)
     # Merge as seldom as quality allows, but no less often than is cheap.
     tokens = min(
         _tokens_to_train(config, corpus) // min_rounds(hardware, _MIN_ROUNDS),
@@ -47,7 +50,9 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Word2
     )
     blocks = math.ceil(batch_size / block_length(config.window))
     steps = 1 if shared else tokens // batch_size
-    return with_rounds(config, hardware, examples=blocks, steps=steps, also_alone=config.subwords)
+    return ResolvedWord2Vec.of(
+        config, **round_settings(config, hardware, examples=blocks, steps=steps)
+    )
 
 
 def _table_bytes(config: Word2VecConfig, corpus: Corpus) -> int:
@@ -64,9 +69,8 @@ def _check_learnable(corpus: Corpus) -> None:
 
 
 def _for_corpus(config: Word2VecConfig, corpus: Corpus) -> Word2VecConfig:
-    if config.sample is None:
-        # In a small vocabulary every word is frequent, and 1e-4 would drop nearly all the text.
-        config = dataclasses.replace(config, sample=max(1e-4, 1 / max(len(corpus.vocabulary), 2)))
+    # In a small vocabulary every word is frequent, and 1e-4 would drop nearly all the text.
+    config = config.filled(sample=max(1e-4, 1 / max(len(corpus.vocabulary), 2)))
     return with_default_epochs(config, _TOKENS_TO_SEE / corpus.summary.tokens, least=5, most=30)
 
 

@@ -1,11 +1,14 @@
 """word2vec as a Flax module."""
 
 import math
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxemb.nn.building import module_from
 
 
 class Word2Vec(nn.Module, kw_only=True):
@@ -17,12 +20,17 @@ class Word2Vec(nn.Module, kw_only=True):
     vocab_size: int
     dim: int = 100
 
+    @classmethod
+    def from_config(cls, config: Any, vocab_size: int) -> Self:
+        """The module that `train` makes of these settings."""
+        return module_from(cls, config, vocab_size=vocab_size)
+
     def setup(self) -> None:
         shape = (self.vocab_size, self.dim)
         self.inputs = self.param("inputs", _small_uniform, shape)
         self.outputs = self.param("outputs", nn.initializers.zeros, shape, jnp.float32)
 
-    def __call__(self, ids: Int[Array, "*B"]) -> Float[Array, "*B D"]:
+    def __call__(self, ids: Int[ArrayLike, "*B"]) -> Float[Array, "*B D"]:
         """The words' vectors."""
         return jnp.take(self.inputs, ids, axis=0)
 

@@ -5,6 +5,7 @@ as in plain word2vec. After each round, a word's change goes to its n-grams, and
 to all the words that have them.
 """
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,15 +16,17 @@ from jaxtyping import Array, Float, Int, UInt32
 from scipy.sparse import csr_array
 
 from jaxemb.batching import round_up
+from jaxemb.distributed.parallel import for_cpu
 from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.parallel import for_cpu
-from jaxemb.text.vocabulary import Vocabulary
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.trained import Params, Parent
 from jaxemb.training.rules import gather
 from jaxemb.vectors.ngrams import Ngrams, hash_ngrams
+from jaxemb.vectors.table import VectorTable
 
 MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
 # The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.
-OWN_PACE = 0.5
+OWN_SHARE = 0.5
 
 _TINY = 1e-30
 _SEGMENT = 4
@@ -73,12 +76,12 @@ class Sparse(NamedTuple):
     def of(cls, matrix: Any) -> "Sparse":
         sizes = np.diff((matrix := csr_array(matrix)).indptr)
         room = round_up(sizes, _SEGMENT)
-        places = np.arange(matrix.nnz) + (room.cumsum() - room - matrix.indptr[:-1]).repeat(sizes)
+        indices = np.arange(matrix.nnz) + (room.cumsum() - room - matrix.indptr[:-1]).repeat(sizes)
         at_once = _CPU_SEGMENTS_AT_ONCE if for_cpu() else _ACCELERATOR_SEGMENTS_AT_ONCE
         total = round_up(max(1, room.sum()), _SEGMENT * at_once)
         rows, columns, values = (np.zeros(total, kind) for kind in (np.int32, np.int32, np.float32))
-        rows[places] = np.arange(len(sizes)).repeat(sizes)
-        columns[places], values[places] = matrix.indices, matrix.data
+        rows[indices] = np.arange(len(sizes)).repeat(sizes)
+        columns[indices], values[indices] = matrix.indices, matrix.data
         shape = (-1, at_once, _SEGMENT)
         return cls(rows.reshape(shape)[..., 0], columns.reshape(shape), values.reshape(shape))
 
@@ -109,7 +112,7 @@ class Sharing(NamedTuple):
         weights = spellings.uses * np.bincount(spellings.rows)[None, :]
         shares = 1 / (1 + weights.sum(axis=1))
         to_ngrams, to_words = map(Sparse.of, (spellings.uses.T, weights * shares[:, None]))
-        own_shares = (OWN_PACE * shares).astype(np.float32)
+        own_shares = (OWN_SHARE * shares).astype(np.float32)
         return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32))
 
     def share(
@@ -117,17 +120,17 @@ class Sharing(NamedTuple):
         before: Float[Array, "V D"],
         after: Float[Array, "V D"],
         ngrams: Float[Array, "G D"],
-        pace: Array,
+        rate: Array,
     ) -> tuple[Float[Array, "V D"], Float[Array, "G D"]]:
         """The words' and the n-grams' vectors after a round that moved the words alone.
 
         As in fastText, an n-gram takes the whole change of each of its words. But all of those
         were made from one stale point, and would overshoot. A word that has gone the share
-        1 - exp(-pace * load) of its way counts as so much of a word, and the sum is scaled down
+        1 - exp(-rate * load) of its way counts as so much of a word, and the sum is scaled down
         to MOST_WORDS of them. That rests on a guess, so it is also scaled by at most
         sum(|d|^2) / |sum(d)|^2, which leaves the mean of changes d that all swing the same way.
         """
-        changes, progress = after - before, -jnp.expm1(-pace * self.loads)
+        changes, progress = after - before, -jnp.expm1(-rate * self.loads)
         columns = jnp.column_stack([changes, progress, jnp.sum(changes**2, axis=1)])
         zeros = jnp.zeros((len(ngrams), columns.shape[1]), ngrams.dtype)
         found = self.to_ngrams.add_product(zeros, columns)
@@ -136,3 +139,35 @@ class Sharing(NamedTuple):
         moves = sums / jnp.maximum(1, jnp.maximum(words / MOST_WORDS, alike))
         own = before + self.own_shares[:, None] * changes
         return self.to_words.add_product(own, moves), ngrams + moves
+
+
+log = logging.getLogger(__name__)
+
+
+def warm_start(config: Word2VecConfig, parent: Parent, vocabulary: Vocabulary) -> Params:
+    table, run = parent.table, parent.trained
+    start = {"inputs": table.vectors}
+    # New counts give a new Huffman tree, in which the old nodes' weights mean nothing.
+    if run and not (config.hierarchical_softmax or run.config.hierarchical_softmax):
+        start["outputs"] = run.params["outputs"]
+    else:
+        log.info(
+            "Only the words' vectors carry over from %s. The output weights are new.", config.init
+        )
+    if spellings := spellings_for(config, vocabulary):
+        start["ngrams"] = _first_ngrams(spellings, table)
+    if table.ngrams:
+        new = table.ngrams.spell(vocabulary.words[len(table.words) :])[0]
+        start["inputs"] = np.concatenate([table.vectors, new])
+    return start
+
+
+def _first_ngrams(spellings: Spellings, table: VectorTable) -> Float[np.ndarray, "G D"]:
+    """A row is the mean of its n-grams' earlier vectors, or without any, of its words'."""
+    if not table.ngrams:
+        uses = spellings.uses[: len(table.words)].T
+        return uses @ table.vectors / np.maximum(uses.sum(axis=1), 1)[:, None]
+    known = (earlier := table.ngrams.rows_of(spellings.keys)) >= 0
+    sizes = np.bincount(spellings.rows).astype(np.float32)
+    entries = (1 / sizes[spellings.rows[known]], (spellings.rows[known], earlier[known]))
+    return csr_array(entries, (len(sizes), len(table.ngrams.vectors))) @ table.ngrams.vectors

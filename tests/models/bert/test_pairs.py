@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from jaxemb import JaxembError
-from jaxemb.models.bert.data import DRAWS, Cells, Documents, check_pairs
-from jaxemb.models.bert.edges import Edge, edges_of
-from jaxemb.text.corpus import ID_MASK
+from jaxemb.data.corpus import ID_MASK
+from jaxemb.models.bert.data import DRAWS, Cells, Documents, Edge, check_pairs, edges_of
 from tests.helpers import subword_corpus
 
 # Each word names its document, its sentence and its place. Forty documents of twelve sentences.
@@ -30,7 +29,12 @@ def passages(tmp_path, lines, **settings):
     config, corpus = subword_corpus(
         tmp_path, "bert", lines, tokenizer="whitespace", context=32, **settings
     )
-    cells = Cells(config, corpus, documents := Documents.of(corpus))
+    cells = Cells(
+        corpus,
+        documents := Documents.of(corpus),
+        length=config.context,
+        paired=config.next_sentence,
+    )
     check_pairs(cells, documents)
     indices = np.arange(4000) % len(cells)
     batch = cells.pairs(indices, np.random.default_rng(0).random((4000, DRAWS)))

@@ -7,7 +7,7 @@ import pytest
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.models.bert.data import Pairs
-from jaxemb.models.bert.objective import Alphabet, mask_batch, pretraining_sums
+from jaxemb.models.bert.objective import Alphabet, bert_loss, mask_batch
 from tests.helpers import read_metrics, topic_lines
 
 
@@ -54,7 +54,7 @@ def test_its_export_does_the_same_in_transformers(peers, run, tmp_path):
     assert filler.score == pytest.approx(float(logits[0, 2].softmax(-1).max()), rel=1e-4)
 
 
-def test_the_loss_is_that_of_transformers_from_the_masked_places_alone(peers, bert_folder):
+def test_the_loss_is_that_of_transformers_from_the_masked_positions_alone(peers, bert_folder):
     trained = (ours := jaxemb.load(bert_folder))._weights.trained
     config, (module, variables) = trained.config, ours.flax()
     alphabet = Alphabet.of(trained.vocabulary.subwords, config.rows)
@@ -62,15 +62,15 @@ def test_the_loss_is_that_of_transformers_from_the_masked_places_alone(peers, be
     lengths, labels, segments = np.array([40, 17, 0]), np.array([1, 0, 1]), np.ones((3, 40), int)
     batch = Pairs(tokens, segments, tokens > 0, lengths, labels > 0, lengths)
     keys = jax.random.split(jax.random.key(0), 3)
-    sums = jax.jit(functools.partial(pretraining_sums, module, config, train=False))
-    arguments = (variables["params"], alphabet, batch, keys)
+    sums = jax.jit(functools.partial(bert_loss, module))
+    arguments = (variables["params"], mask_batch(config, alphabet, batch, keys))
     found = sums(*arguments)
     assert f"x40x{config.rows}x" not in (code := sums.lower(*arguments).as_text())
     assert f"3x6x{config.rows}x" in code
 
     masked, real = mask_batch(config, alphabet, batch, keys), np.arange(40) < lengths[:, None]
-    targets, used = np.full((3, 40), -100), np.asarray(masked.used)
-    targets[used.nonzero()[0], masked.places[used]] = masked.targets[used]
+    targets, used = np.full((3, 40), -100), np.asarray(masked.loss_mask)
+    targets[used.nonzero()[0], masked.positions[used]] = masked.targets[used]
     assert (targets[targets >= 0] > 4).all() and (targets[~real] < 0).all()  # No special, no pad.
     inputs = {"attention_mask": real, "token_type_ids": segments, "next_sentence_label": labels}
     inputs = {name: value[:2] for name, value in (inputs | {"labels": targets}).items()}

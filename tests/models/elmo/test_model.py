@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb.models.elmo.characters import FILLER, spell
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.data import WindowMaker
-from jaxemb.models.elmo.model import network
+from jaxemb.models.elmo.encoder import FILLER, spell
+from jaxemb.models.elmo.model import ELMo
 from jaxemb.models.elmo.objective import predicting_features
 from jaxemb.nn import lstm
 from jaxemb.nn.convolution import strongest
@@ -38,7 +38,7 @@ def random_params(module, scale=0.8):
 def test_the_module_agrees_with_plain_loops_and_pads_with_zeros(backend, changes, monkeypatch):
     monkeypatch.setenv("JAXEMB_EMULATE", "h100-1" * (backend == "gpu"))
     config = dataclasses.replace(SMALL, **changes)
-    params = random_params(module := network(config, 5))
+    params = random_params(module := ELMo.from_config(config, 5))
     found = np.asarray(jax.jit(module.apply)({"params": params}, *module.spell(SENTENCES)))
     assert found.shape == (3, 5, 3, 8)
     for row, words in zip(found, SENTENCES, strict=True):
@@ -65,7 +65,7 @@ def test_the_lstms_gradient_is_that_of_its_equations():
         return (jax.lax.scan(step, tuple(start), (inputs, resets))[1] * wanted).sum()
 
     def ours(weights, inputs, start):
-        return (lstm.recur(rule, weights, inputs, resets, start).output * wanted).sum()
+        return (lstm.recur(rule, weights, inputs, jnp.asarray(resets), start).output * wanted).sum()
 
     given = (lstm.Weights(*weights), inputs, lstm.Memory(cell, output))
     found, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*given) for f in (ours, plain))
@@ -100,7 +100,7 @@ def test_the_filters_gradient_is_that_of_a_maximum_even_where_places_tie(either_
 @pytest.mark.parametrize("kind", ["characters", "words"])
 def test_neither_direction_sees_the_word_that_it_predicts_nor_another_line(kind, tmp_path):
     corpus = make_corpus(tmp_path, ["a b c", "d e f g"]).with_markers()
-    module = network(dataclasses.replace(SMALL, encoder=kind), len(corpus.vocabulary))
+    module = ELMo.from_config(dataclasses.replace(SMALL, encoder=kind), len(corpus.vocabulary))
     batch = WindowMaker(module, corpus, parts=1, rows=1, width=9).of_spans([range(9)])
     features = jax.jit(functools.partial(predicting_features, module, random_params(module, 0.4)))
     places = np.arange(10)  # In: </s> a b c </s> d e f g </s>.
@@ -115,7 +115,7 @@ def test_neither_direction_sees_the_word_that_it_predicts_nor_another_line(kind,
 def test_short_and_long_words_reach_their_places_even_in_a_batch_with_unusually_many(tmp_path):
     lines = ["a b ninebytes tenletters"] * 500 + [" ".join(f"{'x' * n}é" for n in range(30))]
     corpus = make_corpus(tmp_path, lines).with_markers()
-    module = network(dataclasses.replace(SMALL, word_length=24), len(corpus.vocabulary))
+    module = ELMo.from_config(dataclasses.replace(SMALL, word_length=24), len(corpus.vocabulary))
     maker = WindowMaker(module, corpus, parts=2, rows=1, width=30)
     batch = maker.of_spans([range(1, 4), range(2500, 2530)])
     for part, words in enumerate([lines[0].split(), ["<S>", *lines[-1].split()]]):
@@ -147,7 +147,7 @@ class TestScalarMix(chex.TestCase):
 
 
 def test_the_papers_preset_has_the_published_size():
-    module = network(ELMoConfig(**ELMoConfig.presets["paper"]), 1)
+    module = ELMo.from_config(ELMoConfig(**ELMoConfig.presets["paper"]), 1)
     assert module == jaxemb.ELMo(vocab_size=1, dropout=0.1, dtype=module.dtype)
     shapes = jax.eval_shape(module.initial_params, jax.random.key(0))
     assert round(sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6, 1) == 93.6

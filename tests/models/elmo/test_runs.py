@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb import parallel
+from jaxemb.distributed import parallel
 from jaxemb.models.elmo.config import ELMoConfig
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
-from jaxemb.text.vocabulary import Vocabulary, unigram_loss
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
+from jaxemb.tokenizers.vocabulary import Vocabulary, unigram_loss
 from tests.helpers import topic_lines
 from tests.models.elmo import oracle
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from jaxemb import JaxembError
-from jaxemb.contracts import Workplace
 from jaxemb.models.glove import cooccurrence
 from jaxemb.models.glove.config import GloVeConfig
 from jaxemb.models.glove.counts import LENGTH, Counts
-from jaxemb.models.glove.preparing import prepare
+from jaxemb.models.glove.data import prepare
+from jaxemb.models.spec import Workplace
+from jaxemb.runs.directory import Run
 from tests import oracles
 from tests.helpers import make_corpus, stored_counts
 
@@ -21,7 +22,9 @@ def zipf_lines(lines, longest, seed=0):
 
 def count(folder, corpus, **settings):
     (run := folder / "run").mkdir(parents=True)
-    return Counts.open(prepare(GloVeConfig(**settings), corpus, Workplace((), run, False)).counts)
+    return Counts.open(
+        prepare(GloVeConfig(**settings), corpus, Workplace((), Run(run), False)).counts
+    )
 
 
 def test_a_count_worked_by_hand(tmp_path):

@@ -8,10 +8,12 @@ import numpy as np
 import optax
 import pytest
 
-from jaxemb import GloVe, glove_loss, parallel
-from jaxemb.contracts import State, Steps
+from jaxemb import GloVe, glove_loss
+from jaxemb.distributed import parallel
 from jaxemb.models.glove.config import GloVeConfig
-from jaxemb.models.glove.family import Segments, learner
+from jaxemb.models.glove.data import Segments
+from jaxemb.models.glove.spec import learner
+from jaxemb.training.learner import State, Steps
 from tests import oracles
 from tests.helpers import under_shard_map
 
@@ -38,8 +40,8 @@ class GloveLossTest(chex.TestCase):
 
 @pytest.fixture(autouse=True)
 def _a_steady_rate(monkeypatch):
-    monkeypatch.setattr("jaxemb.models.glove.family._WARMUP_STEPS", 1)
-    monkeypatch.setattr("jaxemb.models.glove.family._WARMUP_PAIRS", 1)
+    monkeypatch.setattr("jaxemb.models.glove.spec._WARMUP_STEPS", 1)
+    monkeypatch.setattr("jaxemb.models.glove.spec._WARMUP_PAIRS", 1)
 
 
 def all_of(counts, symmetric):
@@ -55,7 +57,7 @@ def test_training_is_dense_adagrad_on_the_modules_loss(devices):
     rng = np.random.default_rng(0)
     counts = np.float32(rng.uniform(0.1, 2, (8, 8)) * (rng.random((8, 8)) < 0.6))
     counts += counts.T
-    config = GloVeConfig(dim=3, x_max=1000, learning_rate=1.5)
+    config = GloVeConfig(batch_size=2**21, dim=3, x_max=1000, learning_rate=1.5)
     params = {"rows": rng.normal(0, 0.5, (8, 8)).astype(np.float32)}
     made = learner(config, 8, symmetric=True, steps=10**6)
     first = np.asarray(made.init(jax.random.key(0)).opt_state["rows"])
@@ -63,7 +65,9 @@ def test_training_is_dense_adagrad_on_the_modules_loss(devices):
     batches = jax.tree.map(lambda part: part.repeat(3, axis=0), all_of(counts, True))
     advance = parallel.data_parallel(made.advance, jax.devices()[:devices])
     state = State(params, {"rows": first})
-    actual, sums = advance(state, None, parallel.deal(batches, devices), Steps(*np.int32([0, 3])))
+    actual, sums = advance(
+        state, made.constants, parallel.deal(batches, devices), Steps(*np.int32([0, 3]))
+    )
 
     def loss(params):
         pairs = (*jnp.indices((8, 8)), jnp.asarray(counts))
@@ -87,10 +91,10 @@ def test_training_is_dense_adagrad_on_the_modules_loss(devices):
 def test_one_sided_counts_give_the_gradient_of_their_own_loss():
     rng = np.random.default_rng(0)
     counts, rows = np.float32(rng.uniform(0.1, 2, (8, 8))), np.float32(rng.normal(size=(8, 8)))
-    made = learner(GloVeConfig(dim=3, x_max=100), 8, symmetric=False, steps=10**6)
+    made = learner(GloVeConfig(batch_size=2**21, dim=3, x_max=100), 8, symmetric=False, steps=10**6)
     state = State({"rows": rows}, {"rows": np.full((8, 8), 9e6, np.float32)})  # SGD at 1e-3.
     trained, sums = under_shard_map(made, 1)(
-        state, None, all_of(counts, False), Steps(*np.int32([0, 1]))
+        state, made.constants, all_of(counts, False), Steps(*np.int32([0, 1]))
     )
 
     def loss(rows):
@@ -109,9 +113,14 @@ def test_one_sided_counts_give_the_gradient_of_their_own_loss():
 
 @pytest.mark.parametrize("devices", [1, 4])
 def test_the_compiled_step_is_sparse(devices):
-    made = learner(GloVeConfig(dim=8), 1_000_000, symmetric=True, steps=10)
+    made = learner(GloVeConfig(batch_size=2**21, dim=8), 1_000_000, symmetric=True, steps=10)
     state = jax.eval_shape(made.init, jax.random.key(0))
-    arguments = (state, None, all_of(np.ones((8, 8), np.float32), True), Steps(*np.int32([0, 1])))
+    arguments = (
+        state,
+        made.constants,
+        all_of(np.ones((8, 8), np.float32), True),
+        Steps(*np.int32([0, 1])),
+    )
     compiled = under_shard_map(made, devices).lower(*arguments).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * 4 * state.params["rows"].size
 

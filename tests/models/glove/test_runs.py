@@ -6,9 +6,9 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError
-from jaxemb.models.glove import preparing
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
+from jaxemb.models.glove import data
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
 from tests import oracles
 from tests.helpers import read_metrics, snapshot, topic_lines, topic_purity
 
@@ -35,8 +35,8 @@ def run(fitted, tmp_path):
 
 @pytest.fixture
 def countings(monkeypatch):
-    calls, count = [], preparing.count_rows
-    monkeypatch.setattr(preparing, "count_rows", lambda *a, **k: calls.append(k) or count(*a, **k))
+    calls, count = [], data.count_rows
+    monkeypatch.setattr(data, "count_rows", lambda *a, **k: calls.append(k) or count(*a, **k))
     return calls
 
 

@@ -8,7 +8,8 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError
-from jaxemb.models.gpt.data import count_windows, training_windows
+from jaxemb.data.batches import padded_windows
+from jaxemb.distributed.parallel import Hardware
 from tests.helpers import edit_json, snapshot, subword_corpus
 
 RHYMES = ["one two three four five", "", "red green 蓝色", ""] * 60
@@ -46,9 +47,9 @@ def test_an_epoch_has_every_token_as_a_target_the_ends_included(tmp_path):
     config, corpus = subword_corpus(
         tmp_path, "gpt", ["abcde", "", "fghijklmn"], tokenizer="chars", context=8
     )
-    indices = np.array([*range(count_windows(config, corpus)), -1])
-    tokens, scored = training_windows(corpus, indices, context=8, shift=3)
-    targets = tokens[:, 1:][scored]
+    sizes = {"length": config.context + 1, "stride": config.context, "batch_size": 4}
+    tokens, scored = padded_windows(corpus, Hardware("cpu", 1), seed=0, **sizes)(0)
+    targets = tokens[scored, 1:].ravel()
     assert set(targets) == set(np.fromfile(corpus.path, "<i4")) and not scored[-1].any()
 
 

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 from jaxemb import NNLM, sampled_softmax_loss
-from jaxemb.models.nnlm import family
-from jaxemb.models.nnlm.data import Examples
-from jaxemb.nn.sampled import Sampler
-from jaxemb.training.dense import Keys
+from jaxemb.models.nnlm.objective import nnlm_loss
+from jaxemb.nn.sampled_softmax import Sampler
 from tests import oracles
 
 CONTEXTS = jnp.array([[0, 6], [3, 3], [5, 1]])
@@ -53,7 +51,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     variables, contexts = {"params": random_params(module)}, jnp.tile(CONTEXTS[0], (4001, 1))
     whole = module.apply(variables, CONTEXTS[0], method="features")
     rngs = {"dropout": jax.random.key(0)}
-    thinned = module.apply(variables, contexts, train=True, rngs=rngs, method="features")
+    thinned = module.apply(variables, contexts, deterministic=False, rngs=rngs, method="features")
     np.testing.assert_allclose((thinned == 0).mean(axis=0), 0.25, atol=0.03)
     np.testing.assert_allclose(thinned.mean(axis=0)[3:], whole[3:], rtol=0.05)
 
@@ -104,14 +102,16 @@ def test_samples_have_no_repeats_and_the_stated_chances():
 def test_the_sampled_denominator_is_the_exact_one_on_average(tie):
     module = NNLM(vocab_size=7, dim=3, window=2, hidden=4, direct=True, tie=tie)
     params, sampler = random_params(module), Sampler.from_counts(np.arange(7, 0, -1) ** 2, 3)
-    batch = Examples(CONTEXTS, jnp.array([2, 0, 6]), jnp.array([True, False, False]))
+    ngrams, real = jnp.column_stack([CONTEXTS, jnp.array([2, 0, 6])]), jnp.arange(3) == 0
 
     def loss(key, sampler):
-        return family._loss(module, params, sampler, batch, Keys(key, jax.random.split(key, 3)))
+        return nnlm_loss(
+            module, params, ngrams, loss_mask=real, sampling=sampler and (sampler, key)
+        )
 
     keys = jax.random.split(jax.random.key(0), 20_000)
-    sampled, count = jax.vmap(loss, (0, None))(keys, sampler)["loss"]
+    sampled, count = jax.vmap(loss, (0, None))(keys, sampler)
     exact = oracles.cross_entropy(oracles.nnlm_logits(params, [0, 6]), 2)
-    assert loss(keys[0], None)["loss"] == (pytest.approx(exact, rel=1e-5), 1)
+    assert loss(keys[0], None) == (pytest.approx(exact, rel=1e-5), 1)
     assert np.log(np.exp(sampled).mean()) == pytest.approx(exact, abs=0.02)
     assert sampled.std() > 0.05 and (count == 1).all()

@@ -8,8 +8,8 @@ import pytest
 import jaxemb
 from jaxemb import JaxembError
 from jaxemb.cli.main import main
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
 from tests import oracles
 from tests.helpers import read_metrics, snapshot, topic_lines
 

@@ -5,12 +5,11 @@ import jax
 import numpy as np
 import pytest
 
-from jaxemb.contracts import Hardware
+from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.word2vec import data as feed_module
 from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.models.word2vec.data import PADDING, BlockFeed
+from jaxemb.models.word2vec.data import PADDING, BlockFeed, keep_probabilities
 from jaxemb.models.word2vec.objective import expected_window
-from jaxemb.models.word2vec.sampling import keep_probabilities
 from tests.helpers import make_corpus, topic_lines
 
 
@@ -23,7 +22,7 @@ def corpus(request, tmp_path, monkeypatch):
 
 
 def feed_for(corpus, devices=1, hosts=1, host=0, **settings):
-    config = Word2VecConfig(**{"batch_size": 80, "sample": 0} | settings)
+    config = Word2VecConfig(**{"batch_size": 80, "sample": 0, "streams": 1} | settings)
     return BlockFeed(corpus, config, Hardware("cpu", devices, hosts=hosts, host=host))
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jaxemb
-from jaxemb.storage.checkpoints import restore_params
-from jaxemb.storage.run import Run
+from jaxemb.runs.checkpoints import restore_params
+from jaxemb.runs.directory import Run
 from tests.helpers import read_metrics, topic_lines, topic_purity
 
 

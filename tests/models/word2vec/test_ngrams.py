@@ -1,13 +1,14 @@
 import collections
 
 import chex
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxemb
 from jaxemb import JaxembError, UnknownWordError
 from jaxemb.models.word2vec.ngrams import MOST_WORDS, Sharing, Spellings
-from jaxemb.storage.run import Run
+from jaxemb.runs.directory import Run
 from tests.helpers import topic_lines, topic_purity
 
 SETTINGS = {"preset": "tiny", "subwords": True, "devices": 1}
@@ -41,7 +42,7 @@ class SharingTest(chex.TestCase):
 
         sharing, zeros = Sharing.of(spellings, loads), np.zeros((spellings.uses.shape[1], 3), "f4")
         share = self.variant(Sharing.share)
-        after, ngrams = share(sharing, before, before + changes, zeros, np.float32(0.5))
+        after, ngrams = share(sharing, *map(jnp.asarray, (before, before + changes, zeros, 0.5)))
         for word, old, change, new in zip(words, before, changes, after, strict=True):
             expected = old + np.mean([change / 2, *map(moves.get, ngrams_of(word))], axis=0)
             np.testing.assert_allclose(new, expected, atol=1e-5)

@@ -9,8 +9,7 @@ from absl.testing import parameterized
 
 from jaxemb import Word2Vec, word2vec_loss
 from jaxemb.models.word2vec.data import PADDING, Blocks
-from jaxemb.models.word2vec.huffman import huffman_paths
-from jaxemb.models.word2vec.objective import Word2VecTerms, block_terms, row_loads
+from jaxemb.models.word2vec.objective import Word2VecTerms, block_terms, huffman_paths, row_loads
 from tests import oracles
 from tests.models.word2vec.dense import batch_loss
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxemb.models.word2vec.huffman import huffman_paths
-from jaxemb.models.word2vec.sampling import Noise, keep_probabilities
+from jaxemb.models.word2vec.data import Noise, keep_probabilities
+from jaxemb.models.word2vec.objective import huffman_paths
 from tests import oracles
 
 

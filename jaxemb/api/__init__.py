@@ -1,0 +1,1 @@
+"""The Python interface: a file for each command, and the Model that they return."""

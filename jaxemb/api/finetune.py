@@ -1,0 +1,121 @@
+"""From any SOURCE and two labelled files to a finished run."""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from jaxemb.api.load import load, load_run, tuned_model
+from jaxemb.api.model import Model
+from jaxemb.config import read_settings
+from jaxemb.distributed import hosts
+from jaxemb.errors import JaxembError
+from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.files.examples import Examples
+from jaxemb.finetuning.files.reading import ExamplesLike, read_task
+from jaxemb.io.reading import PathLike
+from jaxemb.runs.directory import RunRecord
+from jaxemb.runs.resume import check_spared, open_run
+from jaxemb.trained import Trained, checksum
+
+if TYPE_CHECKING:
+    from jaxemb.finetuning.backbone import MakeBackbone
+
+
+log = logging.getLogger(__name__)
+
+
+def finetune(
+    source: PathLike | Model,
+    *,
+    task: str | None = None,
+    train: ExamplesLike,
+    dev: ExamplesLike,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    source_encoding: str = "utf-8",
+    **settings: Any,
+) -> Model:
+    """Puts a model to a task, or carries on the run in `out` if it was started the same way.
+
+    The result can `predict`, and its `summary["dev"]` has the scores of the best checkpoint.
+
+    Args:
+        source: A model, or whatever `load` takes. It is not changed.
+        task: "classify", "multilabel", "entail", "similarity", "choice", "tag" or "qa".
+        train: A labelled file, "tfds:NAME[:SPLIT]", or examples: dicts, or tuples of the texts and
+            then the label.
+        dev: Likewise, the examples by which the best checkpoint is chosen.
+        out: The run directory. Without one, a temporary one lasts as long as the model does.
+        config: A TOML file of settings.
+        overwrite: Whether to replace a finished run in `out`, or one that was started another way.
+        progress: Whether to show progress on stderr.
+        source_encoding: That of the words in a vector file.
+        **settings: The command's flags, with underscores. They override the file's.
+    """
+    requested, given = read_settings(FinetuneConfig, settings | {"task": task}, file=config)
+    hosts.connect(requested.devices)
+    learnt, training, held_out = hosts.first_then_all(lambda: read_task(requested, train, dev))
+
+    with open_run(out, overwrite=overwrite) as attempt:
+        run = attempt.run
+        hosts.on_first(lambda: attempt.compare_settings("fine-tuning", requested, given))
+        attempt.agree()
+        check_spared(run, source._home if isinstance(source, Model) else source, "SOURCE")
+        before = attempt.record.config["devices"] if attempt.record else None
+        read = hosts.together(lambda: read_source(source, source_encoding, requested, before))
+        inputs = {"train": _origin(training), "dev": _origin(held_out)}
+        digest = checksum(read.trained.vocabulary.words, read.trained.params)
+        inputs["source"] = {"name": read.name, "digest": digest}
+        if len({*hosts.gather(" ".join(one["digest"] for one in inputs.values()))}) > 1:
+            raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
+        for role, one in inputs.items():
+            attempt.compare(role, one["name"], one["digest"])
+
+        if attempt.record and attempt.is_finished:
+            log.info("%s has already finished. Pass --overwrite to train it again.", run)
+            model = load_run(run, attempt.record)
+        else:
+            from jaxemb.finetuning.tuning import Lesson, tune
+
+            lesson = Lesson(learnt, training, held_out, read.trained, read.backbone)
+            start = functools.partial(attempt.start, read.model, requested, given, inputs=inputs)
+            tuned, result = tune(attempt, lesson, requested, start, show_progress=progress)
+            model = tuned_model(cast(RunRecord, attempt.record), tuned, result)
+        attempt.owner, model._home = model, str(run.absolute())
+    return model
+
+
+class _Source(NamedTuple):
+    name: str
+    model: str
+    trained: Trained[Any]
+    backbone: "MakeBackbone | None" = None
+
+
+def read_source(
+    source: PathLike | Model, encoding: str, config: FinetuneConfig, devices: int | None = None
+) -> _Source:
+    """`devices` are those of the run so far."""
+    from jaxemb.distributed.parallel import split_cpu
+    from jaxemb.finetuning.backbones.words import as_model
+
+    split_cpu(config.devices or devices)  # Loading starts JAX.
+    if isinstance(source, Model):
+        name, model = repr(source), source
+    else:
+        name = os.fspath(source)
+        model = load(source, source_encoding=encoding, lenient=config.lenient)
+    if (weights := model._weights) and weights.are_contextual:
+        return _Source(name, weights.model, weights.trained, weights.spec.backbone)
+    return _Source(name, model.info()["model"], as_model(model._lexicon.table))
+
+
+def _origin(examples: Examples) -> dict[str, Any]:
+    content = json.dumps([(example.texts, example.target) for example in examples.items])
+    digest = hashlib.sha256(content.encode()).hexdigest()
+    return {"name": examples.name, "examples": len(examples.items), "digest": digest}

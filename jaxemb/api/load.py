@@ -1,0 +1,217 @@
+"""Turns any SOURCE into a Model."""
+
+import dataclasses
+import functools
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxemb import models
+from jaxemb.api.model import Model
+from jaxemb.api.weights import Weights
+from jaxemb.config import inherited_fields, stored_settings
+from jaxemb.errors import JaxembError
+from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.predictor import Predictor
+from jaxemb.huggingface.settings import is_published
+from jaxemb.inference.lexicon import Lexicon
+from jaxemb.io import buckets, hub
+from jaxemb.io.paths import local_path
+from jaxemb.io.reading import Decoding, PathLike, visible_files
+from jaxemb.runs.bucket import BucketRun
+from jaxemb.runs.directory import CUSTOM, Run, RunRecord
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.trained import Trained, count_parameters
+from jaxemb.vectors.formats import read_vectors
+from jaxemb.vectors.table import VectorTable
+
+log = logging.getLogger(__name__)
+
+
+def load(source: PathLike, *, source_encoding: str = "utf-8", lenient: bool = False) -> Model:
+    """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
+
+    Any but the last may be on gs://. `source_encoding` is that of the words in a vector file or
+    ELMo's vocab.txt. With `lenient`, invalid bytes in them are not an error.
+    """
+    if (name := os.fspath(source)).startswith(hub.PREFIX) and not buckets.is_remote(name):
+        return _load_published(name)
+    model = _load_stored(source, Decoding(source_encoding, lenient, flag="--source-encoding"))
+    model._home = name if buckets.is_remote(source) else str(local_path(source).absolute())
+    return model
+
+
+def _load_stored(source: PathLike, decoding: Decoding) -> Model:
+    if buckets.is_url(source) and (remote := BucketRun(source)).exists():
+        remote.fetch()
+        if record := (run := remote.in_force()).record():
+            return load_run(run, record)
+    if not (path := buckets.readable_path(source)).is_dir():
+        _check_not_part_of_a_model(path)
+        table, format = read_vectors(path, decoding)
+        size = table.vectors.size + (table.ngrams.vectors.size if table.ngrams else 0)
+        return Model(Lexicon(table), {"model": "vectors", "parameters": size, "format": format})
+    if record := (run := Run(path).in_force()).record():
+        return load_run(run, record)
+    if own := _own_format_of(path):
+        return _load_own_format(*own, decoding)
+    if is_published(path):
+        return _load_published(path)
+    raise JaxembError(
+        f"{path} is a folder but not a run, nor a Hugging Face or ELMo model: it has no jaxemb "
+        "run.json, no config.json and no options.json."
+    )
+
+
+def _own_format_of(folder: Path) -> tuple[str, list[Path]] | None:
+    """The model in whose own format a folder is, and the files that show it."""
+    for model in models.BUILT_IN:
+        own = models.config_type(model).own_format
+        if not own or (is_published(folder) and not visible_files(folder, own.weights)):
+            continue
+        if marks := visible_files(folder, own.mark):
+            return model, marks
+    return None
+
+
+def _check_not_part_of_a_model(path: Path) -> None:
+    published = path.name in ("config.json", "model.safetensors") and is_published(path.parent)
+    if published or (path.suffix in (".json", ".hdf5", ".h5") and _own_format_of(path.parent)):
+        raise JaxembError(f"{path} is part of a model. Give its folder, {path.parent}.")
+    if len(path.parts) <= 2 and not path.suffix and not os.path.lexists(path.parts[0]):
+        raise JaxembError(
+            f"Cannot read {path}: No such file or directory. "
+            f"If it is a model on Hugging Face, write {hub.PREFIX}{path}."
+        )
+
+
+def _load_published(source: str | Path) -> Model:
+    from jaxemb.huggingface.folders import find_model, read_model
+
+    types = {kind: name for name in models.BUILT_IN for kind in models.config_type(name).hf_types}
+    folder, stored = find_model(source, types)
+    spec = models.spec_of(model := types[stored.values["model_type"]])
+    assert spec.translation and spec.module
+    trained = read_model(folder, stored, spec.translation, spec.module)
+    about = {"model": model, "parameters": count_parameters(trained.params), "format": "hf"}
+    about["config"] = _shape(trained.config)
+    if pooling := trained.pooling:
+        about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
+    predictor = Predictor(spec.backbone, trained, FinetuneConfig()) if trained.head else None
+    weights = Weights(model, lambda: trained)
+    return Model(Lexicon(spec.word_table(trained)), about, None, weights, predictor)
+
+
+def _load_own_format(model: str, marks: list[Path], decoding: Decoding) -> Model:
+    folder_format = models.spec_of(model).folder_format
+    assert folder_format, "A model that has a format of its own can read it."
+    trained = folder_format.read(marks, decoding)
+    config, weights = trained.config, Weights(model, lambda: trained)
+    about = {"model": model, "dim": config.dim, "parameters": count_parameters(trained.params)}
+    about |= {"format": config.own_format.name, "config": _shape(config)}
+    return Model(_lexicon(weights), about, weights=weights)
+
+
+def _lexicon(weights: Weights) -> Lexicon:
+    """A table that takes running the model on every word is worked out only if it is asked for."""
+    if not weights.trained.config.reads_spellings:
+        return Lexicon(weights.spec.word_table(weights.trained))
+    words, tokenizer = weights.trained.vocabulary.words, weights.trained.vocabulary.tokenizer
+    return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights.speller)
+
+
+def _shape(config: Any) -> dict[str, Any]:
+    names = [field.name for field in inherited_fields(config)]
+    return {name: getattr(config, name) for name in names if name != "tokenizer"}
+
+
+def load_run(run: Run, record: RunRecord) -> Model:
+    if record.model == CUSTOM:
+        raise JaxembError(
+            f"{run} was made by jaxemb.training.fit, so only its script knows the model. Run that "
+            "again to get the parameters."
+        )
+    if not (result := run.result()):
+        so_far = "This is its best" if record.tuning else "These are its vectors"
+        log.warning(
+            "%s has not finished %s. %s so far.",
+            run,
+            "fine-tuning" if record.tuning else "training",
+            so_far,
+        )
+    if record.tuning:
+        from jaxemb.finetuning.tuning import read_tuned
+
+        shape = record.tuning["model"]
+        config = shape and stored_settings(models.config_type(record.model), shape)
+        return tuned_model(record, read_tuned(run, record, config), result)
+
+    about = {"model": record.model, "parameters": 0, "finished": bool(result)}
+    about["config"] = config = dict(record.config)
+    found, weights = _from_vector_file(run, result), None
+    # The vectors of another package's model open without that package.
+    if not found or record.model in models.BUILT_IN or record.model in models.names():
+        weights = Weights(record.model, functools.partial(_read_trained, run.absolute(), record))
+        found = found or (
+            weights.spec.word_table(weights.trained),
+            count_parameters(weights.trained.params),
+        )
+    table, about["parameters"] = found
+    if table.tokenizer and not table.tokenizer.subwords:  # Lists of tokens and --init set it too.
+        config["tokenizer"] = table.tokenizer.name
+    lexicon = Lexicon(table, weights.speller) if weights else Lexicon(table)
+    return Model(
+        lexicon, about, result and result["summary"], weights, metrics=run.absolute().metrics
+    )
+
+
+def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None) -> Model:
+    from jaxemb.finetuning.backbones.words import as_table
+
+    weights = Weights(record.model, lambda: trained) if trained.config else None
+    config = stored_settings(FinetuneConfig, record.config)
+    predictor = Predictor(weights.spec.backbone if weights else None, trained, config)
+    parameters = count_parameters([trained.params, trained.head and trained.head.params])
+    about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
+    about |= {"source": record.corpus["source"]["name"], "config": record.config}
+    about |= {"dim": trained.config.dim} if trained.config else {}
+    lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
+    return Model(lexicon, about, result and result["summary"], weights, predictor)
+
+
+def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:
+    """The quick way, which needs no JAX."""
+    if not result or "parameters" not in result:
+        return None
+    try:
+        run.check_intact(run.vectors)
+        table = read_vectors(run.vectors, Decoding())[0]
+    except JaxembError as error:
+        log.warning("%s The checkpoint is read instead.", error)
+        return None
+    # A vector file names a built-in tokenizer, and holds no other.
+    tokenizer = table.tokenizer or Vocabulary.load(run.tokenizer).tokenizer
+    return dataclasses.replace(table, tokenizer=tokenizer), result["parameters"]
+
+
+def _read_trained(run: Run, record: RunRecord) -> Trained[Any]:
+    """The best checkpoint of a run that has held-out text, or else the newest."""
+    from jaxemb.huggingface.sentences import modules, read_pooling
+    from jaxemb.runs.checkpoints import trained_params
+
+    if run.record() != record:
+        raise JaxembError(f"{run} has moved or been trained anew. Load it again.")
+    spec, params = models.spec_of(record.model), trained_params(run, "train")
+    # Whatever it was trained in, so that its answers and its export's are the same.
+    config: Any = stored_settings(spec.config, record.config | {"dtype": "float32"})
+    vocabulary = Vocabulary.load(run.tokenizer)
+    spare = len(spec.table(params)) - len(vocabulary)
+    if spare < 0 or (spare and not (config.running_text and vocabulary.tokenizer.subwords)):
+        raise JaxembError(f"{run} is damaged: its vocabulary does not fit its weights.")
+    counts, pooling = record.corpus.get("counts"), None
+    if modules(run.pooling):
+        pooling = read_pooling(run.pooling, dim=config.dim, positions=config.positions)
+    return Trained(config, params, vocabulary, counts and run.fetched(counts), pooling)

@@ -1,0 +1,357 @@
+"""The object that `train`, `finetune` and `load` return."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxemb.api.export import export_model
+from jaxemb.api.held_out import Corpora, Reading
+from jaxemb.api.weights import Weights, ability
+from jaxemb.api.words import Words
+from jaxemb.data.passages import file_texts
+from jaxemb.data.sources import CorpusLike
+from jaxemb.errors import JaxembError, check_not_table, check_string
+from jaxemb.evaluation.benchmarks import Files, each_task_file, read_benchmarks, score_words
+from jaxemb.evaluation.ratios import Ratio, ratio_rows
+from jaxemb.evaluation.report.senses import check_drawable, draw
+from jaxemb.evaluation.scores import Score
+from jaxemb.evaluation.wic import score_wic
+from jaxemb.finetuning.config import ColumnOptions
+from jaxemb.finetuning.files.reading import ExamplesLike
+from jaxemb.finetuning.predictor import Predictor
+from jaxemb.inference.embedding import (
+    Embedder,
+    Layer,
+    StaticEmbedder,
+    Text,
+    embed_file,
+    embed_texts,
+)
+from jaxemb.inference.lexicon import Lexicon
+from jaxemb.inference.options import GenerationOptions
+from jaxemb.inference.senses import Sense, find_uses, group_uses
+from jaxemb.io.archives import display_name
+from jaxemb.io.paths import local_path
+from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io.records import token_of
+from jaxemb.vectors.queries import aligned, check_restrict, check_top, shared_words
+from jaxemb.vectors.table import unit
+
+if TYPE_CHECKING:
+    from jaxemb.inference.generation import Filler
+    from jaxemb.inference.transformer import Attention
+
+
+log = logging.getLogger(__name__)
+
+
+class Model(Words):
+    """A run, a vector file or a published model. `model["king"]` is a vector; `in` tests a word.
+
+    The words of GPT and BERT are their tokens, with the vectors that enter the first layer. Only
+    `embed`, `similarity`, `senses` and WiC see context. ELMo's vectors are those of each word as a
+    text by itself. It gives one for a word outside its vocabulary too, as do models of n-grams.
+
+    `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
+    with held-out text valid_loss, best_step and more). It is None for a vector file or
+    an unfinished run. After `finetune`, its `dev` has the scores on the dev file.
+    """
+
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        about: Mapping[str, Any],
+        summary: dict[str, Any] | None = None,
+        weights: Weights | None = None,
+        predictor: Predictor | None = None,
+        metrics: Path | None = None,
+    ) -> None:
+        super().__init__(lexicon)
+        self._about, self.summary, self._weights = about, summary, weights
+        self._predictor, self._metrics = predictor, metrics
+        self._home: str | None = None  # Where it is stored, which no run from it may replace.
+
+    @property
+    def _is_contextual(self) -> bool:
+        return bool(self._weights and self._weights.are_contextual)
+
+    @property
+    def dim(self) -> int:
+        return self._about.get("dim") or self._lexicon.table.dim
+
+    def __deepcopy__(self, memo: Any) -> "Model":
+        return self  # It never changes, and scikit-learn's `clone` would copy its weights.
+
+    def __repr__(self) -> str:
+        return f"<jaxemb.Model {self._about['model']}: {len(self):,} words x {self.dim}>"
+
+    def info(self) -> dict[str, Any]:
+        """model, dim, vocab_size and parameters, then whatever else the source records."""
+        sizes = {"dim": self.dim, "vocab_size": len(self), "parameters": self.dim * len(self)}
+        task = self._predictor.about() if self._predictor else {}
+        return {"model": self._about["model"], **sizes, **task, **self._about}
+
+    def align(self, target: "Model", *, restrict: int = 10_000) -> "Model":
+        """These vectors, turned into the space of `target`. Their cosines stay as they are.
+
+        The turn is fitted on the `restrict` commonest of the shared words, or all if it is 0.
+        """
+        tables = self._lexicon.to_search(), target._lexicon.to_search()
+        return Model(
+            Lexicon(aligned(*tables, shared_words(*tables, restrict))), {"model": "vectors"}
+        )
+
+    def similarity(self, a: str, b: str) -> float:
+        """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
+        a, b = token_of(a), token_of(b)
+        vectors = self.embed([a, b]) if self._is_contextual else list(map(self._vector_of, (a, b)))
+        first, second = unit(np.stack(vectors))
+        return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
+
+    def _vector_of(self, text: str) -> Float[np.ndarray, " D"]:
+        if text not in self:
+            found = (embedder := StaticEmbedder(self._lexicon.table))([text], "mean", -1)
+            # A misspelt "e-mial" is an unknown word, not the known pieces of one.
+            if len(found.known) > 1 and (found.known.any() if " " in text else found.known.all()):
+                embedder.warn(found.known, found.cut)
+                return found.vectors[0]
+        return self[text]
+
+    def _embedder(self, tokenizer: str | None) -> Embedder:
+        if self._weights and self._is_contextual:
+            return self._weights.embedder(tokenizer)
+        return StaticEmbedder(self._lexicon.table, tokenizer)
+
+    def embed(
+        self,
+        texts: Iterable[Text],
+        *,
+        pool: str | None = None,
+        layer: Layer = -1,
+        tokenizer: str | None = None,
+    ) -> Any:
+        """Embeds raw texts or lists of words.
+
+        Returns an array [texts, D], or for `pool="word"` a list with an array [words, D] for each
+        text. `pool` is "mean" unless a model of sentence-transformers has its own, or "cls".
+        """
+        if isinstance(texts, str):
+            raise JaxembError("embed takes a list of texts. For one text, pass [text].")
+        check_not_table(texts, "The texts")
+        return embed_texts(self._embedder(tokenizer), texts, pool, layer)
+
+    def embed_file(
+        self,
+        file: PathLike,
+        out: PathLike,
+        *,
+        pool: str | None = None,
+        layer: Layer = -1,
+        tokenizer: str | None = None,
+        text_field: str | None = None,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Embeds each line of `file` into the npz file `out`, and returns what was counted."""
+        return embed_file(
+            self._embedder(tokenizer),
+            local_path(file),
+            local_path(out),
+            pool=pool,
+            layer=layer,
+            decoding=Decoding(encoding, lenient),
+            text_field=text_field,
+            overwrite=overwrite,
+        )
+
+    def predict(
+        self,
+        examples: ExamplesLike,
+        *,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        **columns: Any,
+    ) -> list[dict[str, Any]]:
+        """A fine-tuned model's record for each example, with its label, score, tags or answer.
+
+        `examples` is a file, or a list of texts, pairs, word lists or dicts. Labels are ignored.
+        `columns` are text_columns, label_column and header, for a file that needs them, and
+        data_dir for "tfds:NAME[:SPLIT]".
+        """
+        return self._task_head("predict").predict(examples, Decoding(encoding, lenient), columns)
+
+    def _task_head(self, asked: str) -> Predictor:
+        if not self._predictor:
+            raise JaxembError(
+                f"{asked} needs a run of `finetune`, or a BERT that was published with a head for "
+                f"one task. This {self._about['model']} model has no such head."
+            )
+        return self._predictor
+
+    def evaluate(
+        self,
+        *,
+        similarity: Files = (),
+        analogy: Files = (),
+        wic: Files = (),
+        wic_train: PathLike | None = None,
+        perplexity: CorpusLike | None = None,
+        masked: CorpusLike | None = None,
+        task_data: ExamplesLike | Files | None = None,
+        restrict: int = 30_000,
+        stride: int | None = None,
+        text_field: str | None = None,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        **columns: Any,
+    ) -> list[Score]:
+        """Scores the vectors on each file, ignoring case, and a language model on a corpus.
+
+        Analogies are asked and answered among the first `restrict` words, or all if it is 0.
+        The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
+        `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
+        `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
+        In a list of files, each is scored apart. A list within it is one corpus.
+        """
+        check_restrict(restrict)
+        ColumnOptions.check_names(columns)
+        decoding = Decoding(encoding, lenient)
+        files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
+        labelled, corpora = each_task_file(task_data), Corpora.of(perplexity, masked, stride)
+        if not (any(files) or labelled or corpora.perplexity or corpora.masked):
+            raise JaxembError(
+                "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
+                "--task-data a file."
+            )
+        # These come first, since a model may be unable to do them.
+        rows = []
+        for examples in labelled:
+            rows += self._task_head("--task-data").score(examples, decoding, columns)
+        reading = Reading(decoding, text_field, ColumnOptions(**columns).data_dir)
+        rows += corpora.score(self._weights, reading)
+        of_uses = [score_wic(self._embedder(None), exam)[0] for exam in files.wic]
+        return [*score_words(self._lexicon, files, restrict), *of_uses, *rows]
+
+    def senses(
+        self,
+        word: str,
+        sentences: PathLike | Iterable[Text],
+        *,
+        groups: int | None = None,
+        layer: int | None = None,
+        plot: PathLike | None = None,
+        text_field: str | None = None,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        overwrite: bool = False,
+    ) -> list[Sense]:
+        """Groups by meaning those `sentences` that hold `word`: a list, or a file's lines.
+
+        Without `groups`, their number is chosen too. `plot` names an SVG file to draw them in.
+        """
+        if picture := plot is not None and local_path(plot):
+            check_drawable(picture, overwrite=overwrite)
+        if isinstance(sentences, str | os.PathLike):
+            texts = file_texts(
+                path := local_path(sentences), Decoding(encoding, lenient), text_field
+            )
+            uses = find_uses(word, texts, display_name(path))
+        else:
+            check_not_table(sentences, "The sentences")
+            uses = find_uses(word, sentences, "those given")
+        if not self._is_contextual:
+            log.warning(
+                "This model gives a word one vector whatever it means, so there is one group. "
+                "ELMo, GPT and BERT can tell meanings apart."
+            )
+            groups = 1
+        found, vectors = group_uses(self._embedder(None), uses, groups=groups, layer=layer)
+        if picture:
+            draw(found, vectors, picture, overwrite=overwrite)
+        return found
+
+    def generate(
+        self,
+        prompt: str | Iterable[str],
+        *,
+        stream: Callable[[str], object] | None = None,
+        **options: Any,
+    ) -> Any:
+        """A language model's continuation of `prompt`, without the prompt, or a list for a list.
+
+        The options are max_tokens, temperature, top_k, top_p, beams and seed. With none of those
+        that concern sampling, the likeliest token is taken each time. `stream` is called with each
+        new piece of one prompt's continuation.
+        """
+        checked = GenerationOptions.from_options(options)
+        check_not_table(prompt, "The prompts")
+        several = isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes)
+        if several and stream:
+            raise JaxembError("Only one prompt can be streamed.")
+        decoder, weights = ability(self._weights, "decoder", "generate")
+        from jaxemb.inference.generation import continue_texts, lines_of_words, running_text
+
+        trained, module = weights.on_device, weights.module
+        prompts: list[Any] = list(prompt) if several else [prompt]
+        reading = running_text if weights.read_subwords else lines_of_words
+        script = reading(trained.vocabulary, module.vocab_size)
+        texts = continue_texts(decoder(module), trained.params, script, prompts, checked, stream)
+        return texts if several else texts[0]
+
+    def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
+        """For each [MASK] in `text`, BERT's likeliest tokens as (token, score)."""
+        check_top(top)
+        check_string(text, "The text")
+        fill, weights = ability(self._weights, "fill_masks", "fill-mask")
+        return fill(weights.on_device, text, top)
+
+    def attention(self, text: str) -> "Attention":
+        """GPT's or BERT's `tokens` for a text, and its `weights` [layer, head, from, to]."""
+        attention, weights = ability(self._weights, "attention", "attention")
+        return attention(weights.module, weights.on_device, text)
+
+    def flax(self) -> tuple[Any, dict[str, Any]]:
+        """The Flax module and its variables, for `module.apply(variables, ...)`.
+
+        A vector file's is an `nn.Embed`. Dropout takes `deterministic=False` and the RNG "dropout".
+        """
+        if self._weights and self._weights.spec.module:
+            return self._weights.module, {"params": self._weights.on_device.params}
+        import flax.linen as nn
+        import jax
+
+        table = jax.device_put(self.vectors)
+        return nn.Embed(*table.shape), {"params": {"embedding": table}}
+
+    def ratios(self, a: str, b: str, probes: Iterable[str]) -> list[Ratio]:
+        """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
+        probes = [probes] if isinstance(probes, str) else list(probes)
+        shares, weights = ability(self._weights, "context_shares", "ratios")
+        first, second, *rows = map(self._lexicon.listed.row, (a, b, *probes))
+        words = [self._lexicon.listed.words[row] for row in rows]
+        given_a, given_b = shares(weights.trained, [first, second])[..., rows]
+        return ratio_rows(words, given_a, given_b)
+
+    def export(
+        self,
+        out: PathLike,
+        format: str | None = None,
+        *,
+        corpus: CorpusLike | None = None,
+        lenient: bool = False,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> Path:
+        """Writes the vectors for another tool, or with "hf" or "elmo" the whole model.
+
+        Without `format`, the suffix of `out` decides. A contextual model gives each word its mean
+        over `corpus`, or else its vector as a text by itself. `options` are the command's flags.
+        """
+        options |= {"lenient": lenient, "overwrite": overwrite}
+        return export_model(self._lexicon, self._weights, out, format, corpus, **options).path

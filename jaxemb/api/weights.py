@@ -1,0 +1,66 @@
+"""A whole model, read only when needed, since queries on a run's vectors need no JAX."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxemb import models
+from jaxemb.errors import UnableError
+from jaxemb.inference.embedding import Embedder
+from jaxemb.trained import Trained
+
+if TYPE_CHECKING:
+    from jaxemb.models.spec import ModelSpec
+
+
+class Weights:
+    def __init__(self, model: str, read: Callable[[], Trained[Any]]) -> None:
+        self.model, self._read, usual = model, read, models.config_type(model)()
+        self.are_contextual, self.read_subwords = usual.contextual, bool(usual.running_text)
+        self._embedders: dict[str | None, Embedder] = {}
+
+    @property
+    def spec(self) -> "ModelSpec":
+        return models.spec_of(self.model)
+
+    @functools.cached_property
+    def trained(self) -> Trained[Any]:
+        return self._read()
+
+    @functools.cached_property
+    def on_device(self) -> Trained[Any]:
+        import jax
+
+        self.trained = self.trained._replace(params=jax.device_put(self.trained.params))
+        return self.trained
+
+    @property
+    def module(self) -> Any:
+        return ability(self, "module", "flax()")[0](
+            self.trained.config, len(self.trained.vocabulary)
+        )
+
+    def embedder(self, tokenizer: str | None) -> Embedder:
+        if tokenizer not in self._embedders:  # Each keeps its copies on the devices.
+            make = ability(self, "embedder", "embed")[0]
+            self._embedders[tokenizer] = make(self.module, self.on_device, tokenizer)
+        return self._embedders[tokenizer]
+
+    def speller(self) -> Embedder | None:
+        """What gives a vector to any word, by its spelling."""
+        # Asked in this order, so that no checkpoint is read to learn that a table cannot.
+        may = self.are_contextual and not self.read_subwords
+        return self.embedder(None) if may and self.trained.config.reads_spellings else None
+
+
+def ability(
+    weights: Weights | None, name: str, asked: str, among: Sequence[str] | None = None
+) -> tuple[Any, Weights]:
+    """A function that only some model specs have, with the weights to call it on."""
+    is_eligible = weights and (among is None or weights.model in among)
+    if weights and is_eligible and (function := getattr(weights.spec, name)):
+        return function, weights
+    *others, last = (one for one in among or models.BUILT_IN if getattr(models.spec_of(one), name))
+    able = f"{', '.join(others)} or {last}" if others else last
+    this = weights.model if weights else "a table of word vectors"
+    raise UnableError(f"{asked} needs {able}, and this is {this}.")

@@ -1,0 +1,1 @@
+"""What a training step costs on accelerators that are not here."""

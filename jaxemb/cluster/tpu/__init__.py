@@ -1,0 +1,1 @@
+"""A run on a TPU slice, through gcloud."""

@@ -1,1 +1,0 @@
-"""Several models side by side: scores on the same items, and the report."""

@@ -1,0 +1,1 @@
+"""Devices, hosts, and the one `jax.pmap`."""

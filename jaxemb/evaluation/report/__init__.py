@@ -1,0 +1,1 @@
+"""Draws what `compare` and `senses` found."""

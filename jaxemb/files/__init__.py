@@ -1,1 +1,0 @@
-"""Opening and writing files: compression, text encodings and atomic replacement."""

@@ -1,0 +1,1 @@
+"""What the models' backbones are made of."""

@@ -1,0 +1,1 @@
+"""Reads labelled examples."""

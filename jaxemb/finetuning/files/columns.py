@@ -1,0 +1,266 @@
+"""Which columns hold the texts and the label: by the user's flags, by name, or by content."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.finetuning.files import names
+from jaxemb.finetuning.files.examples import Wanted, meaning, number_in
+from jaxemb.finetuning.files.labels import one_hot_columns
+from jaxemb.finetuning.files.tables import Table, is_list
+from jaxemb.io.tables import plain_name
+
+_SAMPLE = 2000
+_PROSE_BYTES = 12  # A column of texts has more in a cell, on average.
+_LABELS = {
+    "similarity": names.SCORE,
+    "choice": (*names.SURE_LABEL, *names.CHOSEN),
+    "tag": names.TAGS,
+    "qa": names.ANSWERS,
+}
+_TEXTS = {
+    "classify": "a text or a pair of texts",
+    "multilabel": "a text or a pair of texts",
+    "choice": "a context and its options",
+    "tag": "words",
+    "qa": "a question and its context",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Columns(NamedTuple):
+    """Indices of cells. A choice's `sequels`, such as its question, follow its context."""
+
+    texts: list[int]
+    label: int | None
+    sequels: Sequence[int] = ()
+    remembered: tuple[str, str] = ("", "")  # As flags, if the names do not tell.
+
+
+def find(table: Table, candidates: Sequence[str]) -> int | None:
+    """The column with the earliest of these names."""
+    plain = list(map(plain_name, table.names or ()))
+    return next((plain.index(name) for name in candidates if name in plain), None)
+
+
+def choose_columns(table: Table, wanted: Wanted) -> Columns:
+    # Numbers from the training file say nothing of a file that names its columns.
+    is_named = bool(_named_texts(table, wanted, None)[0])
+    usual = [
+        "" if is_named and flag.replace(",", "").isdecimal() else flag
+        for flag in (wanted.usual_text_columns, wanted.usual_label_column)
+    ]
+    texts = _flagged(table, "--text-columns", wanted.text_columns, usual[0])
+    labels = _flagged(table, "--label-column", wanted.label_column, usual[1])
+    label = labels[0] if labels else _named_label(table, wanted)
+    is_told, sequels = bool(texts and (labels or not wanted.labelled)), list[int]()
+    if by_name := not texts:
+        texts, sequels = _named_texts(table, wanted, label)
+    if not texts or (wanted.labelled and label is None):
+        by_name = by_name and not table.names
+        texts, label = _by_content(table, wanted, texts, label)
+    if len(texts) not in _counts(wanted) or label in texts:
+        raise _refusal(table, wanted)
+    if not is_told and not table.in_order:
+        _say_if_some_are_left(table, [texts[0], *sequels, *texts[1:]], label)
+    remembered = (
+        "" if by_name else _spelt(table, texts),
+        _spelt(table, [label]) if label is not None and (labels or table.names) else "",
+    )
+    return Columns(texts, label if wanted.labelled else None, sequels, remembered)
+
+
+def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
+    left = set(range(table.width)) - {*texts, label}
+    if table.names:
+        left = {index for index in left if plain_name(table.names[index]) not in names.ASIDE}
+    if left:
+        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
+        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+
+
+def _named_label(table: Table, wanted: Wanted) -> int | None:
+    if wanted.labelled and wanted.task not in _LABELS and find(table, names.SURE_LABEL) is None:
+        rivals = [name for name in table.names or () if plain_name(name) in names.LABEL]
+        if rivals[1:]:
+            raise JaxembError(
+                f"{table.name} has several columns that could be its labels: "
+                f"{excerpt(', '.join(rivals))}. Choose one with --label-column."
+            )
+    return find(table, _LABELS.get(wanted.task, names.LABEL))
+
+
+def _counts(wanted: Wanted) -> Sequence[int]:
+    """How many columns of text an example may have."""
+    if wanted.task == "choice":
+        return range(2, 1000)
+    if wanted.task in ("classify", "multilabel", "similarity") and wanted.texts:
+        return [wanted.texts]
+    return {"classify": (1, 2), "multilabel": (1, 2), "tag": (1,)}.get(wanted.task, (2,))
+
+
+def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int]:
+    """The columns that a flag names or counts from 1, or else those of training, if they fit."""
+    numbers = [str(number) for number in range(1, table.width + 1)]
+    found = []
+    for name in map(str.strip, (given or usual).split(",") if given or usual else ()):
+        if name in (table.names or ()):
+            found.append((table.names or []).index(name))
+        elif name in numbers:
+            found.append(int(name) - 1)
+        elif (index := find(table, [plain_name(name)])) is not None:
+            found.append(index)
+        elif not given:
+            return []
+        else:
+            advice = suggest(name, [n for n in table.names or () if n] or numbers)
+            raise JaxembError(f"{table.name} has no column {excerpt(name)} for {flag}. {advice}")
+    return found
+
+
+def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], list[int]]:
+    """The texts, and a choice's sequels."""
+    plain = list(map(plain_name, table.names or ()))
+
+    def first(candidates: Sequence[str]) -> list[int]:
+        found = (plain.index(name) for name in candidates if name in plain)
+        return [index for index in found if index != label][:1]
+
+    def matching(pattern: re.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(plain) if pattern.fullmatch(name)]
+
+    if wanted.task == "tag":
+        return first(names.WORDS), []
+    context, question = first(names.CONTEXT), first(names.QUESTION)
+    if wanted.task == "qa":
+        return question + context if question and context else [], []
+    if wanted.task == "choice":
+        options = first(names.OPTIONS) or matching(names.OPTION)
+        stems = (context or matching(names.STORY)) + question
+        return (stems[:1] + options, stems[1:]) if stems and options else ([], [])
+    pairs = (first([a]) + first([b]) for a, b in names.PAIRS)
+    found = [*(pair for pair in pairs if len(pair) == 2), first(names.TEXT)]
+    if found[1:] and {1, 2} <= {*_counts(wanted)} and found[-1] and found[-1][0] not in found[0]:
+        if plain[found[-1][0]] != "text":  # One text and a pair both have their usual names.
+            raise _refusal(table, wanted)
+        return found[-1], []
+    return next((texts for texts in found if len(texts) in _counts(wanted)), []), []
+
+
+def _ends_with_labels(table: Table, wanted: Wanted) -> bool:
+    """For Python's rows that are to be predicted, which may be those of training."""
+    if wanted.task in ("tag", "qa"):
+        return table.width - 1 == max(_counts(wanted))
+    lasts = [row.cells[-1] for row in table.rows if row.cells]
+    are_labels = sum(
+        not isinstance(cell, str) or cell in wanted.labels or number_in(cell) is not None
+        for cell in lasts
+        if not is_list(cell) or wanted.task == "multilabel"
+    )
+    has_room = table.width - 1 in _counts(wanted)
+    if wanted.task == "choice":  # Its options may be numbers, and must be at least two.
+        firsts = [row.cells[1] for row in table.rows if row.cells[1:]]
+        has_texts = any(number_in(cell) is None for cell in firsts)
+        has_room = has_room and has_texts and (table.width > 3 or any(map(is_list, firsts)))
+    return has_room and are_labels >= len(lasts) / 2
+
+
+def _by_content(
+    table: Table, wanted: Wanted, texts: list[int], label: int | None
+) -> tuple[list[int], int | None]:
+    width, counts = table.width, _counts(wanted)
+    if table.in_order and not texts and label is None:
+        has_label = wanted.labelled or _ends_with_labels(table, wanted)
+        return list(range(width - has_label)), width - 1 if has_label else None
+    rows = [row.cells for row in table.rows if len(row.cells) >= width]
+    rows = rows[:: 1 + len(rows) // _SAMPLE]
+    cells = {index: [str(row[index]).strip() for row in rows] for index in range(width)}
+    if not rows or (wanted.task in ("tag", "qa") and table.names):
+        raise _refusal(table, wanted)
+    if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
+        return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
+    free = [index for index in cells if index not in (*texts, label) and any(cells[index])]
+    if table.names:
+        free = [index for index in free if plain_name(table.names[index]) not in names.IDS[1:]]
+    if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
+        free = [index for index in free if not _is_id(table, index, cells[index])]
+    if label is None and (wanted.labelled or len(free) > min(counts)):
+        label = _label_among({index: cells[index] for index in free}, wanted, has_texts=bool(texts))
+    if not texts:
+        texts = [index for index in free if index != label]
+        if len(texts) > min(counts) and wanted.task != "choice":
+            texts = [index for index in texts if _is_prose(cells[index])]
+    if wanted.labelled and label is None:
+        raise _refusal(table, wanted)
+    return texts, label
+
+
+def _is_id(table: Table, index: int, cells: list[str]) -> bool:
+    if table.names and plain_name(table.names[index]) in names.IDS:
+        return True
+    return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
+
+
+def _size(cells: list[str]) -> float:
+    return len("".join(cells).encode(errors="replace")) / len(cells)
+
+
+def _is_prose(cells: list[str]) -> bool:
+    has_words = any(" " in cell or not cell.isascii() for cell in cells)
+    return has_words and _size(cells) > _PROSE_BYTES and len(set(cells)) > len(cells) / 20
+
+
+def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bool) -> int | None:
+    """The one column that can be the label. None if there are several, or none."""
+
+    def mostly(cells: list[str], test: Callable[[str], object]) -> bool:
+        return sum(bool(test(cell)) for cell in cells) >= len(cells) / 2
+
+    if wanted.task == "similarity":
+        found = [n for n in columns if mostly(columns[n], lambda c: number_in(c) is not None)]
+        fractional = [n for n in found if not all(map(str.isdecimal, columns[n]))]
+        found = fractional or found
+    elif wanted.task == "qa":
+        found = list(columns)[2:]
+    else:
+        found = [n for n in columns if mostly(columns[n], wanted.labels.__contains__)]
+        if not found and (learnt := {*map(meaning, wanted.labels)}):
+            found = [n for n in columns if mostly(columns[n], lambda c: meaning(c) in learnt)]
+    if not found and wanted.labelled and wanted.task != "similarity":
+        found = [n for n in columns if not _is_prose(columns[n])]
+        if wanted.task == "choice" or len(columns) <= (
+            1 if has_texts else min(_counts(wanted)) + 1
+        ):
+            by_variety = sorted(columns, key=lambda n: _size(columns[n]) * len(set(columns[n])))
+            found = by_variety[:1]
+    return found[0] if len(found) == 1 else None
+
+
+def _spelt(table: Table, indices: Sequence[int]) -> str:
+    """As a flag would give them."""
+    usable = [name if name and "," not in name else "" for name in table.names or ()]
+    return ",".join((usable and usable[index]) or str(index + 1) for index in indices)
+
+
+def _refusal(table: Table, wanted: Wanted) -> JaxembError:
+    counts = _counts(wanted)
+    texts = _TEXTS.get(wanted.task, "a pair of texts")
+    if wanted.task == "classify" and len(counts) == 1:
+        texts = "a text" if counts[0] == 1 else "a pair of texts"
+    label = {"similarity": "a score", "tag": "tags", "qa": "answers"}.get(wanted.task, "a label")
+    needed = f"{texts}, and {label}" if wanted.labelled else texts
+    if table.names:
+        has = f"the columns {excerpt(', '.join(table.names), 200)}"
+    else:
+        first = ", ".join(excerpt(str(cell), 20) for cell in table.rows[0].cells[:8])
+        has = f"{table.width} column{'s' * (table.width != 1)} ({table.rows[0].place}: {first})"
+    flags = "--text-columns" + " and --label-column" * wanted.labelled
+    if wanted.task == "classify" and wanted.labelled and one_hot_columns(table, wanted):
+        flags += ". A column for each label needs --task multilabel"
+    return JaxembError(
+        f"{table.name} has {has}, and --task {wanted.task} needs {needed}. Check the task, or "
+        f"choose the columns by name or number with {flags}."
+    )

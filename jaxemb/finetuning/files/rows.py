@@ -1,0 +1,291 @@
+"""A table's rows as the examples of each task."""
+
+import functools
+import logging
+import string
+from collections.abc import Mapping
+from typing import Any
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.finetuning.files import names
+from jaxemb.finetuning.files.columns import Columns, choose_columns, find
+from jaxemb.finetuning.files.examples import (
+    Answer,
+    BadRow,
+    Example,
+    Examples,
+    Wanted,
+    collect,
+    number_in,
+    tags_as_learnt,
+    text_of,
+)
+from jaxemb.finetuning.files.labels import (
+    WITH_LABELS,
+    listed_labels,
+    one_hot_columns,
+    only_label,
+    with_label_lists,
+)
+from jaxemb.finetuning.files.tables import Table, is_list
+from jaxemb.io.records import unprinted
+from jaxemb.io.tables import Row, check_commas, plain_name
+
+_COPA_QUESTIONS = {"cause": "What was the cause?", "effect": "What happened as a result?"}
+
+log = logging.getLogger(__name__)
+
+
+def examples_of_table(table: Table, wanted: Wanted) -> Examples:
+    table = a_sentence_a_row(table) if wanted.task == "tag" else table
+    if (
+        wanted.task == "multilabel"
+        and wanted.labelled
+        and (marking := one_hot_columns(table, wanted))
+    ):
+        listed = wanted._replace(label_column=str(marking[0] + 1))
+        found = examples_of_table(with_label_lists(table, marking), listed)
+        return found._replace(label_column=wanted.label_column or "")
+    filled = [row for row in table.rows if row.cells or not table.separator]
+    columns, width = choose_columns(table._replace(rows=filled), wanted), table.width
+    table = _without_undecided(table, columns, wanted)
+    option_names = _option_names(table, columns, wanted) if wanted.task == "choice" else ()
+    by_text = wanted.task == "choice" and _labels_are_options(table, columns)
+    convert = {
+        "choice": functools.partial(_choice, columns, option_names, by_text),
+        "tag": functools.partial(_sentence, columns, wanted),
+        "qa": functools.partial(
+            _question, columns, find(table, names.ANSWER_START), find(table, names.QUESTION_ID)
+        ),
+    }.get(wanted.task, functools.partial(_texts, columns, wanted))
+
+    def checked(row: Row) -> Example:
+        if row.fault:
+            raise BadRow(row.fault)
+        is_blank = row.is_bare and row.cells[0] is None and not wanted.labelled
+        if is_blank or (table.separator and not row.cells):
+            return Example(())
+        needed = width if wanted.labelled else max(columns.texts) + 1
+        if len(row.cells) < needed or any(str(cell).strip() for cell in row.cells[width:]):
+            found = f"{len(row.cells)} column{'s' * (len(row.cells) != 1)}"
+            raise BadRow(f"has {found} where the others have {width}")
+        return convert([*row.cells, *[None] * (width - len(row.cells))])
+
+    items = collect(table.name, ((row.place, row) for row in table.rows), checked, wanted)
+    if wanted.task == "qa" and _asking(items, 1) > max(_asking(items, 0), len(items) / 2):
+        log.warning(
+            "The contexts in %s look like questions. --text-columns takes the question first.",
+            table.name,
+        )
+    found = Examples(table.name, items, option_names, *columns.remembered)
+    if (label := columns.label) is None or wanted.task not in (*WITH_LABELS, "similarity"):
+        return found
+    if wanted.task == "similarity":
+        check_commas(table.name, table.separator, _labels(table, columns))
+        return found
+    firsts = (row.cells[label] for row in table.rows[:100] if row.cells[label:])
+    return found._replace(
+        label_names=tuple(table.class_names.get(table.names[label], ())) if table.names else (),
+        has_lists=any(is_list(unprinted(cell)) for cell in firsts),
+    )
+
+
+def _asking(items: list[Example], text: int) -> int:
+    return sum(one.texts[text].rstrip().endswith(("?", "？")) for one in items if one.texts)
+
+
+def _labels(table: Table, columns: Columns) -> list[str]:
+    label = columns.label
+    assert label is not None
+    return [str(row.cells[label]).strip() if row.cells[label:] else "" for row in table.rows]
+
+
+def _without_undecided(table: Table, columns: Columns, wanted: Wanted) -> Table:
+    """SNLI and MNLI mark with - or -1 the pairs on which their annotators did not agree."""
+    if wanted.task != "entail" or columns.label is None:
+        return table
+    labels = _labels(table, columns)
+    mark = "-1" if {"0", "1", "2"} <= set(labels) else "-"
+    if mark not in labels or "+" in labels or len(set(labels)) < 3:
+        return table
+    log.warning(
+        "Skipped %s of the %s pairs in %s, whose label %s means that they have none.",
+        *(f"{labels.count(mark):,}", f"{len(labels):,}", table.name, mark),
+    )
+    return table._replace(rows=[r for r, x in zip(table.rows, labels, strict=True) if x != mark])
+
+
+def _texts(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
+    texts = tuple(_text(cells[index], "text", columns) for index in columns.texts)
+    if columns.label is None:
+        return Example(texts)
+    if wanted.task == "multilabel":
+        return Example(texts, listed_labels(cells[columns.label]))
+    if wanted.task != "similarity":
+        return Example(texts, only_label(cells[columns.label]))
+    if (score := number_in(written := text_of(cells[columns.label], "score"))) is None:
+        raise BadRow(f"has {excerpt(written)} for its score, which is not a number")
+    return Example(texts, score)
+
+
+def _text(cell: Any, what: str, columns: Columns) -> str:
+    """An empty text is a fault in labelled data. Otherwise it too gets its prediction."""
+    return text_of(cell, what, required=columns.label is not None).strip()
+
+
+def _options(columns: Columns, cells: list[Any]) -> list[Any]:
+    options: list[Any] = []
+    for cell in (cells[index] for index in columns.texts[1:] if index < len(cells)):
+        cell = cell if columns.texts[2:] else unprinted(cell)
+        cell = cell.get("text", list(cell.values())) if isinstance(cell, Mapping) else cell
+        options += list(cell) if is_list(cell) else [cell]
+    options = [one.get("text") if isinstance(one, Mapping) else one for one in options]
+    while options and options[-1] in (None, ""):
+        options.pop()
+    return options
+
+
+def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, ...]:
+    """The way of counting that fits the most labels: from 0, from 1, or from A."""
+    if columns.label is None:
+        return ()
+    from_one = table.names and plain_name(table.names[columns.label]) in names.FROM_ONE
+    first = 1 if from_one and wanted.first_option is None else wanted.first_option
+    counts = [len(_options(columns, row.cells)) for row in table.rows]
+    numbers, labels = (
+        tuple(map(str, range(max(counts) + 1))),
+        [*map(_whole, _labels(table, columns))],
+    )
+    ways = [numbers[:-1], numbers[1:], tuple(string.ascii_uppercase), tuple(string.ascii_lowercase)]
+
+    def fit(way: tuple[str, ...]) -> tuple[int, bool]:
+        fitting = sum(label in way[:count] for label, count in zip(labels, counts, strict=True))
+        return fitting, way[:1] == wanted.labels[:1]
+
+    if first is not None:
+        del ways[1 - first]
+    best, second = sorted(ways, key=fit, reverse=True)[:2]
+    if fit(best) == fit(second) and fit(best)[0] and not _labels_are_options(table, columns):
+        raise JaxembError(
+            f"The labels in {table.name} may count its options from 0 or from 1, since none is 0 "
+            "and none is the last. Pass --first-option 0 or 1."
+        )
+    return best[: max(counts)]
+
+
+def _whole(label: str) -> str:
+    """pandas writes the numbers of a column with a gap as 1.0 and 2.0."""
+    return label.removesuffix(".0")
+
+
+def _labels_are_options(table: Table, columns: Columns) -> bool:
+    """Then even a label such as 1 is an option's text, and not its place."""
+    return columns.label is not None and all(
+        label in (str(option).strip() for option in _options(columns, row.cells))
+        for label, row in zip(_labels(table, columns), table.rows, strict=True)
+    )
+
+
+def _choice(
+    columns: Columns, option_names: tuple[str, ...], by_text: bool, cells: list[Any]
+) -> Example:
+    context = _text(cells[columns.texts[0]], "context", columns)
+    for index in columns.sequels:
+        more = text_of(cells[index], "question", required=False).strip()
+        context = f"{context} {_COPA_QUESTIONS.get(more, more)}".strip()
+    options = [_text(option, "option", columns) for option in _options(columns, cells)]
+    if len(options) < 2:
+        raise BadRow("has fewer than two options")
+    if columns.label is None:
+        return Example((context, *options))
+    label, valid = text_of(cells[columns.label], "label").strip(), option_names[: len(options)]
+    for way in (options, valid) if by_text else (valid, options):
+        if (name := _whole(label) if way is valid else label) in way:
+            return Example((context, *options), way.index(name))
+    raise BadRow(f"has the label {excerpt(label)}, and its options are {', '.join(valid)}")
+
+
+def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
+    def listed(cell: Any, what: str) -> tuple[str, ...]:
+        items = cell if is_list(cell) else text_of(cell, what).split()
+        return tuple(text_of(item, what, required=what == "tags") for item in items)
+
+    words = _list_or_text(cells[columns.texts[0]])
+    if columns.label is None and not is_list(words):
+        raw = text_of(words, "text", required=False)
+        return Example(tuple(wanted.split(raw)), raw=raw)
+    if columns.label is None:
+        return Example(listed(words, "words"))
+    words, tags = listed(words, "words"), listed(_list_or_text(cells[columns.label]), "tags")
+    if len(words) != len(tags) or not words:
+        raise BadRow(f"has {len(words)} words and {len(tags)} tags")
+    return Example(words, tags_as_learnt(tags, wanted))
+
+
+def _list_or_text(cell: Any) -> Any:
+    return found if isinstance(found := unprinted(cell), list) else cell
+
+
+def _question(columns: Columns, start: int | None, id_: int | None, cells: list[Any]) -> Example:
+    question = _text(cells[columns.texts[0]], "question", columns)
+    # The context stays as it is, since answers are counted in its characters.
+    context = text_of(cells[columns.texts[1]], "context", required=columns.label is not None)
+    name = None if id_ is None else text_of(cells[id_], "id", required=False)
+    if columns.label is None:
+        return Example((question, context), id=name)
+    answers = _answers(
+        unprinted(cells[columns.label]), None if start is None else unprinted(cells[start])
+    )
+    return Example((question, context), tuple(answers), id=name)
+
+
+def _answers(cell: Any, start: Any) -> list[Answer]:
+    """From a text, SQuAD's list of records, or a record of lists. An empty list is no answer."""
+    if isinstance(cell, Mapping):
+        return _answers(cell.get("text"), cell.get("answer_start", cell.get("start")))
+    if is_list(cell):
+        starts = start if is_list(start) and len(start) == len(cell) else [None] * len(cell)
+        return [answer for pair in zip(cell, starts, strict=True) for answer in _answers(*pair)]
+    place = number_in(start)
+    return [Answer(text_of(cell, "answer"), None if place is None else int(place))]
+
+
+def a_sentence_a_row(table: Table) -> Table:
+    if table.in_order:
+        return table._replace(rows=_of_python(table.rows))
+    number, word = find(table, names.SENTENCE_ID), find(table, names.TOKENS)
+    if number is None or word is None:
+        return table
+    words = (row.cells[word] for row in table.rows if row.cells[word:])
+    if any(is_list(cell) or " " in str(cell).strip() for cell in words):
+        return table
+    return table._replace(rows=_gathered(table, number))
+
+
+def _of_python(rows: list[Row]) -> list[Row]:
+    """A list of strings is a sentence and not a row, and so is NLTK's list of (word, tag)."""
+    are_pairs = all(is_list(cell) and len(cell) == 2 for row in rows for cell in row.cells)
+    if are_pairs and any(len(row.cells) > 2 for row in rows):
+        return [row._replace(cells=[[p[n] for p in row.cells] for n in (0, 1)]) for row in rows]
+    return [
+        row if row.is_bare or any(map(is_list, row.cells)) else row._replace(cells=[row.cells])
+        for row in rows
+    ]
+
+
+def _gathered(table: Table, number: int) -> list[Row]:
+    """A word on each row, with its sentence's number there or on the first word alone."""
+    rows: list[Row] = []
+    current: Any = None
+    for row in table.rows:
+        if row.fault or len(row.cells) != table.width:
+            rows.append(row)  # To be named as bad.
+            current = None
+            continue
+        stated = str(row.cells[number]).strip()
+        if current is None or stated not in (current, "", "nan", "None"):
+            rows.append(Row(row.place, [[] for _ in row.cells]))
+            current = stated
+        for column, cell in zip(rows[-1].cells, row.cells, strict=True):
+            column.append(cell)
+    return rows

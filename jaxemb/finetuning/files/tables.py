@@ -1,0 +1,240 @@
+"""Rows of cells, from delimited text, records or Python."""
+
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from xml.parsers import expat
+
+import numpy as np
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.finetuning.files import names
+from jaxemb.finetuning.files.examples import Wanted, number_in
+from jaxemb.io.records import Damaged
+from jaxemb.io.tables import MOST_TITLES, YEAR, Row, find_header, pass_over, plain_name
+
+
+class Table(NamedTuple):
+    """Without `names`, the cells of Python's rows are `in_order`: the texts, then the label."""
+
+    name: str
+    rows: list[Row]
+    names: list[str] | None = None
+    in_order: bool = False
+    separator: str | None = None  # That of a table in text.
+    class_names: Mapping[str, list[str]] = {}  # By column, what its numbers stand for.
+
+    @property
+    def width(self) -> int:
+        if self.names is not None:
+            return len(self.names)
+        return Counter(
+            len(row.cells) for row in self.rows if row.cells or not self.separator
+        ).most_common(1)[0][0]
+
+
+def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
+    items = list(placed)
+    is_wrapped = len(items) == 1 and len(_records_in(items[0][1], "data")) > 0
+    if is_wrapped or any(_has_questions(item) for _, item in items):
+        items = [question for place, item in items for question in _questions(place, item)]
+    keys = list({key: 0 for _, item in items if isinstance(item, Mapping) for key in item})
+
+    def row(place: str, item: Any) -> Row:
+        if isinstance(item, Damaged):
+            return Row(place, [], item.problem)
+        if not keys:
+            return Row(place, list(item)) if is_list(item) else Row(place, [item], is_bare=True)
+        if isinstance(item, Mapping):
+            return Row(place, [item.get(key) for key in keys])
+        return Row(place, [], "is not a record with named fields, as the others are")
+
+    rows = [row(*item) for item in items]
+    return Table(name, rows, list(map(str, keys))) if keys else Table(name, rows, in_order=True)
+
+
+def _records_in(item: Any, key: str) -> list[Mapping[str, Any]]:
+    inner: Any = item.get(key) if isinstance(item, Mapping) else None
+    return [one for one in inner if isinstance(one, Mapping)] if is_list(inner) else []
+
+
+def _has_questions(item: Any) -> bool:
+    inner = _records_in(item, "data") + _records_in(item, "paragraphs")
+    return bool(_records_in(item, "qas")) or any(map(_has_questions, inner))
+
+
+def _questions(place: str, item: Any, context: Any = None) -> Iterator[tuple[str, Any]]:
+    """SQuAD nests questions in paragraphs, and those in articles. Any other item stands alone."""
+    if not isinstance(item, Mapping):
+        yield place, item
+        return
+    for key, noun in (("data", "article"), ("paragraphs", "paragraph"), ("qas", "question")):
+        inner: Any = item.get(key)
+        if is_list(inner) and all(isinstance(one, Mapping) for one in inner):
+            outer = "" if key == "data" else f"{place}, "
+            for number, one in enumerate(inner, 1):
+                yield from _questions(f"{outer}{noun} {number}", one, item.get("context"))
+            return
+    yield place, item if context is None else {"context": context, **item}
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes)
+
+
+_NAME = re.compile(r"[^\W\d][\w#-]{0,29}( [\w#-]{1,20}){0,2}|")
+
+log = logging.getLogger(__name__)
+
+
+def with_header(table: Table, wanted: Wanted, *, is_table: bool) -> Table:
+    """The table's rows of data, with the names of their columns where it gives them.
+
+    Among texts to predict, an empty row stays, without cells, so that the records line up.
+    """
+    if not (filled := [row for row in table.rows if row.is_filled]):
+        return table._replace(rows=[])
+    width = max(len(row.trimmed().cells) for row in filled)
+    filled = [row._replace(cells=row.cells[:width]) if row.cells[width:] else row for row in filled]
+    found = _without_header(table._replace(rows=filled), wanted, is_table)
+    if wanted.labelled or (wanted.task == "tag" and found.width > 1) or not found.rows:
+        return found
+    kept, rows = {row.place: row for row in found.rows}, list[Row]()
+    for row in table.rows:
+        if row.place in kept or not row.is_filled:
+            rows.append(kept.get(row.place, Row(row.place, [])))
+        elif not any(one.cells for one in rows):  # A title or the header.
+            rows.clear()
+    while found.width > 1 and not rows[-1].cells:
+        rows.pop()
+    return found._replace(rows=rows)
+
+
+def _without_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
+    rows = table.rows
+    if wanted.header is False or (table.width == 1 and not (is_table or wanted.header)):
+        return table
+    if (titles := _count_titles(table, wanted)) > min(MOST_TITLES, len(rows) - 1):
+        return table
+    head = rows[titles].trimmed().cells
+    below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
+    is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
+    if not (is_known or _stands_out(head, below)):
+        if not wanted.labelled and _are_names_above_prose(head, below):
+            place = f"{table.name}, {rows[0].place}"
+            log.warning("%s is read as data. If it is a header, pass --header.", place)
+        if table.width < 3:  # A text that lacks its label looks like a title.
+            return table
+        pass_over(table.name, rows[:titles])
+        return table._replace(rows=rows[titles:])
+    if not is_known:
+        log.warning(
+            "%s, %s is taken for a header: %s. If it is data, pass --no-header.",
+            *(table.name, rows[titles].place, excerpt(", ".join(head))),
+        )
+    above = [row for row in rows[:titles] if _is_like(row, below, len(head))]
+    pass_over(table.name, [row for row in rows[:titles] if row not in above])
+    if repeats := len(rows) - titles - 1 - len(below):
+        log.warning("%s repeats its header, so %d more lines are skipped.", table.name, repeats)
+    return table._replace(rows=above + below, names=head)
+
+
+def _is_like(row: Row, below: list[Row], width: int) -> bool:
+    """Sorting a sheet leaves rows above its header. Each has a label of the others, or a score."""
+    cells = row.trimmed().cells
+
+    def fits(cell: str, column: list[str]) -> bool:
+        is_score = number_in(cell) is not None and not YEAR.fullmatch(cell)
+        return cell in column or (is_score and None not in map(number_in, column))
+
+    is_full = len(cells) == width > 1 and all(cells)
+    return is_full and any(fits(cell, _column(below, n)) for n, cell in enumerate(cells))
+
+
+def _count_titles(table: Table, wanted: Wanted) -> int:
+    """All that stands above a row of known names, or else the first rows that are nearly empty."""
+    rows, width = table.rows, table.width
+    known = names.known(wanted.task) if width > 1 else {*names.WORDS}
+    if width == 1:  # A lone word is no title.
+        words = (n for n, row in enumerate(rows[:MOST_TITLES]) if row.line.isalpha())
+        rows = rows[: next(words, MOST_TITLES) + 1]
+    if (
+        header := find_header(rows, lambda cells: len(known & {*cells}) >= min(2, width))
+    ) is not None:
+        return header
+    return len(list(itertools.takewhile(lambda row: _is_title(row, width), rows))) * (width > 1)
+
+
+def _are_names_above_prose(head: list[str], below: list[Row]) -> bool:
+    spaces = max((cell.count(" ") for cell in head), default=0)
+    longer = sum(any(cell.strip().count(" ") > spaces for cell in row.cells) for row in below)
+    return spaces < 2 and all(map(_NAME.fullmatch, head)) and longer > len(below) / 2
+
+
+def _is_title(row: Row, width: int) -> bool:
+    return len(row.trimmed().cells) == 1 or len(row.cells) < width / 2
+
+
+def _column(rows: list[Row], index: int) -> list[str]:
+    return [row.cells[index].strip() for row in rows if index < len(row.cells)]
+
+
+def _has_known_name(head: list[str], below: list[Row], wanted: Wanted) -> bool:
+    """A label may be spelt like a column's name, such as `question`, but then it comes again."""
+    given = [wanted.text_columns, wanted.label_column]
+    given += [wanted.usual_text_columns, wanted.usual_label_column]
+    listed = {plain_name(name) for flag in given if flag for name in flag.split(",")}
+    known = names.known(wanted.task) if head[1:] else {*names.WORDS}
+    known |= {name for name in listed if name and not name.isdecimal()}
+    found = [
+        index
+        for index, cell in enumerate(head)
+        if plain_name(cell) in known and cell not in wanted.labels and cell[-1] not in ".!?。"
+    ]
+    if len(found) > 1 or len(head) == 1:  # Files that were joined repeat their header.
+        below = [row for row in below if row.trimmed().cells != head]
+    elif not all(len(cell) <= 60 and number_in(cell) is None for cell in head):
+        return False
+    return any(head[index] not in _column(below, index) for index in found)
+
+
+def _stands_out(head: list[str], below: list[Row]) -> bool:
+    """Names that we do not know: one stands over numbers, or over labels that it is not among."""
+    if len(head) < 2 or not below or not all(map(_NAME.fullmatch, head)):
+        return False
+    columns = [_column(below, index) for index in range(len(head))]
+    if any(cell in column for cell, column in zip(head, columns, strict=True) if cell):
+        return False
+    return any(
+        None not in map(number_in, column) or len(set(column)) <= len(column) / 4
+        for column in columns
+        if column
+    )
+
+
+def copa_table(name: str, text: str) -> Table:
+    """expat tells each item's line, and opens no file that the document names."""
+    parser = expat.ParserCreate()
+    items: list[tuple[str, dict[str, str]]] = []
+    inside: list[str] = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag == "item":
+            items.append((f"line {parser.CurrentLineNumber}", dict(attributes)))
+        inside.append("premise" if tag == "p" else tag)
+
+    def add(characters: str) -> None:
+        if inside[-2:-1] == ["item"]:
+            cells = items[-1][1]
+            cells[inside[-1]] = cells.get(inside[-1], "") + characters
+
+    parser.StartElementHandler, parser.CharacterDataHandler = start, add
+    parser.EndElementHandler = lambda tag: inside.pop()
+    try:
+        parser.Parse(text.lstrip(), True)
+    except expat.ExpatError as error:
+        raise JaxembError(f"{name} is not valid XML ({error}).") from None
+    return table_of_placed(name, items)

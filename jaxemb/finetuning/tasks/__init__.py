@@ -1,0 +1,1 @@
+"""Each task's targets, loss, decoding and scores."""

@@ -1,0 +1,65 @@
+"""What makes one task differ from another."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxemb.evaluation.scores import Score, SectionScore
+from jaxemb.finetuning.backbone import Backbone
+from jaxemb.finetuning.files.examples import Example, Examples
+from jaxemb.finetuning.sequences import Instance
+from jaxemb.task import Task
+
+Record = dict[str, Any]
+Outputs = Sequence[tuple[Instance, np.ndarray]]  # An example's instances, each with its logits.
+
+HIDDEN = -1e30  # The logit of what cannot be chosen.
+
+
+class Encoded(NamedTuple):
+    instances: list[Instance]
+    cut: int = 0  # The examples that lost tokens.
+
+
+class Kind(NamedTuple):
+    """An instance's logits are [K, outputs], or [T, outputs] if they are for each token.
+
+    `loss(task, logits, lengths, targets)` takes a batch of them, padded, and gives (total, count).
+    """
+
+    outputs: Callable[[Task], int]
+    encode: Callable[[Task, Backbone, Examples, bool], Encoded]  # The last: whether for training.
+    loss: Callable[[Task, Array, Array, Array], tuple[Array, Array]]
+    decode: Callable[[Task, Example, Outputs], Record]
+    score: Callable[[Task, Examples, list[Record]], list[Score]]
+    goal: Callable[[Task], str]  # The metric by which the best checkpoint is chosen.
+    # What only the training file's tokens can tell.
+    adapt: Callable[[Task, Backbone, Examples], Task] = lambda task, backbone, training: task
+    keeps_sequences: bool = False  # Whether `decode` needs them, beside the arrays of tokens.
+
+
+def score_row(
+    examples: Examples,
+    metric: str,
+    score: float | None,
+    sections: list[SectionScore] | None = None,
+    *,
+    total: int = 0,
+) -> Score:
+    total = total or len(examples.items)
+    row = Score(file=examples.name, metric=metric, score=score, covered=total, total=total)
+    if sections:
+        row["sections"] = sections
+    return row
+
+
+def weighted(task: Task, losses: Array, classes: Array) -> Array:
+    return losses * jnp.array(task.class_weights)[classes] if task.class_weights else losses
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    return powers / powers.sum(axis=-1, keepdims=True)

@@ -1,0 +1,205 @@
+"""The tasks that judge whole texts: classify, multilabel, entail, similarity and choice."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+from scipy.special import expit
+
+from jaxemb.evaluation.scores import Score, pearson, spearman
+from jaxemb.finetuning import metrics
+from jaxemb.finetuning.backbone import Backbone
+from jaxemb.finetuning.files.examples import Example, Examples
+from jaxemb.finetuning.sequences import Cut, Instance
+from jaxemb.finetuning.tasks.interface import (
+    HIDDEN,
+    Encoded,
+    Kind,
+    Outputs,
+    Record,
+    score_row,
+    softmax,
+    weighted,
+)
+from jaxemb.nn.losses import cross_entropy, summed
+from jaxemb.task import Task
+
+Logits = Float[Array, "E K C"]
+Lengths = Int[Array, "E K"]
+
+
+def _encode(
+    task: Task, backbone: Backbone, examples: Examples, target: Callable[[Any], Any] | None
+) -> Encoded:
+    """A pair's order is arbitrary for similarity, so a causal model reads both (Radford 2018)."""
+    distinct = list(dict.fromkeys(text for example in examples.items for text in example.texts))
+    cuts = dict(zip(distinct, backbone.cut(distinct), strict=True))
+    rooms = {count: backbone.room(task.max_length, count) for count in (1, 2)}
+    instances, shortened = [], 0
+    for number, example in enumerate(examples.items):
+        parts = [cuts[text] for text in example.texts]
+        groups = [[parts[0], option] for option in parts[1:]] if task.name == "choice" else [parts]
+        fitted = [_fitted(group, rooms[len(group)]) for group in groups]
+        shortened += any(kept is not group for kept, group in zip(fitted, groups, strict=True))
+        if task.name == "similarity" and backbone.causal:
+            fitted.append(fitted[0][::-1])
+        sequences = list(map(backbone.frame, fitted))
+        instances.append(Instance(number, sequences, target and target(example.target)))
+    return Encoded(instances, shortened)
+
+
+def _fitted(parts: Sequence[Cut], room: int) -> Sequence[Cut]:
+    """Takes tokens from the end of the longer text, until both fit."""
+    lengths = [len(part.ids) for part in parts]
+    if sum(lengths) <= room:
+        return parts
+    shorter = lengths.index(min(lengths))
+    kept = min(lengths[shorter], room // len(parts))
+    return [part.part(0, kept if n == shorter else room - kept) for n, part in enumerate(parts)]
+
+
+def _encode_labels(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    numbers = {label: number for number, label in enumerate(task.labels)}
+    return _encode(task, backbone, examples, numbers.__getitem__ if training else None)
+
+
+def _label_loss(
+    task: Task, logits: Logits, lengths: Lengths, targets: Array
+) -> tuple[Array, Array]:
+    return summed(weighted(task, cross_entropy(logits[:, 0], targets), targets), lengths[:, 0] > 0)
+
+
+def _likeliest(names: Sequence[str], logits: np.ndarray) -> Record:
+    shares, best = softmax(logits).tolist(), int(logits.argmax())
+    probabilities = dict(zip(names, shares, strict=True))
+    return {"label": names[best], "score": shares[best], "probabilities": probabilities}
+
+
+def _label_scores(examples: Examples, truth: list[str], said: list[str]) -> list[Score]:
+    return [
+        score_row(examples, "accuracy", metrics.accuracy(truth, said)),
+        score_row(examples, "f1", *metrics.macro_f1(truth, said)),
+    ]
+
+
+LABELS = Kind(
+    outputs=lambda task: len(task.labels),
+    encode=_encode_labels,
+    loss=_label_loss,
+    decode=lambda task, example, outputs: _likeliest(task.labels, outputs[0][1][0]),
+    score=lambda task, examples, records: _label_scores(
+        examples, [one.target for one in examples.items], [one["label"] for one in records]
+    ),
+    goal=lambda task: "f1" if task.uneven else "accuracy",
+)
+
+
+def _encode_sets(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    def multi_hot(own: Sequence[str]) -> np.ndarray:
+        return np.array([label in own for label in task.labels])
+
+    return _encode(task, backbone, examples, multi_hot if training else None)
+
+
+def _set_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> tuple[Array, Array]:
+    """Binary cross-entropy, summed over the labels. A label's weight is for its positives."""
+    losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], targets)
+    weights = jnp.where(targets, jnp.array(task.class_weights or 1.0)[None], 1)
+    return summed((weights * losses).sum(axis=1), lengths[:, 0] > 0)
+
+
+def _likely(task: Task, example: Example, outputs: Outputs) -> Record:
+    """Those that are more likely than not, the likeliest first."""
+    shares = dict(zip(task.labels, expit(outputs[0][1][0]).tolist(), strict=True))
+    chosen = sorted((name for name in shares if shares[name] > 0.5), key=lambda name: -shares[name])
+    return {"labels": chosen, "probabilities": shares}
+
+
+def _set_scores(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    truth = [frozenset(one.target) for one in examples.items]
+    said = [frozenset(one["labels"]) for one in records]
+    micro, sections = metrics.micro_f1(truth, said)
+    return [
+        score_row(examples, "f1", micro, sections),
+        score_row(examples, "macro_f1", metrics.mean_of(sections)),
+        score_row(examples, "exact_match", metrics.accuracy(truth, said)),
+    ]
+
+
+LABEL_SETS = Kind(
+    outputs=lambda task: len(task.labels),
+    encode=_encode_sets,
+    loss=_set_loss,
+    decode=_likely,
+    score=_set_scores,
+    goal=lambda task: "f1",
+)
+
+
+def _encode_scores(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+    def standard(score: float) -> np.float32:
+        return np.float32((score - task.mean) / task.spread)
+
+    return _encode(task, backbone, examples, standard if training else None)
+
+
+def _squared_error(
+    task: Task, logits: Logits, lengths: Lengths, targets: Array
+) -> tuple[Array, Array]:
+    """The head is linear, so adding two orders' outputs is adding their states."""
+    return summed((logits.sum(axis=(1, 2)) - targets) ** 2, lengths[:, 0] > 0)
+
+
+def _correlations(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    sides = [one.target for one in examples.items], [one["score"] for one in records]
+    return [
+        score_row(examples, "spearman", spearman(*sides)),
+        score_row(examples, "pearson", pearson(*sides)),
+    ]
+
+
+SCORES = Kind(
+    outputs=lambda task: 1,
+    encode=_encode_scores,
+    loss=_squared_error,
+    decode=lambda task, _, outputs: {"score": task.mean + task.spread * float(outputs[0][1].sum())},
+    score=_correlations,
+    goal=lambda task: "spearman",
+)
+
+
+def _choice_loss(
+    task: Task, logits: Logits, lengths: Lengths, targets: Array
+) -> tuple[Array, Array]:
+    options = jnp.where(lengths > 0, logits[..., 0], HIDDEN)
+    return summed(cross_entropy(options, targets), lengths[:, 0] > 0)
+
+
+def _choose(task: Task, example: Example, outputs: Outputs) -> Record:
+    """The label counts as the training file does."""
+    options, first = example.texts[1:], task.labels[0] if task.labels else "0"
+    logits = outputs[0][1][: len(options), 0]
+    places = range(len(options))
+    names = [str(int(first) + n) if first.isdecimal() else chr(ord(first) + n) for n in places]
+    index = int(logits.argmax())
+    return _likeliest(names, logits) | {"index": index, "choice": options[index]}
+
+
+def _choice_scores(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
+    truth = [examples.option_names[one.target] for one in examples.items]
+    return _label_scores(examples, truth, [examples.option_names[one["index"]] for one in records])
+
+
+CHOICE = Kind(
+    outputs=lambda task: 1,
+    encode=lambda task, model, examples, training: _encode(
+        task, model, examples, int if training else None
+    ),
+    loss=_choice_loss,
+    decode=_choose,
+    score=_choice_scores,
+    goal=lambda task: "accuracy",
+)

@@ -1,1 +1,0 @@
-"""Continuing a prompt, given any model of the next token."""

@@ -1,1 +1,0 @@
-"""Models in the folders that transformers and sentence-transformers read and write."""

@@ -1,0 +1,262 @@
+"""The modules that sentence-transformers puts after a transformer."""
+
+import functools
+import json
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import tokenizers
+from jaxtyping import Float
+from tokenizers import models, normalizers, pre_tokenizers
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.huggingface.settings import Stored
+from jaxemb.huggingface.tensors import WEIGHTS, open_tensors
+from jaxemb.io.reading import read_json
+from jaxemb.io.writing import atomic_file, atomic_folder, write_json
+from jaxemb.tokenizers.files import SETTINGS as TOKENIZER_SETTINGS
+from jaxemb.tokenizers.files import WHOLE
+from jaxemb.tokenizers.words import PHRASE_JOINT, Tokenizer, has_chinese
+from jaxemb.trained import SentencePooling
+from jaxemb.vectors.table import VectorTable
+
+MODULES, SETTINGS = "modules.json", "sentence_bert_config.json"
+_ABOUT = "config_sentence_transformers.json"
+PATTERNS = (
+    MODULES,
+    SETTINGS,
+    _ABOUT,
+    "[0-9]*_*/*.json",
+    "[0-9]*_*/*.safetensors",
+    "[0-9]*_*/*.txt",
+)
+
+Step = Callable[[np.ndarray], np.ndarray]
+
+Formula = Callable[[np.ndarray, int], np.ndarray]  # Of some states, and the place of the first.
+
+# In the order in which several are joined: the name, the flag of older files, and the formula.
+_MODES: tuple[tuple[str, str, Formula], ...] = (
+    ("cls", "cls_token", lambda states, _: states[0]),
+    ("max", "max_tokens", lambda states, _: states.max(axis=0)),
+    ("mean", "mean_tokens", lambda states, _: states.mean(axis=0)),
+    ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", lambda s, _: s.sum(axis=0) / len(s) ** 0.5),
+    (
+        "weightedmean",
+        "weightedmean_tokens",
+        lambda s, n: np.average(s, 0, 1 + n + np.arange(len(s))),
+    ),
+    ("lasttoken", "lasttoken", lambda states, _: states[-1]),
+)
+# Of the tokenizer's arguments, these change no vector.
+_IDLE = {"padding", "pad_to_multiple_of", "return_tensors", "return_attention_mask", "verbose"}
+_ACTIVATIONS: dict[str, Step] = {
+    "torch.nn.modules.activation.Tanh": np.tanh,
+    "torch.nn.modules.linear.Identity": lambda vector: vector,
+}
+
+
+def modules(folder: Path) -> list[tuple[str, Path]]:
+    """The class and folder of each module, if this is a model of sentence-transformers."""
+    if not (file := folder / MODULES).exists():
+        return []
+    try:
+        found = [(m["type"].rpartition(".")[2], Path(m["path"])) for m in read_json(file)]
+    except (TypeError, KeyError, AttributeError):
+        raise JaxembError(f"{file} is not a list of modules with a type and a path.") from None
+    kinds = [kind for kind, _ in found]
+    if kinds[:2] != ["Transformer", "Pooling"] or {*kinds[2:]} - {"Dense", "Normalize"}:
+        raise JaxembError(
+            f"{file} lists {excerpt(', '.join(kinds))}. jaxemb runs a Transformer, then Pooling, "
+            "then any of Dense and Normalize."
+        )
+    if any(path.is_absolute() or ".." in path.parts for _, path in found):
+        raise JaxembError(f"{file} names a folder outside the model's.")
+    return [(kind, folder / path) for kind, path in found]
+
+
+def wants_lower_case(transformer: Path) -> bool:
+    return Stored(transformer / SETTINGS, optional=True).get("do_lower_case", False)
+
+
+def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
+    (_, transformer), (_, pooling), *after = found = modules(folder)
+    about = Stored(folder / _ABOUT, optional=True)
+    prompts: dict[str, str] = about.get("prompts", {})
+    prompt = str(prompts.get(about.get("default_prompt_name", "")) or "")
+    settings = _tokenizing(transformer, positions)
+    modes = _modes(of_pooling := Stored(pooling / "config.json"))
+    steps = [_dense(path) if kind == "Dense" else _normalize for kind, path in after]
+    kept = slice(about.get("truncate_dim", 0) or None)
+
+    def pool(states: Float[np.ndarray, "T D"], skipped: int) -> Float[np.ndarray, " E"]:
+        skipped = min(skipped, len(states) - 1)
+        joined = np.concatenate([formula(states[skipped:], skipped) for formula in modes.values()])
+        return functools.reduce(lambda vector, step: step(vector), steps, joined)[kept]
+
+    try:
+        width = len(pool(np.ones((1, dim), np.float32), 0))
+    except ValueError:
+        raise JaxembError(f"{folder}: a Dense module does not fit the one before it.") from None
+    return SentencePooling(
+        "+".join(modes),
+        settings["model_max_length"],
+        width,
+        pool,
+        _own_files(folder, found),
+        prompt,
+        of_pooling.get("include_prompt", True),
+        settings["truncation_side"],
+        settings["framed"],
+    )
+
+
+def _tokenizing(transformer: Path, positions: int) -> dict[str, Any]:
+    """The tokenizer's settings, then those that it is made with, then those of each call."""
+    own, stored = (Stored(transformer / n, optional=True) for n in (SETTINGS, TOKENIZER_SETTINGS))
+    if limit := own.get("max_seq_length", 0):
+        stored.values["model_max_length"] = limit
+    stored.values |= own.get("processor_kwargs", {}) or own.get("tokenizer_args", {})
+    call = own.inner("processing_kwargs").inner("text")
+    call.values |= own.inner("processing_kwargs").inner("common").values
+    for key in call.values.keys() - _IDLE - {"max_length", "truncation", "add_special_tokens"}:
+        raise own.unsupported(
+            "processing_kwargs", key, "max_length, truncation, add_special_tokens"
+        )
+    longest = call.get("max_length", 0) or stored.get("model_max_length", 1e30)
+    is_cut = call.values.get("truncation", True) not in (False, "do_not_truncate")
+    sides = {"right": "right", "left": "left"}
+    return {
+        "model_max_length": int(min(longest, positions)) if is_cut else positions,
+        "truncation_side": stored.choice("truncation_side", "right", sides),
+        "framed": call.get("add_special_tokens", True),
+    }
+
+
+def tokenizer_settings(pooling: SentencePooling) -> dict[str, Any]:
+    return {"model_max_length": pooling.max_tokens, "truncation_side": pooling.truncation_side}
+
+
+def write_pooling(pooling: SentencePooling, folder: Path) -> None:
+    """All that `read_pooling` needs. A tokenizer's settings that are there already stay."""
+    if not (folder / TOKENIZER_SETTINGS).exists():
+        write_json(folder / TOKENIZER_SETTINGS, tokenizer_settings(pooling))
+    for name, content in pooling.files.items():
+        with atomic_file(folder / name, overwrite=True) as file:
+            file.write(content)
+
+
+def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
+    """What makes a plain transformer a model there, in the layout that every version reads."""
+    pooling = {"word_embedding_dimension": dim, "pooling_mode_mean_tokens": True}
+    files = {
+        MODULES: module_list(Transformer="", Pooling="1_Pooling"),
+        SETTINGS: json.dumps({"max_seq_length": positions}).encode(),
+        "1_Pooling/config.json": json.dumps(pooling).encode(),
+    }
+    return SentencePooling("mean", positions, dim, lambda states, _: states.mean(axis=0), files)
+
+
+def module_list(**paths: str) -> bytes:
+    listed = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(paths.items())
+    ]
+    return json.dumps(listed, indent=2).encode()
+
+
+def _modes(stored: Stored) -> dict[str, Formula]:
+    formulas = {name: formula for name, _, formula in _MODES}
+    flagged = [name for name, flag, _ in _MODES if stored.get(f"pooling_mode_{flag}", False)]
+    names = stored.values.get("pooling_mode") or flagged or "mean"
+    names = list(map(str, names if isinstance(names, list) else [names]))
+    if set(names) - formulas.keys():
+        raise stored.unsupported("pooling_mode", names, ", ".join(formulas))
+    return {name: formulas[name] for name in names}
+
+
+def _dense(folder: Path) -> Step:
+    stored = Stored(folder / "config.json")
+    stored.require({"module_input_name": "sentence_embedding", "use_residual": False})
+    activation = stored.choice("activation_function", next(iter(_ACTIVATIONS)), _ACTIVATIONS)
+    with open_tensors(folder) as readers:
+        if "linear.weight" not in readers:
+            raise JaxembError(f"{folder} lacks the tensor linear.weight.")
+        weights = readers["linear.weight"]()
+        bias = readers["linear.bias"]() if "linear.bias" in readers else 0
+    return lambda vector: activation(weights @ vector + bias)
+
+
+def _normalize(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+
+def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
+    """What an export adds, for sentence-transformers to load it as it does the original."""
+    (_, transformer), *after = found
+    files = [
+        folder / _ABOUT,
+        *(path / name for _, path in after for name in ("config.json", WEIGHTS)),
+    ]
+    kept = {file.relative_to(folder).as_posix(): file for file in files}
+    kept[SETTINGS] = transformer / SETTINGS
+    listed = read_json(folder / MODULES)
+    listed[0]["path"] = ""  # Some older models keep the transformer in a folder of its own.
+    contents = {name: file.read_bytes() for name, file in kept.items() if file.exists()}
+    return contents | {MODULES: json.dumps(listed, indent=2).encode()}
+
+
+_UNKNOWN = "<no vector>"
+_LETTER = r"[\w&&[^\p{Han}]]"
+# What our tokenizers of these names find, as near as one expression comes.
+_PATTERNS = {
+    "words": rf"</?(?:unk|s)>|{_LETTER}(?:{_LETTER}|(?<=\d)[.,](?=\d)|'(?!s\b)(?={_LETTER}))*"
+    r"|'s\b|\S",
+    "whitespace": r"\S+",
+    "chars": r"\S",
+}
+
+log = logging.getLogger(__name__)
+
+
+def write_static(table: VectorTable, path: Path, *, overwrite: bool) -> None:
+    """An unknown word is a row of zeros, which shortens a text's vector and does not turn it."""
+    ours = table.vocabulary().tokenizer
+    if ours.subwords:
+        raise JaxembError(
+            "The words of this table are pieces, which a StaticEmbedding cannot find."
+        )
+    backend = _tokenizer(table.words, ours, knows_case=table.tokenizer is not None)
+    weights = {"embedding.weight": np.pad(table.vectors, ((0, 1), (0, 0)))}
+    with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
+        (folder / MODULES).write_bytes(module_list(StaticEmbedding=""))
+        (folder / WHOLE).write_bytes(backend.to_str().encode())
+        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
+
+
+def _tokenizer(words: list[str], ours: Tokenizer, *, knows_case: bool) -> tokenizers.Tokenizer:
+    phrases = {PHRASE_JOINT.join(pair) for pairs in ours.phrases for pair in pairs}
+    keys = [ours.join(word.split(PHRASE_JOINT)) if word in phrases else word for word in words]
+    rows = {key: row for row, key in reversed([*enumerate(keys)])} | {_UNKNOWN: len(keys)}
+    backend = tokenizers.Tokenizer(models.WordLevel(rows, unk_token=_UNKNOWN))
+    pattern = tokenizers.Regex(_PATTERNS.get(ours.name, _PATTERNS["words"]))
+    backend.pre_tokenizer = pre_tokenizers.Split(pattern, "removed", invert=True)
+    steps: list[normalizers.Normalizer] = [normalizers.Replace(tokenizers.Regex(r"\s+"), " ")]
+    is_cased = not knows_case and any(re.search("[A-Z][a-z]", word) for word in words)
+    if ours.name == "words" and not is_cased:
+        steps += [normalizers.NFC(), normalizers.Lowercase(), normalizers.Replace("’", "'")]
+    backend.normalizer = normalizers.Sequence(steps)
+    # Added tokens are found first, the longest at each place. That also segments Chinese.
+    segments = ours.name == "words"
+    found_first = [
+        tokenizers.AddedToken(key, single_word=not has_chinese(key), normalized=True)
+        for word, key in zip(words, keys, strict=True)
+        if word in phrases or (segments and len(key) > 1 and has_chinese(key))
+    ]
+    backend.add_tokens(found_first)
+    return backend

@@ -1,0 +1,1 @@
+"""What a trained model answers: embeddings, senses and generated text."""

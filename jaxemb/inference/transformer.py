@@ -1,0 +1,212 @@
+"""A transformer as an embedder."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxemb.batching import one_behind
+from jaxemb.distributed import parallel
+from jaxemb.errors import JaxembError, check_string
+from jaxemb.inference.alignment import spell, tokens_of_words, windows
+from jaxemb.inference.embedding import Embedded, Layer, Text, check_pool, layer_index
+from jaxemb.inference.packing import Batch, pack
+from jaxemb.nn.attention import attend, split_heads
+from jaxemb.nn.transformer import Transformer
+from jaxemb.tokenizers.words import get_tokenizer
+from jaxemb.trained import Params, SentencePooling, Trained
+
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
+_LONGEST_SUM = 384
+
+log = logging.getLogger(__name__)
+
+
+class TransformerEmbedder:
+    """A word is the mean of its tokens, and a text the mean of all, [CLS] and [SEP] included."""
+
+    def __init__(self, module: Transformer, trained: Trained[Any], words: str | None) -> None:
+        """`words` names the tokenizer that says what a word is. The model reads its own tokens."""
+        if module.pre_norm and jax.default_backend() == "cpu":
+            # GPT-2's states reach 3,000, where XLA's long sums round several times as much as
+            # PyTorch's.
+            module = module.clone(longest_sum=_LONGEST_SUM)
+        self._module, self._own = module, trained.pooling
+        self._params = parallel.Spread(trained.params)
+        self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
+        frame = ([], []) if self._own and not self._own.framed else self._subwords.frame
+        self._before, self._after = (np.array(ids, np.int32) for ids in frame)
+
+    def split(self, text: str) -> list[str]:
+        return self._words.split(text)
+
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        check_pool(pool, has_cls=not self._module.causal)
+        index = layer_index(layer, self._module.layers + 1)
+        spelt = [spell(text, self._words) for text in texts]
+        pieces = self._subwords.pieces([text.text for text in spelt])
+        ids = [found.ids for found in pieces]
+        ranges = [tokens_of_words(t.spans, p.spans) for t, p in zip(spelt, pieces, strict=True)]
+
+        own, cut = self._own, 0
+        if own and pool in (None, own.name) and index == self._module.layers:
+            prompted = own.prompt and self._subwords.ids([own.prompt + t.text for t in spelt])
+            vectors, cut = self._as_published(
+                [np.array(one, np.int32) for one in prompted or ids], own
+            )
+        elif pool == "word":
+            vectors = self._of_words(ids, ranges, index)
+        else:
+            vectors = self._of_texts(ids, index, cls=pool == "cls")
+        words = [word for text in spelt for word in text.words]
+        lengths = np.array([len(text.words) for text in spelt], np.int64)
+        known = np.concatenate([np.zeros(0, bool), *map(self._known, ids, ranges)])
+        return Embedded(vectors, words, lengths, known, cut)
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        self._subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))
+        if cut and self._own:
+            limit = self._own.max_tokens
+            log.warning("%s texts were cut to the model's limit of %d tokens.", f"{cut:,}", limit)
+
+    def _known(self, ids: np.ndarray, ranges: np.ndarray) -> Bool[np.ndarray, " W"]:
+        unknown_before = np.append(0, np.cumsum(ids == self._subwords.unknown_id))
+        first, stop = ranges.T
+        return (first < stop) & (unknown_before[first] == unknown_before[stop])
+
+    def _as_published(
+        self, texts: list[np.ndarray], own: SentencePooling
+    ) -> tuple[np.ndarray, int]:
+        room, vectors = self._room(own.max_tokens), np.zeros((len(texts), own.dim), np.float32)
+        kept = slice(room) if own.truncation_side == "right" else slice(-room, None)
+        skipped = 0
+        if own.prompt and not own.pools_prompt:
+            skipped = len(self._before) + len(self._subwords.ids([own.prompt])[0])
+        for text, states in self._states([ids[kept] for ids in texts], self._module.layers):
+            vectors[text] = own.pool(states, skipped)
+        return vectors, sum(len(ids) > room for ids in texts)
+
+    def _of_words(
+        self, texts: list[np.ndarray], ranges: list[np.ndarray], layer: int | None
+    ) -> np.ndarray:
+        offsets = np.cumsum([0, *map(len, ranges)])
+        vectors = self._zeros(offsets[-1], layer)
+        for text, window, states in self._windowed(texts, layer):
+            (first, stop), used = ranges[text].T, window.used
+            words = slice(stop.searchsorted(used.start, "right"), first.searchsorted(used.stop))
+            # Each word's sum is the difference of two running sums.
+            running = np.cumsum(states, axis=0, dtype=np.float64)
+            running = np.concatenate([np.zeros_like(running[:1]), running])
+            edges = ranges[text][words].clip(used.start, used.stop)
+            low, high = (edges - window.read.start + len(self._before)).T
+            sizes = np.maximum(stop - first, 1)[words].reshape(-1, *[1] * (states.ndim - 1))
+            vectors[offsets[text] :][words] += (running[high] - running[low]) / sizes
+        return vectors
+
+    def _of_texts(self, texts: list[np.ndarray], layer: int | None, *, cls: bool) -> np.ndarray:
+        """A long text has one [CLS] and one [SEP] in its mean, and for `cls` each window's."""
+        vectors, counts = self._zeros(len(texts), layer), np.zeros(len(texts), np.float32)
+        for text, (read, used), states in self._windowed(texts, layer):
+            shift = len(self._before) - read.start
+            low = 0 if used.start == 0 else used.start + shift
+            high = None if used.stop == len(texts[text]) else used.stop + shift
+            counted = states[:1] if cls else states[low:high]
+            vectors[text] += counted.sum(axis=0)
+            counts[text] += len(counted)
+        return (vectors.T / np.maximum(counts, 1)).T
+
+    def _zeros(self, rows: int, layer: int | None) -> np.ndarray:
+        layers = (self._module.layers + 1,) if layer is None else ()
+        return np.zeros((rows, *layers, self._module.dim), np.float32)
+
+    def _room(self, positions: int) -> int:
+        return max(1, positions - len(self._before) - len(self._after))
+
+    def _windowed(self, texts: list[np.ndarray], layer: int | None) -> Iterator[Any]:
+        """Yields a text's number, one of its windows, and that window's states."""
+        room, causal = self._room(self._module.positions), self._module.causal
+        cuts = [
+            (n, w) for n, ids in enumerate(texts) for w in windows(len(ids), room, causal=causal)
+        ]
+        bodies = [texts[text][window.read.start : window.read.stop] for text, window in cuts]
+        return ((*cuts[index], states) for index, states in self._states(bodies, layer))
+
+    def _states(
+        self, bodies: list[np.ndarray], layer: int | None
+    ) -> Iterator[tuple[int, Float[np.ndarray, "T ..."]]]:
+        """Yields, in any order, each sequence's number and its states inside the model's frame."""
+        numbers = [n for n, ids in enumerate(bodies) if len(ids) or len(self._before)]
+        framed = [np.concatenate([self._before, bodies[n], self._after]) for n in numbers]
+        tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        devices, params = self._params.over(sum(map(len, framed)) / tokens)
+        encode = _encoder(self._module, layer, devices)
+
+        def deal(rows: np.ndarray) -> np.ndarray:
+            return rows.reshape(len(devices), -1, rows.shape[1])
+
+        running = (
+            (encode(params, jax.tree.map(deal, batch)), seats)
+            for batch, seats in pack(framed, tokens, len(devices))
+        )
+        for found, seats in one_behind(running):
+            states = np.asarray(found).reshape(-1, *found.shape[2:])
+            yield from ((numbers[index], states[row, columns]) for index, row, columns in seats)
+
+
+@functools.lru_cache(maxsize=32)
+def _encoder(module: Transformer, layer: int | None, devices: tuple[Any, ...]) -> Any:
+    @parallel.full_precision()
+    def encode(params: Params, batch: Batch) -> Array:
+        states: Any = module.apply(
+            {"params": params},
+            batch.tokens,
+            batch.segment_ids,
+            position_ids=batch.position_ids,
+            method="states",
+        )
+        return jnp.stack(states, axis=2) if layer is None else states[layer]
+
+    return parallel.on_each(encode, devices, in_axes=(None, 0))
+
+
+class Attention(NamedTuple):
+    """`weights[layer, head, i, j]` is the share of token i's attention that token j gets."""
+
+    tokens: list[str]
+    weights: Float[np.ndarray, "L H T T"]
+
+
+def attention_in(module: Transformer, trained: Trained[Any], text: str) -> Attention:
+    check_string(text, "The text")
+    subwords = trained.vocabulary.subwords
+    (before, after), [body] = subwords.frame, subwords.ids([text])
+    if not body or len(ids := before + body + after) > module.positions:
+        room = module.positions - len(before + after)
+        raise JaxembError(f"The text has {len(body):,} tokens, and may have from 1 to {room}.")
+
+    @parallel.full_precision()
+    def weights(params: Params, tokens: Array) -> Array:
+        _, kept = module.apply(
+            {"params": params},
+            tokens[None],
+            method="states",
+            capture_intermediates=lambda part, method: part.name == "qkv",
+        )
+        found = []
+        for layer in range(module.layers):
+            [qkv] = kept["intermediates"][f"block_{layer}"]["qkv"]["__call__"]
+            queries, keys, _ = split_heads(qkv, module.heads)
+            # Mixing the rows of the identity gives the weights themselves.
+            identity = jnp.broadcast_to(
+                jnp.eye(len(ids), dtype=qkv.dtype), (1, module.heads, len(ids), len(ids))
+            )
+            found.append(attend(queries, keys, identity, causal=module.causal)[0])
+        return jnp.stack(found)
+
+    found = jax.jit(weights)(trained.params, np.array(ids, np.int32))
+    return Attention([subwords.labels[id_] for id_ in ids], np.asarray(found))

@@ -1,0 +1,1 @@
+"""Opens a path or a URL, reads text and tables, and writes atomically."""

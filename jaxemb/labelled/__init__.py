@@ -1,1 +1,0 @@
-"""Labelled examples, from the files that people have or from Python."""

@@ -1,0 +1,98 @@
+"""BERT's input transformation: [CLS] text [SEP], or [CLS] text [SEP] text [SEP]."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxemb.errors import JaxembError
+from jaxemb.finetuning.backbone import HEAD, Backbone, RowKeys
+from jaxemb.finetuning.backbones.subwords import (
+    Marks,
+    as_tuned,
+    kept_states,
+    mean_states,
+    subword_backbone,
+)
+from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.probe import Probe
+from jaxemb.finetuning.sequences import Rows
+from jaxemb.models.bert.config import BERTConfig
+from jaxemb.models.bert.model import BERT
+from jaxemb.nn.linear import Linear
+from jaxemb.task import Task
+from jaxemb.trained import Params, Trained
+
+_RATE = 2e-5
+_OF_PRETRAINING = ("masked_head", "next_sentence")
+
+
+@dataclass(frozen=True)
+class BERTEncoder:
+    """A sequence is its [CLS] (Devlin et al. 2019, section 4.1) or its mean, through the pooler."""
+
+    module: BERT
+    pools: bool
+    averages: bool
+
+    @property
+    def width(self) -> int:
+        return self.module.dim
+
+    @property
+    def _pooler(self) -> Linear:
+        return Linear(self.width, self.module.init_scale)
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        if not self.pools:
+            return {}
+        return {"pooler": self._pooler.init(key, jnp.zeros((1, self.width)))["params"]}
+
+    def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
+        segments = jnp.minimum(rows.segments, self.module.segments - 1)
+        options = {
+            "segments": segments,
+            "position_ids": rows.position_ids,
+            "keys": keys,
+            "method": "states",
+        }
+        options["only"] = rows.starts if self.pools and not self.averages else None
+        module: Any = self.module.clone(vocab_size=len(params["tokens"]))
+        last = module.apply({"params": params}, rows.inputs, rows.attention_mask, **options)[-1]
+        return mean_states(last, rows, with_first=True)[None] if self.averages else last
+
+    def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
+        return kept_states(read, rows) if self.pools else read
+
+    def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
+        pooler: Any = self._pooler.bind({"params": params["pooler"]})
+        return jnp.tanh(pooler(states[0]))
+
+    def features(self, read: Array, rows: Rows) -> Array:
+        return kept_states(read, rows)[0]
+
+    def squash(self, standardised: np.ndarray) -> np.ndarray:
+        return np.tanh(standardised)
+
+    def with_probe(self, probe: Probe) -> Params:
+        """The pooler only standardises, since pre-training taught it another task, or nothing."""
+        return {
+            "pooler": {"weights": np.diag(probe.scale), "bias": -probe.centre * probe.scale},
+            HEAD: {"weights": probe.weights, "bias": probe.bias},
+        }
+
+
+def backbone(trained: Trained[BERTConfig], task: Task, config: FinetuneConfig) -> Backbone:
+    start, end = map(trained.vocabulary.subwords.id, ("cls_token", "sep_token"))
+    if start is None or end is None:
+        raise JaxembError("The model's tokenizer has no [CLS] or no [SEP], which tasks need.")
+    pools = not task.per_token
+    unused = _OF_PRETRAINING if pools else (*_OF_PRETRAINING, "pooler")
+    params = {name: part for name, part in trained.params.items() if name not in unused}
+    encoder = BERTEncoder(
+        BERT.from_config(as_tuned(trained.config, config)), pools, task.linear_probe
+    )
+    marks = Marks(start, end, end)
+    return subword_backbone(trained._replace(params=params), config, encoder, marks, _RATE)

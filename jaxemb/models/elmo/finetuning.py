@@ -1,0 +1,57 @@
+"""ELMo's input transformation: all layers of the frozen biLM, for the task to mix."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxemb.finetuning.backbone import Backbone
+from jaxemb.finetuning.backbones.encoder import SECOND
+from jaxemb.finetuning.backbones.words import word_backbone
+from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.model import scratch
+from jaxemb.finetuning.sequences import Inputs
+from jaxemb.inference.embedding import embed_batches
+from jaxemb.models.elmo.config import ELMoConfig
+from jaxemb.models.elmo.embedder import ELMoEmbedder
+from jaxemb.models.elmo.model import ELMo, ScalarMix
+from jaxemb.progress import Meter
+from jaxemb.task import Task
+from jaxemb.trained import Trained
+
+_SAMPLED_WORDS = 1000
+
+
+def backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -> Backbone:
+    vocabulary, shape = trained.vocabulary, (trained.config.layers + 1, trained.config.dim)
+    tokenizer, common = vocabulary.tokenizer, vocabulary.words[:_SAMPLED_WORDS]
+    # A corpus without capitals, such as Penn Treebank, has left them untrained.
+    lower = sum(word != word.lower() for word in common) < len(common) / 100
+    ids: dict[str, int] = {}  # The words met so far, since ELMo can read any.
+
+    def ids_of(word: str) -> list[int]:
+        in_pieces = tokenizer.subwords or tokenizer.name == "chars"
+        forms = (in_pieces and tokenizer.split(word)) or [word]
+        forms = [form.lower() if lower and form not in vocabulary.ids else form for form in forms]
+        return [ids.setdefault(form, len(ids)) for form in forms]
+
+    def vectors(inputs: Inputs, folder: Path | None) -> Inputs:
+        """Each text of a pair is read by itself, and a text that comes again is read once."""
+        starts = np.union1d(inputs.offsets, 1 + np.flatnonzero(np.diff(inputs.segments & SECOND)))
+        texts = [text for text in np.split(inputs.tokens, starts) if len(text)]
+        distinct = {text.tobytes(): text for text in texts}
+        edges = np.cumsum([0, *map(len, distinct.values())])
+        positions, forms = dict(zip(distinct, edges, strict=False)), list(ids)
+        module = ELMo.from_config(trained.config, len(vocabulary))
+        embedder = ELMoEmbedder(module, trained, None)
+        words = ([forms[id_] for id_ in text.tolist()] for text in distinct.values())
+        layers, done = scratch((edges[-1], *shape), folder), 0
+        with Meter("reading", total=len(layers), visible=folder is not None) as meter:
+            for found in embed_batches(embedder, words, "word", "all"):
+                layers[done : (done := done + len(found.words))] = found.vectors
+                if done:
+                    meter.update(done, f"{done:,} words")
+        rows = [positions[text.tobytes()] + np.arange(len(text)) for text in texts]
+        return inputs._replace(tokens=np.concatenate(rows), vectors=layers)
+
+    made = word_backbone(trained, task, config, ids_of, shape, ScalarMix(normalize=True))
+    return made._replace(vectors=vectors, always_frozen=True)

@@ -1,1 +1,0 @@
-"""What a training step would cost on devices that are not here."""

@@ -1,0 +1,1 @@
+"""The run directory: it is created, resumed and read here alone."""

@@ -1,1 +1,0 @@
-"""Downstream tasks, written once for every model."""

@@ -1,1 +1,0 @@
-"""From raw text to token ids: sources, tokenizers, the vocabulary and the stored corpus."""

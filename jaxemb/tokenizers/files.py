@@ -1,0 +1,199 @@
+"""Tokenizers on disk, in the files that transformers reads and writes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers
+
+from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.io.paths import check_inside
+from jaxemb.io.reading import Decoding, read_blocks, read_json_object, read_lines
+from jaxemb.io.writing import atomic_file, write_json
+from jaxemb.tokenizers.subwords import SPELLINGS, Subwords
+
+WHOLE, SETTINGS = "tokenizer.json", "tokenizer_config.json"
+WORD_PIECES, BPE_TOKENS, BPE_MERGES = "vocab.txt", "vocab.json", "merges.txt"
+OLDER_SETTINGS = ("special_tokens_map.json", "added_tokens.json")
+FILES = (WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES, *OLDER_SETTINGS)
+
+_MOST_IDS = 1 << 24
+_BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+# What transformers calls the settings of BERT's normaliser, and their defaults there.
+_BERT_SETTINGS = {
+    "lowercase": ("do_lower_case", True),
+    "strip_accents": ("strip_accents", None),
+    "handle_chinese_chars": ("tokenize_chinese_chars", True),
+}
+
+
+def word_piece(tokens: dict[str, int], unknown: str, **normalizing: Any) -> tokenizers.Tokenizer:
+    """BERT's pipeline."""
+    backend = tokenizers.Tokenizer(models.WordPiece(tokens, unk_token=unknown))
+    backend.normalizer = normalizers.BertNormalizer(**normalizing)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.WordPiece()
+    return backend
+
+
+def byte_level(model: models.BPE, *, prefix_space: bool = False) -> tokenizers.Tokenizer:
+    """GPT-2's pipeline."""
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
+    backend.decoder = decoders.ByteLevel()
+    return backend
+
+
+def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
+    """Reads a tokenizer.json, a vocab.txt, a vocab.json beside its merges.txt, or their folder.
+
+    Where no settings say whether a vocab.txt is lower-cased, it is if it has no capitals, or if it
+    comes `with_model`, as transformers has it.
+    """
+    file = _main_file(path) if path.is_dir() else path
+    if path.is_dir() and not with_model:  # A model's folder has been checked as a whole.
+        check_inside(path, (file.with_name(name) for name in FILES))
+    settings = _settings(file.parent) if file.name in FILES else {}
+    kind = str(settings.get("tokenizer_class") or "").removesuffix("Fast")
+    if not _is_json(file):
+        _check_class(file, kind, _BERT_CLASSES)
+        backend = _from_word_pieces(file, settings, with_model)
+    elif isinstance((record := read_json_object(file)).get("model"), dict):
+        backend = _built(file, lambda: tokenizers.Tokenizer.from_str(json.dumps(record)))
+        if kind in _BERT_CLASSES or (with_model and not kind):
+            _follow_bert_settings(backend, settings)
+    else:
+        _check_class(file, kind, ("GPT2Tokenizer",))
+        backend = _from_merges(file, record, settings)
+    if not backend.get_vocab_size():
+        raise JaxembError(f"{file} holds no tokens.")
+    if (last := max(backend.get_vocab().values())) >= _MOST_IDS:
+        raise JaxembError(f"{file} has a token with the id {last:,}. The limit is {_MOST_IDS:,}.")
+    backend.no_padding()
+    backend.no_truncation()
+    specials = _specials(backend, settings)
+    _add_tokens(backend, specials, settings)
+    subwords = Subwords(backend, specials)
+    if not _is_json(file) and {"cls_token", "sep_token"} <= specials.keys():
+        subwords.add_bert_frame()
+    return subwords
+
+
+def write_subwords(subwords: Subwords, folder: Path, **settings: Any) -> None:
+    """Writes what `AutoTokenizer.from_pretrained(folder)` turns into the very same pipeline."""
+    normalizer = subwords.backend.normalizer
+    if isinstance(normalizer, normalizers.BertNormalizer):
+        settings |= {name: getattr(normalizer, own) for own, (name, _) in _BERT_SETTINGS.items()}
+    with atomic_file(folder / WHOLE, overwrite=True) as file:
+        file.write(subwords.backend.to_str().encode())
+    about = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    write_json(folder / SETTINGS, about | dict(subwords.specials) | settings)
+
+
+def _main_file(folder: Path) -> Path:
+    for name in (WHOLE, WORD_PIECES, BPE_TOKENS, f"tokenizer/{WHOLE}"):  # The last is a run's.
+        if (folder / name).is_file():
+            return folder / name
+    raise JaxembError(
+        f"{folder} has no tokenizer: no {WHOLE}, {WORD_PIECES} or {BPE_TOKENS}. "
+        "In transformers, tokenizer.save_pretrained() writes one."
+    )
+
+
+def _is_json(file: Path) -> bool:
+    first = next(read_lines(file, Decoding(lenient=True)), "").strip()
+    return file.suffix == ".json" or first.startswith('{"')
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    def read(name: str) -> dict[str, Any]:
+        return read_json_object(folder / name) if (folder / name).exists() else {}
+
+    specials, added = map(read, OLDER_SETTINGS)
+    return specials | read(SETTINGS) | {"added": added}
+
+
+def _check_class(file: Path, kind: str, known: tuple[str, ...]) -> None:
+    if kind and kind not in (*known, "PreTrainedTokenizer"):
+        raise JaxembError(
+            f"{file} belongs to a {excerpt(kind)}, which jaxemb reads only from a {WHOLE}."
+        )
+
+
+def _built(file: Path, build: Any) -> tokenizers.Tokenizer:
+    try:
+        return build()
+    except Exception as error:  # The library raises nothing more exact.
+        raise JaxembError(f"{file} is not a tokenizer that can be read: {error}.") from None
+
+
+def _from_word_pieces(
+    file: Path, settings: dict[str, Any], with_model: bool
+) -> tokenizers.Tokenizer:
+    """A token's id is its line, so only a line feed ends one, and nothing is trimmed."""
+    text = "".join(read_blocks(file, Decoding(exact=True, any_line_end=False, flag=None)))
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    tokens = {token: id_ for id_, token in enumerate(lines)}
+    spellings = (_spelling(settings.get("unk_token")), *SPELLINGS["unk_token"])
+    if not (unknown := next((token for token in spellings if token and token in tokens), None)):
+        raise JaxembError(f"{file} is not a WordPiece vocabulary: no line of it is [UNK].")
+    cased = any(token.isascii() and token.isalpha() and not token.islower() for token in tokens)
+    backend = word_piece(tokens, unknown)
+    _follow_bert_settings(backend, {"do_lower_case": with_model or not cased} | settings)
+    return backend
+
+
+def _follow_bert_settings(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
+    """transformers lets these override what tokenizer.json says."""
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        for own, (name, _) in _BERT_SETTINGS.items():
+            if settings.get(name) is not None:
+                setattr(backend.normalizer, own, bool(settings[name]))
+
+
+def _from_merges(
+    file: Path, tokens: dict[str, Any], settings: dict[str, Any]
+) -> tokenizers.Tokenizer:
+    if not (merges := file.with_name(BPE_MERGES)).is_file():
+        raise JaxembError(f"{file} is not a {WHOLE}, nor a {BPE_TOKENS} with {merges} beside it.")
+    lines = read_lines(merges, Decoding(flag=None))
+    pairs: Any = [
+        tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")
+    ]
+    space = bool(settings.get("add_prefix_space"))
+    return _built(file, lambda: byte_level(models.BPE(tokens, pairs), prefix_space=space))
+
+
+def _spelling(token: Any) -> str | None:
+    token = token.get("content") if isinstance(token, dict) else token
+    if not isinstance(token, str):
+        return None
+    check_string(token, "A token in the tokenizer's settings")
+    return token
+
+
+def _specials(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> dict[str, str]:
+    found = {}
+    for role, usual in SPELLINGS.items():
+        known = (token for token in usual if backend.token_to_id(token) is not None)
+        if token := _spelling(settings.get(role)) or next(known, None):
+            found[role] = token
+    return found
+
+
+def _add_tokens(
+    backend: tokenizers.Tokenizer, specials: dict[str, str], settings: dict[str, Any]
+) -> None:
+    """Those that a tokenizer.json has already keep their own rules."""
+    has = {token.content for token in backend.get_added_tokens_decoder().values()}
+    by_id = {str(id_): token for token, id_ in settings.get("added", {}).items()}
+    if isinstance(decoder := settings.get("added_tokens_decoder"), dict):
+        by_id |= {id_: _spelling(token) for id_, token in decoder.items()}
+    lists = (settings.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
+    extra = [_spelling(token) for tokens in lists if isinstance(tokens, list) for token in tokens]
+    special = [token for token in (*specials.values(), *extra) if token and token not in has]
+    for _, token in sorted(by_id.items(), key=lambda item: item[0].zfill(12)):
+        if token and token not in has:
+            (backend.add_special_tokens if token in special else backend.add_tokens)([token])
+    backend.add_special_tokens(special)

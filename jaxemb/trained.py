@@ -1,0 +1,81 @@
+"""A model with its weights, whatever it was read from."""
+
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxemb.config import Config
+from jaxemb.task import Task
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.vectors.ngrams import Ngrams
+from jaxemb.vectors.table import VectorTable
+
+Params = dict[str, Any]
+
+
+class SentencePooling(NamedTuple):
+    """How a model of sentence-transformers makes a text's vector, and the files that say so.
+
+    `pool` takes the states, and the number of those at the start to leave out.
+    """
+
+    name: str
+    max_tokens: int
+    dim: int
+    pool: Callable[[Float[np.ndarray, "T D"], int], Float[np.ndarray, " dim"]]
+    files: Mapping[str, bytes]
+    prompt: str = ""
+    pools_prompt: bool = True
+    truncation_side: str = "right"
+    framed: bool = True  # Whether a text gets its [CLS] and [SEP].
+
+
+class Head(NamedTuple):
+    """What a task adds to a model."""
+
+    task: Task
+    params: Params
+
+
+class Trained(NamedTuple, Generic[Config]):
+    """What a run or a published model holds. `counts` is a run's file of co-occurrences."""
+
+    config: Config
+    params: Params
+    vocabulary: Vocabulary
+    counts: Path | None = None
+    pooling: SentencePooling | None = None
+    head: Head | None = None
+    ngrams: Ngrams | None = None  # Those of a table that is put to a task.
+
+
+class Parent(NamedTuple):
+    """What --init names: its words' vectors, and its weights if it is the same kind of model."""
+
+    table: VectorTable
+    trained: Trained[Any] | None
+
+    @property
+    def params(self) -> Params:
+        return self.trained.params if self.trained else {}
+
+
+def checksum(words: list[str], arrays: Any) -> str:
+    """Tells one model from another. A large one would take seconds to hash."""
+    import jax
+
+    value = zlib.crc32(json.dumps(words).encode())
+    for leaf in jax.tree.leaves(arrays):
+        value = zlib.crc32(np.ascontiguousarray(leaf).data, value)
+    return f"{value:08x}"
+
+
+def count_parameters(params: Any) -> int:
+    import jax
+
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

@@ -1,0 +1,180 @@
+"""`fit`: from a learner and its batches to trained parameters, in a run directory."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+
+from jaxemb.config import RunConfig
+from jaxemb.data.batches import Batches
+from jaxemb.distributed import hosts
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.errors import JaxembError
+from jaxemb.io.reading import PathLike
+from jaxemb.runs import checkpoints
+from jaxemb.runs.directory import CUSTOM, Run
+from jaxemb.runs.resume import Attempt, open_run
+from jaxemb.trained import Params, checksum
+from jaxemb.training.dispatch import with_steps_per_call
+from jaxemb.training.learner import Job, Learner, State
+from jaxemb.training.loop import run_loop
+from jaxemb.training.metrics import Progress, perplexity
+from jaxemb.training.sharding import check_fits
+from jaxemb.training.validation import Validation
+
+log = logging.getLogger(__name__)
+
+
+class TrainState(NamedTuple):
+    """`params` are NumPy arrays: those of the last step, or with validation of the best one.
+
+    `summary` has the steps, the last epoch's mean loss, the speed, and any best held-out result.
+    """
+
+    params: Params
+    step: int
+    summary: dict[str, Any]
+
+
+def fit(
+    learner: Learner,
+    batches: Batches | Callable[[int], Any],
+    *,
+    steps: int,
+    out: PathLike | Run | None = None,
+    seed: int = 0,
+    devices: int | Sequence[Any] | None = None,
+    validation: Validation | None = None,
+    initial_params: Params | None = None,
+    checkpoint_every: int | None = None,
+    steps_per_call: int | None = None,
+    tensorboard: bool = True,
+    profile: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> TrainState:
+    """Trains from the newest checkpoint in `out` to `steps`. It ends as an unbroken run would.
+
+    Args:
+        learner: From `dense` or `sparse`.
+        batches: `batches(step)` gives arrays whose first axis is the examples, which the devices
+            share. It must depend on nothing but the step.
+        steps: The step at which to stop. A later call may give a later one.
+        out: The run directory, here or on gs://, or a Run that the caller holds.
+        seed: Of the keys that `init` and the loss get.
+        devices: How many to use, or which. By default all, and a CPU is one.
+        validation: How to measure on held-out data. The best checkpoint is kept.
+        initial_params: Parameters to take in place of `init`'s, by their top-level names.
+        checkpoint_every: In steps. By default, every two minutes.
+        steps_per_call: Between two looks at the loss. By default, those of a few seconds.
+        tensorboard: Whether to write the log for TensorBoard as well as metrics.jsonl.
+        profile: How many steps to trace for TensorBoard's profiler.
+        overwrite: Whether to start again, whatever run is in `out`.
+        progress: Whether to show progress on stderr.
+    """
+    config = RunConfig(
+        steps=steps,
+        seed=seed,
+        devices=len(devices) if isinstance(devices, Sequence) else devices,
+        checkpoint_every=checkpoint_every,
+        tensorboard=tensorboard,
+        profile=profile,
+    )
+    if config.steps is None:
+        raise JaxembError("Give steps, the step at which to stop.")
+    if not callable(batches):
+        raise JaxembError("batches must be a function of the step, so that a run can be resumed.")
+    with contextlib.ExitStack() as stack:
+        if isinstance(out, Run) and isinstance(devices, Sequence) and isinstance(batches, Batches):
+            run = out
+        else:
+            hosts.connect(config.devices)
+            attempt = stack.enter_context(open_run(cast(PathLike, out), overwrite=overwrite))
+            run, devices, batches = _own_run(attempt, learner, batches, config, devices)
+        hardware = Hardware.of(devices)
+        if batches.size:
+            share = functools.partial(jax.tree.map, hardware.own)
+            batches = dataclasses.replace(batches.map(share), size=None)
+        job = with_steps_per_call(Job(learner, batches, steps, steps_per_call), hardware)
+        state, reached = run_loop(job, run, devices, config, validation, initial_params, progress)
+        params = _final_params(job, run, state, reached)
+    return TrainState(params, reached.step, _summary(job, reached, len(devices), validation))
+
+
+def _own_run(
+    attempt: Attempt, learner: Learner, batches: Any, config: RunConfig, devices: Any
+) -> tuple[Run, Sequence[Any], Batches]:
+    """Starts or carries on a run that no model spec describes. It is known by what it computes."""
+    settings = dataclasses.replace(config, steps=None)
+    if not attempt.overwrite:
+        hosts.on_first(lambda: attempt.compare_settings(CUSTOM, settings, {"seed": config.seed}))
+    attempt.agree()
+    if not isinstance(devices, Sequence):
+        devices = attempt.devices(config.devices, useful_cores=1)
+    batches = batches if isinstance(batches, Batches) else Batches.of(batches)
+    if batches.size and not config.devices and hosts.count() == 1:
+        devices = _dividing(batches.size, devices)
+    batches.check_divides(len(devices))
+    shapes = jax.tree.leaves_with_path(learner.shapes())
+    digests = {
+        "learner": checksum([f"{jax.tree_util.keystr(at)}{leaf.shape}" for at, leaf in shapes], ()),
+        "batches": checksum([batches.digest], batches(0) if batches.size else ()),
+    }
+
+    def start() -> None:
+        for role, digest in digests.items():
+            attempt.compare(role, role, digest)
+        if attempt.has_checkpoint and attempt.run.saved_steps()[0] == config.steps:
+            log.warning("%s has finished. To train it again, pass overwrite=True.", attempt.run)
+        check_fits(learner, Hardware.of(devices))
+        inputs = {role: {"name": role, "digest": digest} for role, digest in digests.items()}
+        chosen = dataclasses.replace(settings, devices=len(devices))
+        if not attempt.record:
+            attempt.start(CUSTOM, settings, {"seed": config.seed}, chosen, devices, inputs)
+
+    hosts.on_first(start)
+    attempt.agree()
+    return attempt.run, devices, batches
+
+
+def _dividing(size: int, devices: Sequence[Any]) -> Sequence[Any]:
+    """The most among which a batch divides evenly."""
+    most = max(count for count in range(1, len(devices) + 1) if size % count == 0)
+    if most < len(devices):
+        log.warning(
+            "A batch of %s examples does not divide over %d devices, so only %d are used.",
+            *(f"{size:,}", len(devices), most),
+        )
+    return devices[:most]
+
+
+def _summary(
+    job: Job, reached: Progress, devices: int, validation: Validation | None
+) -> dict[str, Any]:
+    summary = {
+        "steps": reached.step,
+        "loss": reached.loss,
+        "seconds": reached.seconds,
+        "tokens_per_second": job.batches.tokens_per_step * reached.step / reached.seconds,
+        "devices": devices,
+    }
+    if validation and (loss := reached.best_loss) is not None:
+        best = {"loss": loss} | (
+            {"perplexity": perplexity(loss)} if validation.has_perplexity else {}
+        )
+        summary |= {f"valid_{name}": mean for name, mean in (best | reached.best_means).items()}
+    return summary | ({"best_step": reached.best_step} if validation else {})
+
+
+def _final_params(job: Job, run: Run, state: State, reached: Progress) -> Params:
+    """Shards may fit no one device, so they too are joined by way of the checkpoint."""
+    step = reached.best_step or reached.step
+    if job.learner.shards == 1 and step == reached.step:
+        return jax.device_get(state.params)
+    params = hosts.together(lambda: checkpoints.restore_params(run, step))
+    assert params is not None, "That step has been saved."
+    return params

@@ -1,0 +1,97 @@
+"""Measures a model on text that it does not train on."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxemb.data.corpus import Corpus
+from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.errors import JaxembError
+from jaxemb.progress import Meter
+from jaxemb.trained import Params
+from jaxemb.training.learner import Learner, Sums, loss_terms
+from jaxemb.training.metrics import Means, Totals, add_sums, means_of
+from jaxemb.training.sharding import Placement
+
+if TYPE_CHECKING:
+    pass
+
+
+class Scorer(NamedTuple):
+    """How a model is measured on held-out text.
+
+    `measure(params, batch)` is one device's view, with no exchange between devices. The `batches`
+    of a corpus all have one shape [example, ...], and between them hold each token once.
+    """
+
+    measure: Callable[[Params, Any], Sums]
+    batches: Callable[[Corpus], Iterable[Any]]
+
+
+class Validation(NamedTuple):
+    """`measure(params)` gives a dict with the held-out "loss", `every` so many steps.
+
+    Training stops after `patience` measurements without a new best, unless that is 0.
+    """
+
+    measure: Callable[[Params], Means]
+    every: int
+    patience: int = 0
+    goal: str | None = None  # The measure to raise, or else the loss is to be lowered.
+    has_perplexity: bool = False
+    takes_shards: bool = False  # Whether it is given the parameters as the steps have them.
+    from_the_start: bool = False  # Whether the first step is measured too.
+
+    @classmethod
+    def on_text(
+        cls,
+        scorer: Scorer,
+        corpus: Corpus,
+        learner: Learner,
+        devices: Sequence[Any],
+        **options: Any,
+    ) -> Self:
+        totals = held_out_totals(scorer, corpus, devices, learner=learner)
+        return cls(lambda params: means_of(totals(params)), takes_shards=True, **options)
+
+
+def held_out_totals(
+    scorer: Scorer,
+    corpus: Corpus,
+    devices: Sequence[Any],
+    meter: Meter | None = None,
+    learner: Learner | None = None,
+) -> Callable[[Params], Totals]:
+    """A function that adds up each measure over `corpus`, and compiles only once.
+
+    With a `learner`, it takes the parameters as that one's steps do, which may be in shards.
+    """
+    axes = learner and Placement(learner, devices).device_axes
+
+    @parallel.full_precision()
+    def measure(params: Params, batch: Any) -> Sums:
+        params = learner.unshard(params) if learner else params
+        return jax.lax.psum(scorer.measure(params, batch), parallel.AXIS)
+
+    compiled = parallel.scoring(measure, devices, axes and axes.params)
+    hardware = Hardware.of(devices)
+
+    def deal(array: np.ndarray) -> np.ndarray:
+        return hardware.own(np.stack(np.split(array, len(devices))), axis=0)
+
+    def add_up(params: Params) -> Totals:
+        totals: Totals = {}
+        params = params if learner else parallel.replicate(params, devices)
+        for batch in scorer.batches(corpus):
+            add_sums(totals, compiled(params, jax.tree.map(deal, batch)))
+            if meter:
+                scored = round(totals[loss_terms(totals)[0]][1])
+                meter.update(scored, f"{scored:,} tokens")
+        if means_of(totals)["loss"] is None:
+            raise JaxembError("The held-out text is too short to have a token to predict.")
+        return totals
+
+    return add_up

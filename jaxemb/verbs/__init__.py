@@ -1,1 +1,0 @@
-"""What users ask for: train, load, and all that a loaded model can do."""

@@ -1,0 +1,116 @@
+import itertools
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxemb.inference.decoding import Rules, filters_of, sampling_shares, search
+from jaxemb.inference.generation import continue_texts, lines_of_words, running_text
+from jaxemb.inference.options import GenerationOptions
+from jaxemb.tokenizers.training import train_subwords
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.tokenizers.words import get_tokenizer
+
+END = 0
+SHARES = np.array([0.1, 0.5, 0.25, 0.15], np.float32)
+
+
+@dataclass(frozen=True)
+class Bigrams:
+    """A decoder whose parameters are the logits after each token."""
+
+    window: int = 1000
+
+    def prefill(self, params, tokens, lengths, room):
+        return ()
+
+    def step(self, params, memory, tokens, places):
+        return params[tokens], ()
+
+
+def continuations(table, count=1, **options):
+    rules, table = Rules(END, np.ones(4, bool)), np.float32(table)
+    [found] = search(Bigrams(), table, [[END]] * count, rules, GenerationOptions(**options))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({}, SHARES),
+        ({"temperature": 0.5}, SHARES**2),
+        ({"temperature": 1e-320}, [0, 1, 0, 0]),
+        ({"top_k": 2}, [0, 2, 1, 0]),
+        ({"top_k": 99, "top_p": 1}, SHARES),
+        ({"top_p": 0.8}, [0, 0.5, 0.25, 0.15]),
+        ({"top_p": 1e-9}, [0, 1, 0, 0]),
+        ({"top_k": 3, "top_p": 0.8}, [0, 2, 1, 0]),  # Of the three, the first two hold 0.83.
+    ],
+)
+def test_the_filters_leave_the_right_shares(options, weights):
+    shares = sampling_shares(
+        jnp.log(np.array(SHARES)), filters_of(GenerationOptions(seed=0, **options))
+    )
+    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), rtol=1e-5)
+
+
+def test_sampling_follows_the_model_and_the_seed():
+    def draw(seed):
+        return continuations(np.log([SHARES] * 4), 400, seed=seed)
+
+    drawn = [token for tokens in draw(0) for token in [*tokens, END]]
+    np.testing.assert_allclose(np.bincount(drawn) / len(drawn), SHARES, atol=0.03)
+    assert draw(1) == draw(1) != draw(2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_beam_is_greedy_and_enough_beams_are_exhaustive(seed):
+    table = np.log(np.random.default_rng(seed).dirichlet(np.ones(4), 4))
+    greedy = [END]
+    while len(greedy) <= 4 and (token := table[greedy[-1]].argmax()) != END:
+        greedy.append(token)
+    assert continuations(table, max_tokens=4) == [greedy[1:]]
+
+    def mean_score(tokens):
+        line = [END, *tokens, END][:5]
+        return np.mean([table[pair] for pair in itertools.pairwise(line)])
+
+    every = [list(t) for n in range(5) for t in itertools.product([1, 2, 3], repeat=n)]
+    [found] = continuations(table, max_tokens=4, beams=256)
+    assert mean_score(found) == pytest.approx(max(map(mean_score, every)))
+
+
+@pytest.mark.parametrize(
+    ("options", "samples"),
+    [({}, False), ({"seed": 0}, True), ({"top_k": 3, "temperature": 0}, False)],
+)
+def test_sampling_is_asked_for_by_any_of_its_options(options, samples):
+    assert GenerationOptions(**options).samples == samples
+
+
+@pytest.mark.parametrize("options", [{}, {"beams": 9}, {"top_k": 1}])
+def test_a_continuation_has_a_word_and_no_marker(options, caplog):
+    vocabulary = Vocabulary(get_tokenizer("words"), ["<unk>", "</s>", "cat"], np.ones(3))
+    table, script = np.log(np.float32([[0.6, 0.3, 0.1]] * 3)), lines_of_words(vocabulary, 3)
+    options = GenerationOptions(**options)
+    assert continue_texts(Bigrams(), table, script, ["cat\nCat dog"], options) == ["cat"]
+    assert "'dog'" in caplog.text and script.read("cat\nCat dog") == [1, 2, 0]
+
+
+@pytest.mark.parametrize(("max_tokens", "pieces"), [(6, ["地", "地"]), (5, ["地"]), (2, [])])
+def test_a_character_is_streamed_only_when_its_bytes_are_all_there(max_tokens, pieces):
+    settings = {"text_bytes": 1, "size": 257, "min_count": 1, "lowercase": None, "causal": True}
+    subwords = train_subwords("bpe", ["a"], **settings)
+    [[start, *three]] = subwords.ids(["a地"])
+    table = np.zeros((257, 257), np.float32)
+    table[[start, *three], [*three, three[0]]] = 9
+    script, streamed = running_text(Vocabulary.of_subwords(subwords), 257), []
+    options = GenerationOptions(max_tokens=max_tokens)
+    whole = continue_texts(Bigrams(), table, script, ["a"], options, streamed.append)
+    assert streamed == pieces and whole == ["".join(pieces)]
+
+
+def test_chinese_is_joined_without_spaces():
+    words = ["我们", "用", "gpu", "训练", "，", "it", "works"]
+    assert get_tokenizer("words").join(words) == "我们用gpu训练，it works"
