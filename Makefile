@@ -6,12 +6,18 @@ OLDEST := $(VENV)-oldest
 # The test tools are large, so only the modules that get imported are compiled to bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-accelerators test-oldest gpu-compiler skypilot lint format
+.PHONY: demo test test-slow test-all test-accelerators test-oldest gpu-compiler skypilot lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxemb demo
 
 test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-accelerators: gpu-compiler

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from jaxemb.models.word2vec.config import Word2VecConfig
     from jaxemb.models.word2vec.model import Word2Vec
     from jaxemb.models.word2vec.objective import Word2VecTerms, word2vec_loss
-    from jaxemb.nn.sampled_softmax import sampled_softmax_loss
+    from jaxemb.nn.losses import sampled_softmax_loss
     from jaxemb.version import __version__
 
 __getattr__, __dir__, __all__ = exports(__name__)

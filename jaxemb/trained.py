@@ -71,7 +71,7 @@ def checksum(words: list[str], arrays: Any) -> str:
 
     value = zlib.crc32(json.dumps(words).encode())
     for leaf in jax.tree.leaves(arrays):
-        value = zlib.crc32(np.ascontiguousarray(leaf).data, value)
+        value = zlib.crc32(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data, value)
     return f"{value:08x}"
 
 

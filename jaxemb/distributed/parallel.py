@@ -111,7 +111,7 @@ def choose_devices(requested: int | None, *, useful_cores: int, before: int | No
         )
     if requested or not on_cpu:
         return devices[:requested]
-    return devices[: before or (min(useful_cores, usable_cores()) if _CpuSplit.ours else None)]
+    return devices[: before or (None if _cpus_are_given() else min(useful_cores, usable_cores()))]
 
 
 def devices_for_answers() -> list[Any]:
@@ -172,21 +172,19 @@ def _has_bfloat16(device: Any) -> bool:
     return device.platform == "tpu"
 
 
-class _CpuSplit:
-    """Whether the CPU's devices are our doing. A user's own choice is taken as it stands."""
-
-    ours = False
+@functools.cache
+def _cpus_are_given() -> bool:
+    """Whether the user had chosen the number of CPU devices, when this was first asked."""
+    by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return by_flag or jax.config.values["jax_num_cpu_devices"] >= 0
 
 
 def split_cpu(requested: int | None) -> None:
     """Makes a device of each core. It has an effect only before JAX first computes."""
-    chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if chosen_by_flag or jax.config.values["jax_num_cpu_devices"] >= 0:
-        return
-    count = max(min(usable_cores(), MAX_CPU_DEVICES), requested or 1)
-    with contextlib.suppress(RuntimeError):  # Raised if the user's program has started JAX.
-        jax.config.update("jax_num_cpu_devices", min(count, _MAX_REQUESTED_CPU_DEVICES))
-        _CpuSplit.ours = True
+    if not _cpus_are_given() and jax.config.values["jax_num_cpu_devices"] < 0:
+        count = max(min(usable_cores(), MAX_CPU_DEVICES), requested or 1)
+        with contextlib.suppress(RuntimeError):  # Raised if the user's program has started JAX.
+            jax.config.update("jax_num_cpu_devices", min(count, _MAX_REQUESTED_CPU_DEVICES))
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, Key, PRNGKeyArray, UInt32
 from jaxemb.distributed import parallel
 
 DropoutKeys = Key[Array, " B"] | None
+_ROUNDS = 24
 
 
 def dropout(key: PRNGKeyArray, values: Array, rate: float) -> Array:
@@ -54,9 +55,6 @@ def module_keys(
 def fork(keys: DropoutKeys, branch: int) -> Any:
     """Each example's key for one of several uses."""
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, branch)
-
-
-_ROUNDS = 24
 
 
 def scramble(words: UInt32[Array, "*N"]) -> UInt32[Array, "*N"]:

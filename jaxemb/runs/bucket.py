@@ -24,8 +24,11 @@ from jaxemb.io.writing import PARTIAL_SUFFIX, atomic_file
 from jaxemb.runs.directory import REPLACED, Run, RunRecord
 
 LAUNCH_NOTES = ".launch"  # How each worker ended, which outlasts its slice.
-
 _COMMITTED = "commit_success.txt"  # A bucket cannot rename a folder, so Orbax writes this last.
+LEASE = ".lease"
+SECONDS_TO_RENEW, SECONDS_TO_EXPIRE = 10.0, 60.0
+
+log = logging.getLogger(__name__)
 
 
 def run_to_train(place: PathLike) -> Run:
@@ -189,18 +192,13 @@ class BucketRun(Run):
         list(map_ahead(gcs.delete, (file.url for file in files), threads=16))
 
 
-# The holder rewrites an object every few seconds. One whose generation stays the same for a minute
-# has been left behind. No two clocks need agree.
-
-
-LEASE = ".lease"
-SECONDS_TO_RENEW, SECONDS_TO_EXPIRE = 10.0, 60.0
-
-log = logging.getLogger(__name__)
-
-
 class Lease:
-    """`note` is a file that only the holder of this machine's own lock on the run may touch."""
+    """One trainer at a time in a folder on a bucket, by Cloud Storage's generation preconditions.
+
+    The holder rewrites an object every few seconds. One whose generation stays the same for a
+    minute has been left behind. No two clocks need agree. `note` is a file that only the holder of
+    this machine's own lock on the run may touch.
+    """
 
     def __init__(self, folder: str, note: Path) -> None:
         self._folder, self._url, self._note = folder, f"{folder}/{LEASE}", note

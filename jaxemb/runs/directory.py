@@ -20,13 +20,10 @@ from jaxemb.io.writing import PARTIAL_SUFFIX, reporting_write_errors, write_json
 
 FORMAT = 1
 CUSTOM = "custom"  # The model of a run that `fit` began.
-
 REPLACED = ".replaced"  # The earlier run, until the one that replaces it has a checkpoint.
-
 _LOCK = ".lock"
 _COUNTS = "counts-{}.bin"
 _COUNTS_KEY_LENGTH = 16
-
 # What readers take for granted in run.json and result.json.
 _RECORD = {"model": str} | dict.fromkeys(("given", "requested", "config", "corpus"), dict)
 _TUNED_RECORD = _RECORD | {
@@ -34,6 +31,7 @@ _TUNED_RECORD = _RECORD | {
     "tuning": {"task": {"name": str, "labels": list}, "model": dict | None},
 }
 _RESULT = {"summary": dict}
+_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -337,11 +335,8 @@ def _read_json(path: Path) -> Any:
     return read_json(path) if path.exists() else None
 
 
-_BLOCK = 1 << 22
-
-
 def checksums_of(folder: Path, files: Iterable[Path]) -> dict[str, str]:
-    """By their names within the folder."""
+    """CRC-32s by name within the folder. Neither Orbax nor safetensors notices a flipped bit."""
     return {file.relative_to(folder).as_posix(): _crc(file) for file in files if file.is_file()}
 
 

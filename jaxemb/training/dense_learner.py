@@ -83,14 +83,14 @@ def dense(
             whole = measure(params, batch, keys)
             counts = jax.lax.psum({term: whole[term][1] for term in loss_terms(whole)}, AXIS)
 
-            def share(params: Params, part: tuple[Any, Array]) -> tuple[Any, Sums]:
-                sums = measure(params, part[0], keys._replace(examples=part[1]))
+            def share(params: Params, micro_batch: tuple[Any, Array]) -> tuple[Any, Sums]:
+                sums = measure(params, micro_batch[0], keys._replace(examples=micro_batch[1]))
                 # A term without targets adds 0, not NaN.
                 means = (sums[term][0] / jnp.where(n > 0, n, 1) for term, n in counts.items())
                 return sum(means), sums
 
-            of_part = functools.partial(jax.grad(share, has_aux=True), params)
-            found = _accumulated(of_part, (batch, keys.examples), accumulate or len(keys.examples))
+            of_one = functools.partial(jax.grad(share, has_aux=True), params)
+            found = _accumulated(of_one, (batch, keys.examples), accumulate or len(keys.examples))
             if sharding:
                 return sharding.add_up(found[0]), jax.lax.psum(found[1], AXIS)
             # On one device the sum would still copy every gradient.
@@ -129,14 +129,18 @@ def _keys(step_key: PRNGKeyArray, examples: int) -> Keys:
     return Keys(shared, jax.vmap(jax.random.fold_in, (None, 0))(each, numbers))
 
 
-def _accumulated(function: Callable[[Any], Any], batch: Any, parts: int) -> Any:
-    if parts == 1:  # The loop would cost a second copy of the gradients.
+def _accumulated(function: Callable[[Any], Any], batch: Any, micro_batches: int) -> Any:
+    if micro_batches == 1:  # The loop would cost a second copy of the gradients.
         return function(batch)
-    if (examples := len(jax.tree.leaves(batch)[0])) % parts:
-        raise JaxembError(f"accumulate={parts} does not divide a device's {examples} examples.")
-    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch)
+    if (examples := len(jax.tree.leaves(batch)[0])) % micro_batches:
+        raise JaxembError(
+            f"accumulate={micro_batches} does not divide a device's {examples} examples."
+        )
+    split = jax.tree.map(lambda leaf: leaf.reshape(micro_batches, -1, *leaf.shape[1:]), batch)
     zeros = _zeros_from(function, jax.tree.map(lambda leaf: leaf[0], split))
-    return jax.lax.scan(lambda total, part: (_add(total, function(part)), None), zeros, split)[0]
+    return jax.lax.scan(
+        lambda total, micro_batch: (_add(total, function(micro_batch)), None), zeros, split
+    )[0]
 
 
 def _zeros_from(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -50,11 +50,6 @@ def with_steps_per_call(job: Job, hardware: Hardware) -> Job:
     return job._replace(steps_per_call=min(steps, _USUAL_MOST_STEPS))
 
 
-def _steps_per_call(job: Job) -> int:
-    assert job.steps_per_call is not None
-    return job.steps_per_call
-
-
 def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
     """The steps of each call. One ends with each epoch, interval and change of shape."""
     alike = job.batches.steps_alike
@@ -70,7 +65,7 @@ def plan_calls(job: Job, start: int, *intervals: int | None) -> Iterator[range]:
 
 
 def _longest_call(job: Job) -> int:
-    steps = min(_steps_per_call(job), job.steps // _MIN_CALLS, job.batches.steps_per_epoch)
+    steps = min((job.steps_per_call or 1), job.steps // _MIN_CALLS, job.batches.steps_per_epoch)
     rounds = max(1, steps // job.learner.steps_per_round)
     return min(rounds * job.learner.steps_per_round, job.batches.steps_per_epoch)
 
@@ -80,7 +75,7 @@ def dispatch_length(job: Job) -> int:
     longest = _longest_call(job)
     if parallel.for_cpu():
         return longest
-    dispatches = math.ceil(longest / max(1, _steps_per_call(job) // _DISPATCHES_IN_A_CALL))
+    dispatches = math.ceil(longest / max(1, (job.steps_per_call or 1) // _DISPATCHES_IN_A_CALL))
     return min(longest, round_up(math.ceil(longest / dispatches), job.learner.steps_per_round))
 
 

@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 class TrainState(NamedTuple):
     """`params` are NumPy arrays: those of the last step, or with validation of the best one.
 
-    `summary` has the steps, the last epoch's mean loss, the speed, and any best held-out result.
+    `summary` has the last epoch's mean `loss`, the `recent_loss` of the last few steps, the speed,
+    and any best held-out result.
     """
 
     params: Params
@@ -158,14 +159,14 @@ def _summary(
     summary = {
         "steps": reached.step,
         "loss": reached.loss,
+        "recent_loss": reached.recent_loss,
         "seconds": reached.seconds,
         "tokens_per_second": job.batches.tokens_per_step * reached.step / reached.seconds,
         "devices": devices,
     }
     if validation and (loss := reached.best_loss) is not None:
-        best = {"loss": loss} | (
-            {"perplexity": perplexity(loss)} if validation.has_perplexity else {}
-        )
+        best = {"loss": loss}
+        best |= {"perplexity": perplexity(loss)} if validation.has_perplexity else {}
         summary |= {f"valid_{name}": mean for name, mean in (best | reached.best_means).items()}
     return summary | ({"best_step": reached.best_step} if validation else {})
 

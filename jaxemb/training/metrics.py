@@ -54,6 +54,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     loss: float | None = None  # The mean over the latest epoch that had anything to learn from.
+    recent_loss: float | None = None  # That of the log's last line.
     epoch_totals: Totals = field(default_factory=dict)
     recent_totals: Totals = field(default_factory=dict)
     log_bytes: int = 0
@@ -108,14 +109,14 @@ class Recorder:
         last = steps.stop == job.steps
         if last or crosses(steps, math.ceil(job.steps / _LOG_LINES)):
             self._write({"kind": "step"} | place, recent, speed)
-            progress.recent_totals = {}
+            progress.recent_loss, progress.recent_totals = recent["loss"], {}
         if last or crosses(steps, job.batches.steps_per_epoch):
             self._write({"kind": "epoch"} | place, whole, speed)
             progress.epoch_totals = {}
             epochs = math.ceil(job.steps / job.batches.steps_per_epoch)
             if last or epoch % math.ceil(epochs / 10) == 0:
-                place_said = f"epoch {epoch}/{epochs}"
-                self._meter.say(f"{place_said}: {_describe(whole['loss'], rate)}{_others(whole)}")
+                said = _describe(whole["loss"], rate) + _others(whole)
+                self._meter.say(f"epoch {epoch}/{epochs}: {said}")
 
     def record_held_out(self, means: Means, goal: str | None, has_perplexity: bool) -> None:
         progress, loss = self._progress, means.get("loss")
@@ -129,11 +130,8 @@ class Recorder:
             is_best = improved = means["loss"] < progress.best_loss
         progress.scorings_since_best = 0 if improved else progress.scorings_since_best + 1
         if is_best:
-            progress.best_step, progress.best_loss, progress.best_means = (
-                progress.step,
-                loss,
-                others,
-            )
+            progress.best_step, progress.best_loss = progress.step, loss
+            progress.best_means = others
         progress.seconds = time.monotonic() - self._origin
         epoch = math.ceil(progress.step / self._job.batches.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}

@@ -19,17 +19,17 @@ from jaxemb.tokenizers.vocabulary import Vocabulary
 
 # How hard SGD's rate is bounded. It keeps word2vec stable at 32,768 tokens a step.
 LOAD_BOUND = 0.3
-
 # Ids are checked on the host, and checking again costs a mask on every row.
 _IN_BOUNDS = "promise_in_bounds"
 _COUNTERS_PER_ID = 32
 _DIRECT_COUNTERS = 1 << 12
-
 Table = Float[Array, "V D"]
+_FULL_EPOCHS = 10
+_SHARE_IF_UNCOUNTED = 0.15
 
 
 class RowGradients(NamedTuple):
-    """What a step found for one table. Ids may repeat. `rate_scales` scale the changes that it makes."""
+    """What a step found for one table. Ids may repeat."""
 
     ids: Int[Array, "*N"]
     gradients: Float[Array, "*N D"]
@@ -95,10 +95,6 @@ def _subtract(table: Table, rows: RowGradients, rate: Array, bound: float) -> Ta
     rates = rate / jnp.maximum(1, bound * rate * gather(loads, slots)[..., None])
     rates = rates if rows.rate_scales is None else rates * rows.rate_scales
     return table.at[rows.ids].add(-rates.astype(table.dtype) * rows.gradients, mode=_IN_BOUNDS)
-
-
-_FULL_EPOCHS = 10
-_SHARE_IF_UNCOUNTED = 0.15
 
 
 def learning_rate_scales(

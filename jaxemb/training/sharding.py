@@ -26,6 +26,7 @@ from jaxemb.trained import Params
 from jaxemb.training.learner import Learner, State
 
 WHOLE = -1
+_GROUPS, _SHARDS = "groups", "shards"
 
 
 def shard_axis(shape: Sequence[int], shards: int) -> int:
@@ -126,9 +127,6 @@ class Sharding:
             return jax.tree.map(lambda part: part * (limit / jnp.maximum(norm, limit)), gradients)
 
         return optax.stateless(clip)
-
-
-_GROUPS, _SHARDS = "groups", "shards"
 
 
 class Placement:

@@ -32,6 +32,11 @@ from jaxemb.training.rules import RowGradients, Rule, gather
 
 # For each device: a second or two of a CPU's work, in which a call's set-up is lost.
 _CPU_ROWS_PER_CALL, _ACCELERATOR_ROWS_PER_CALL = 1 << 21, 1 << 26
+# Equal changes merge to this multiple of one of them. From 2 on, an error would never shrink.
+OVERSHOOT = 1.3
+# A CPU's slice stays in its cache, and an accelerator's repays starting an all-reduce.
+_CPU_VALUES_AT_ONCE, _ACCELERATOR_VALUES_AT_ONCE = 1 << 19, 1 << 22
+Table = Float[Array, "V D"]
 
 
 class RowProblem(NamedTuple):
@@ -203,15 +208,6 @@ def _within_shard(changes: RowGradients, rows: int) -> RowGradients:
     return RowGradients(
         indices, gradients, jnp.where(is_own, changes.loads, 0), changes.rate_scales
     )
-
-
-# Equal changes merge to this multiple of one of them. From 2 on, an error would never shrink.
-OVERSHOOT = 1.3
-
-# A CPU's slice stays in its cache, and an accelerator's repays starting an all-reduce.
-_CPU_VALUES_AT_ONCE, _ACCELERATOR_VALUES_AT_ONCE = 1 << 19, 1 << 22
-
-Table = Float[Array, "V D"]
 
 
 def merge_changes(before: Table, after: Table) -> Table:

@@ -211,7 +211,7 @@ def test_the_manuals_scripts_learn(number, most, corpus_file, tmp_path, monkeypa
     script = manual_blocks("adding-a-model.md", "python")[number].replace("2000", "200")
     with jax.numpy_rank_promotion("allow"):
         exec(script, names := {"__name__": "script"})
-    assert names["state"].summary["loss"] < most
+    assert names["state"].summary["recent_loss"] < most
 
 
 @pytest.mark.slow

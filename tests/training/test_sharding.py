@@ -16,7 +16,7 @@ from jaxemb.training.config import DenseConfig, SparseConfig
 from jaxemb.training.dense_learner import dense, dense_adamw
 from jaxemb.training.learner import Steps
 from jaxemb.training.sharding import Placement, Sharding, count_shards
-from jaxemb.training.streams import StepSizes, accelerator_batch, with_shards
+from jaxemb.training.sparse_defaults import StepSizes, accelerator_batch, with_shards
 from tests.helpers import topic_lines
 
 INPUTS = np.random.default_rng(0).normal(size=(3, 8, 3)).astype(np.float32)

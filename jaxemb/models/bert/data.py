@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class Edge(enum.IntEnum):
+    """The largest unit of text that begins with a token. It is stored with the token's id."""
+
     PIECE = 0
     WORD = 1
     SENTENCE = 2
@@ -54,6 +56,10 @@ _ENDS = {
 
 
 _HAN = regex.compile(r"\p{Han}+")
+
+
+def edges_of(stored: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
+    return stored >> ID_BITS
 
 
 class Pairs(NamedTuple):
@@ -197,10 +203,6 @@ def check_pairs(cells: Cells, documents: Documents) -> None:
         )
     if single := int((documents.lengths < 2).sum()):
         log.warning("%s documents of one token make no pair, and are left out.", f"{single:,}")
-
-
-def edges_of(stored: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
-    return stored >> ID_BITS
 
 
 def encode(

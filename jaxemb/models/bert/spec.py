@@ -30,7 +30,12 @@ from jaxemb.tokenizers.vocabulary import log_shares
 from jaxemb.trained import Params, Trained
 from jaxemb.training.dense_learner import Keys
 from jaxemb.training.learner import Job, Sums
-from jaxemb.training.pretraining import Recipe, resolve_transformer, scored_rows, useful_cores
+from jaxemb.training.transformer_defaults import (
+    Recipe,
+    resolve_transformer,
+    scored_rows,
+    useful_cores,
+)
 from jaxemb.training.validation import Scorer
 
 _RECIPE = Recipe(

@@ -1,4 +1,4 @@
-"""A word's vector from its spelling: a CNN and highway layers (Kim et al. 2016)."""
+"""A word's vector from its UTF-8 bytes: a CNN and highway layers (Kim et al. 2016)."""
 
 import functools
 from collections.abc import Sequence
@@ -15,6 +15,10 @@ from jaxemb.nn.convolution import strongest
 
 _FIRST = nn.initializers.lecun_uniform()
 _GATE_BIAS = -2.0  # A highway starts by letting most of its input pass.
+SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, FILLER = range(256, 261)
+CHARACTERS = 261
+# The two words of one character that stand before and after a sentence.
+ENDS = {"<S>": SENTENCE_START, "</S>": SENTENCE_END}
 
 
 class CharacterEncoder(nn.Module):
@@ -69,12 +73,6 @@ class Filter(nn.Module):
         kernel = self.param("kernel", _FIRST, (self.width, char_dim, self.number), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.number,), jnp.float32)
         return jnp.pad(kernel, ((0, widest - self.width), (0, 0), (0, 0))), bias
-
-
-SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, FILLER = range(256, 261)
-CHARACTERS = 261
-# The two words of one character that stand before and after a sentence.
-ENDS = {"<S>": SENTENCE_START, "</S>": SENTENCE_END}
 
 
 def spell(words: Sequence[str], length: int) -> Int[np.ndarray, "N length"]:

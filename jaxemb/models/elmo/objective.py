@@ -10,8 +10,7 @@ from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 from jaxemb.models.elmo.data import END, START, ELMoBatch
 from jaxemb.models.elmo.model import DIRECTIONS, ELMo
 from jaxemb.nn.dropout import row_keys
-from jaxemb.nn.losses import cross_entropy, summed
-from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.nn.losses import Sampler, cross_entropy, summed
 from jaxemb.trained import Params
 from jaxemb.training.learner import Sums
 

@@ -20,7 +20,7 @@ from jaxemb.models.elmo.embedder import ELMoEmbedder
 from jaxemb.models.elmo.model import ELMo
 from jaxemb.models.elmo.objective import elmo_loss
 from jaxemb.models.spec import FolderFormat, ModelSpec
-from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.nn.losses import Sampler
 from jaxemb.tokenizers.vocabulary import log_shares, unigram_loss
 from jaxemb.trained import Params, Trained
 from jaxemb.training.dense_learner import Keys

@@ -20,12 +20,15 @@ from jaxemb.data.counting import LINE_END
 
 # Up to this window 1/k is exact. Beyond it, a weight may be off by a part in two million.
 _SCALE = math.lcm(*range(1, 23))
-
 # Half of the memory holds a piece of the corpus, and half the windows being added up.
 _BYTES_PER_TOKEN = 24
 _BYTES_PER_NEIGHBOUR = 64
 _MAX_NEIGHBOURS = 1 << 20  # However much memory is allowed.
 _MIN_TOKENS = 64
+ENTRY = np.dtype([("row", "<i4"), ("column", "<i4"), ("value", "<f8")])
+_BYTES_PER_ENTRY = 96  # As read, sorted, added and handed on.
+_MAX_ENTRIES = 1 << 22  # However much memory is allowed.
+_MIN_ENTRIES = 1024
 
 
 class Rows(NamedTuple):
@@ -45,7 +48,7 @@ class Rows(NamedTuple):
 def count_rows(
     corpus: Corpus, *, window: int, memory: int, scratch: Path, report: Callable[[int], None]
 ) -> Iterator[Rows]:
-    """The rows of X in order. A corpus too large for `memory` is counted in pieces, via `scratch`.
+    """The rows of X in order. A corpus too large for `memory` is counted in parts, via `scratch`.
 
     `report` is given the number of tokens counted so far.
     """
@@ -125,13 +128,6 @@ def _weights(windows: Int[np.ndarray, "N W"]) -> Float[np.ndarray, "N W"]:
     for outwards in (slice(centre, None), slice(centre, None, -1)):
         same_line[cut, outwards] = np.logical_and.accumulate(same_line[cut, outwards], axis=1)
     return same_line * np.where(distances, np.round(_SCALE / np.maximum(distances, 1)), 0)
-
-
-ENTRY = np.dtype([("row", "<i4"), ("column", "<i4"), ("value", "<f8")])
-
-_BYTES_PER_ENTRY = 96  # As read, sorted, added and handed on.
-_MAX_ENTRIES = 1 << 22  # However much memory is allowed.
-_MIN_ENTRIES = 1024
 
 
 def entries_at_once(memory: int) -> int:

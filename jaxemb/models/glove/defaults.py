@@ -10,7 +10,7 @@ from jaxemb.distributed.parallel import Hardware, host_memory
 from jaxemb.models.glove.config import GloVeConfig, ResolvedGloVe
 from jaxemb.models.glove.counts import LENGTH, Counts
 from jaxemb.models.glove.data import counts_of
-from jaxemb.training.streams import (
+from jaxemb.training.sparse_defaults import (
     StepSizes,
     accelerator_batch,
     min_rounds,

@@ -23,7 +23,12 @@ from jaxemb.nn.transformer import gathers_itself
 from jaxemb.trained import Params, Trained
 from jaxemb.training.dense_learner import Keys
 from jaxemb.training.learner import Job
-from jaxemb.training.pretraining import Recipe, resolve_transformer, scored_rows, useful_cores
+from jaxemb.training.transformer_defaults import (
+    Recipe,
+    resolve_transformer,
+    scored_rows,
+    useful_cores,
+)
 from jaxemb.training.validation import Scorer
 
 _RECIPE = Recipe(

@@ -14,8 +14,7 @@ from jaxemb.data.corpus import Corpus
 from jaxemb.data.counting import LINE_END
 from jaxemb.models.nnlm.model import NNLM
 from jaxemb.nn.dropout import row_keys
-from jaxemb.nn.losses import summed
-from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.nn.losses import Sampler, summed
 from jaxemb.trained import Params
 
 

@@ -19,7 +19,7 @@ from jaxemb.models.nnlm.config import NNLMConfig, ResolvedNNLM
 from jaxemb.models.nnlm.model import NNLM
 from jaxemb.models.nnlm.objective import nnlm_loss, within_lines
 from jaxemb.models.spec import ModelSpec
-from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.nn.losses import Sampler
 from jaxemb.tokenizers.vocabulary import Vocabulary, log_shares, unigram_loss
 from jaxemb.trained import Params, Parent, Trained
 from jaxemb.training.dense_learner import Keys

@@ -10,7 +10,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.models.word2vec.config import ResolvedWord2Vec, Word2VecConfig
 from jaxemb.models.word2vec.data import block_length, kept_counts
 from jaxemb.tokenizers.words import is_mostly_chinese
-from jaxemb.training.streams import (
+from jaxemb.training.sparse_defaults import (
     StepSizes,
     accelerator_batch,
     min_rounds,

@@ -27,10 +27,11 @@ from jaxemb.vectors.table import VectorTable
 MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
 # The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.
 OWN_SHARE = 0.5
-
 _TINY = 1e-30
 _SEGMENT = 4
 _CPU_SEGMENTS_AT_ONCE, _ACCELERATOR_SEGMENTS_AT_ONCE = 512, 32_768
+
+log = logging.getLogger(__name__)
 
 
 class Spellings(NamedTuple):
@@ -139,9 +140,6 @@ class Sharing(NamedTuple):
         moves = sums / jnp.maximum(1, jnp.maximum(words / MOST_WORDS, alike))
         own = before + self.own_shares[:, None] * changes
         return self.to_words.add_product(own, moves), ngrams + moves
-
-
-log = logging.getLogger(__name__)
 
 
 def warm_start(config: Word2VecConfig, parent: Parent, vocabulary: Vocabulary) -> Params:

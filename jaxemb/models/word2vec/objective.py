@@ -156,7 +156,7 @@ def _distances(length: int) -> Int[np.ndarray, "T T"]:
 
 
 def huffman_paths(counts: Int[np.ndarray, " V"]) -> Paths:
-    """Builds the tree for at least two words."""
+    """The Huffman tree of two words or more (Mikolov et al. 2013b, section 2.1)."""
     size, order = len(counts), np.argsort(-counts, kind="stable")
     counts = np.maximum(counts[order], 1)  # Words that never occur would hang in one long chain.
     root = 2 * size - 2

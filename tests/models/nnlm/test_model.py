@@ -8,7 +8,7 @@ import pytest
 
 from jaxemb import NNLM, sampled_softmax_loss
 from jaxemb.models.nnlm.objective import nnlm_loss
-from jaxemb.nn.sampled_softmax import Sampler
+from jaxemb.nn.losses import Sampler
 from tests import oracles
 
 CONTEXTS = jnp.array([[0, 6], [3, 3], [5, 1]])
