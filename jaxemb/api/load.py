@@ -17,7 +17,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.predictor import Predictor
 from jaxemb.huggingface.settings import is_published
-from jaxemb.inference.lexicon import Lexicon
+from jaxemb.inference.words import Lexicon
 from jaxemb.io import buckets, hub
 from jaxemb.io.paths import local_path
 from jaxemb.io.reading import Decoding, PathLike, visible_files
@@ -44,6 +44,54 @@ def load(source: PathLike, *, source_encoding: str = "utf-8", lenient: bool = Fa
     return model
 
 
+def load_run(run: Run, record: RunRecord) -> Model:
+    if record.model == CUSTOM:
+        raise JaxembError(
+            f"{run} was made by jaxemb.training.fit, so only its script knows the model. Run that "
+            "again to get the parameters."
+        )
+    if not (result := run.result()):
+        what = "fine-tuning" if record.tuning else "training"
+        so_far = "This is its best" if record.tuning else "These are its vectors"
+        log.warning("%s has not finished %s. %s so far.", run, what, so_far)
+    if record.tuning:
+        from jaxemb.finetuning.tuning import read_tuned
+
+        shape = record.tuning["model"]
+        config = shape and stored_settings(models.config_type(record.model), shape)
+        return tuned_model(record, read_tuned(run, record, config), result)
+
+    about = {"model": record.model, "parameters": 0, "finished": bool(result)}
+    about["config"] = config = dict(record.config)
+    found, weights = _from_vector_file(run, result), None
+    # The vectors of another package's model open without that package.
+    if not found or record.model in models.BUILT_IN or record.model in models.names():
+        weights = Weights(record.model, functools.partial(_read_trained, run.absolute(), record))
+        if not found:
+            trained = weights.trained
+            found = weights.spec.word_table(trained), count_parameters(trained.params)
+    table, about["parameters"] = found
+    if table.tokenizer and not table.tokenizer.subwords:  # Lists of tokens and --init set it too.
+        config["tokenizer"] = table.tokenizer.name
+    lexicon = Lexicon(table, weights.char_embedder) if weights else Lexicon(table)
+    summary = result and result["summary"]
+    return Model(lexicon, about, summary, weights, metrics=run.absolute().metrics)
+
+
+def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None) -> Model:
+    from jaxemb.finetuning.backbones.words import as_table
+
+    weights = Weights(record.model, lambda: trained) if trained.config else None
+    config = stored_settings(FinetuneConfig, record.config)
+    predictor = Predictor(weights.spec.backbone if weights else None, trained, config)
+    parameters = count_parameters([trained.params, trained.head and trained.head.params])
+    about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
+    about |= {"source": record.corpus["source"]["name"], "config": record.config}
+    about |= {"dim": trained.config.dim} if trained.config else {}
+    lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
+    return Model(lexicon, about, result and result["summary"], weights, predictor)
+
+
 def _load_stored(source: PathLike, decoding: Decoding) -> Model:
     if buckets.is_url(source) and (remote := BucketRun(source)).exists():
         remote.fetch()
@@ -57,7 +105,10 @@ def _load_stored(source: PathLike, decoding: Decoding) -> Model:
     if record := (run := Run(path).in_force()).record():
         return load_run(run, record)
     if own := _own_format_of(path):
-        return _load_own_format(*own, decoding)
+        model, format, marks = own
+        folder_format = models.spec_of(model).folder_format
+        assert folder_format, "A model that has a format of its own can read it."
+        return _pretrained(model, folder_format.read(marks, decoding), format)
     if is_published(path):
         return _load_published(path)
     raise JaxembError(
@@ -66,14 +117,14 @@ def _load_stored(source: PathLike, decoding: Decoding) -> Model:
     )
 
 
-def _own_format_of(folder: Path) -> tuple[str, list[Path]] | None:
-    """The model in whose own format a folder is, and the files that show it."""
+def _own_format_of(folder: Path) -> tuple[str, str, list[Path]] | None:
+    """The model in whose own format a folder is, that format, and the files that show it."""
     for model in models.BUILT_IN:
         own = models.config_type(model).own_format
         if not own or (is_published(folder) and not visible_files(folder, own.weights)):
             continue
         if marks := visible_files(folder, own.mark):
-            return model, marks
+            return model, own.name, marks
     return None
 
 
@@ -91,28 +142,23 @@ def _check_not_part_of_a_model(path: Path) -> None:
 def _load_published(source: str | Path) -> Model:
     from jaxemb.huggingface.folders import find_model, read_model
 
-    types = {kind: name for name in models.BUILT_IN for kind in models.config_type(name).hf_types}
+    types = {one: name for name in models.BUILT_IN for one in models.config_type(name).hf_types}
     folder, stored = find_model(source, types)
     spec = models.spec_of(model := types[stored.values["model_type"]])
     assert spec.translation and spec.module
-    trained = read_model(folder, stored, spec.translation, spec.module)
-    about = {"model": model, "parameters": count_parameters(trained.params), "format": "hf"}
-    about["config"] = _shape(trained.config)
-    if pooling := trained.pooling:
-        about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
-    predictor = Predictor(spec.backbone, trained, FinetuneConfig()) if trained.head else None
-    weights = Weights(model, lambda: trained)
-    return Model(Lexicon(spec.word_table(trained)), about, None, weights, predictor)
+    return _pretrained(model, read_model(folder, stored, spec.translation, spec.module), "hf")
 
 
-def _load_own_format(model: str, marks: list[Path], decoding: Decoding) -> Model:
-    folder_format = models.spec_of(model).folder_format
-    assert folder_format, "A model that has a format of its own can read it."
-    trained = folder_format.read(marks, decoding)
+def _pretrained(model: str, trained: Trained[Any], format: str) -> Model:
+    """One that another tool has saved."""
     config, weights = trained.config, Weights(model, lambda: trained)
     about = {"model": model, "dim": config.dim, "parameters": count_parameters(trained.params)}
-    about |= {"format": config.own_format.name, "config": _shape(config)}
-    return Model(_lexicon(weights), about, weights=weights)
+    shape = [field.name for field in inherited_fields(config) if field.name != "tokenizer"]
+    about |= {"format": format, "config": {name: getattr(config, name) for name in shape}}
+    if pooling := trained.pooling:
+        about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
+    predictor = trained.head and Predictor(weights.spec.backbone, trained, FinetuneConfig())
+    return Model(_lexicon(weights), about, None, weights, predictor)
 
 
 def _lexicon(weights: Weights) -> Lexicon:
@@ -120,66 +166,7 @@ def _lexicon(weights: Weights) -> Lexicon:
     if not weights.trained.config.reads_spellings:
         return Lexicon(weights.spec.word_table(weights.trained))
     words, tokenizer = weights.trained.vocabulary.words, weights.trained.vocabulary.tokenizer
-    return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights.speller)
-
-
-def _shape(config: Any) -> dict[str, Any]:
-    names = [field.name for field in inherited_fields(config)]
-    return {name: getattr(config, name) for name in names if name != "tokenizer"}
-
-
-def load_run(run: Run, record: RunRecord) -> Model:
-    if record.model == CUSTOM:
-        raise JaxembError(
-            f"{run} was made by jaxemb.training.fit, so only its script knows the model. Run that "
-            "again to get the parameters."
-        )
-    if not (result := run.result()):
-        so_far = "This is its best" if record.tuning else "These are its vectors"
-        log.warning(
-            "%s has not finished %s. %s so far.",
-            run,
-            "fine-tuning" if record.tuning else "training",
-            so_far,
-        )
-    if record.tuning:
-        from jaxemb.finetuning.tuning import read_tuned
-
-        shape = record.tuning["model"]
-        config = shape and stored_settings(models.config_type(record.model), shape)
-        return tuned_model(record, read_tuned(run, record, config), result)
-
-    about = {"model": record.model, "parameters": 0, "finished": bool(result)}
-    about["config"] = config = dict(record.config)
-    found, weights = _from_vector_file(run, result), None
-    # The vectors of another package's model open without that package.
-    if not found or record.model in models.BUILT_IN or record.model in models.names():
-        weights = Weights(record.model, functools.partial(_read_trained, run.absolute(), record))
-        found = found or (
-            weights.spec.word_table(weights.trained),
-            count_parameters(weights.trained.params),
-        )
-    table, about["parameters"] = found
-    if table.tokenizer and not table.tokenizer.subwords:  # Lists of tokens and --init set it too.
-        config["tokenizer"] = table.tokenizer.name
-    lexicon = Lexicon(table, weights.speller) if weights else Lexicon(table)
-    return Model(
-        lexicon, about, result and result["summary"], weights, metrics=run.absolute().metrics
-    )
-
-
-def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None) -> Model:
-    from jaxemb.finetuning.backbones.words import as_table
-
-    weights = Weights(record.model, lambda: trained) if trained.config else None
-    config = stored_settings(FinetuneConfig, record.config)
-    predictor = Predictor(weights.spec.backbone if weights else None, trained, config)
-    parameters = count_parameters([trained.params, trained.head and trained.head.params])
-    about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
-    about |= {"source": record.corpus["source"]["name"], "config": record.config}
-    about |= {"dim": trained.config.dim} if trained.config else {}
-    lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
-    return Model(lexicon, about, result and result["summary"], weights, predictor)
+    return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights.char_embedder)
 
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:

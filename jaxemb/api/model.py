@@ -1,51 +1,39 @@
 """The object that `train`, `finetune` and `load` return."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxemb.api.export import export_model
-from jaxemb.api.held_out import Corpora, Reading
 from jaxemb.api.weights import Weights, ability
-from jaxemb.api.words import Words
 from jaxemb.data.passages import file_texts
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_not_table, check_string
-from jaxemb.evaluation.benchmarks import Files, each_task_file, read_benchmarks, score_words
-from jaxemb.evaluation.ratios import Ratio, ratio_rows
-from jaxemb.evaluation.report.senses import check_drawable, draw
+from jaxemb.evaluation.benchmarks import Files, ModelView, each_task_file, read_benchmarks
+from jaxemb.evaluation.perplexity import LanguageModel, Reading
+from jaxemb.evaluation.report.plots import check_drawable, draw_senses
 from jaxemb.evaluation.scores import Score
-from jaxemb.evaluation.wic import score_wic
 from jaxemb.finetuning.config import ColumnOptions
 from jaxemb.finetuning.files.reading import ExamplesLike
 from jaxemb.finetuning.predictor import Predictor
-from jaxemb.inference.embedding import (
-    Embedder,
-    Layer,
-    StaticEmbedder,
-    Text,
-    embed_file,
-    embed_texts,
-)
-from jaxemb.inference.lexicon import Lexicon
+from jaxemb.inference import embedding
+from jaxemb.inference.alignment import Text
+from jaxemb.inference.embedding import Embedder, Layer
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.inference.senses import Sense, find_uses, group_uses
+from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
 from jaxemb.io.archives import display_name
 from jaxemb.io.paths import local_path
 from jaxemb.io.reading import Decoding, PathLike
 from jaxemb.io.records import token_of
-from jaxemb.vectors.queries import aligned, check_restrict, check_top, shared_words
+from jaxemb.vectors.queries import aligned, check_top, shared_words
 from jaxemb.vectors.table import unit
 
 if TYPE_CHECKING:
-    from jaxemb.inference.generation import Filler
-    from jaxemb.inference.transformer import Attention
-
+    from jaxemb.inference.transformer import Attention, Filler
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +65,6 @@ class Model(Words):
         self._home: str | None = None  # Where it is stored, which no run from it may replace.
 
     @property
-    def _is_contextual(self) -> bool:
-        return bool(self._weights and self._weights.are_contextual)
-
-    @property
     def dim(self) -> int:
         return self._about.get("dim") or self._lexicon.table.dim
 
@@ -97,35 +81,20 @@ class Model(Words):
         return {"model": self._about["model"], **sizes, **task, **self._about}
 
     def align(self, target: "Model", *, restrict: int = 10_000) -> "Model":
-        """These vectors, turned into the space of `target`. Their cosines stay as they are.
+        """These vectors, rotated into the space of `target`. Their cosines stay as they are.
 
-        The turn is fitted on the `restrict` commonest of the shared words, or all if it is 0.
+        The rotation is fitted on the `restrict` commonest of the shared words, or all if it is 0.
         """
         tables = self._lexicon.to_search(), target._lexicon.to_search()
-        return Model(
-            Lexicon(aligned(*tables, shared_words(*tables, restrict))), {"model": "vectors"}
-        )
+        rotated = aligned(*tables, shared_words(*tables, restrict))
+        return Model(Lexicon(rotated), {"model": "vectors"})
 
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
-        a, b = token_of(a), token_of(b)
-        vectors = self.embed([a, b]) if self._is_contextual else list(map(self._vector_of, (a, b)))
+        texts = [token_of(a), token_of(b)]
+        vectors = self.embed(texts) if self._is_contextual else [*map(self._vector_of_text, texts)]
         first, second = unit(np.stack(vectors))
         return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
-
-    def _vector_of(self, text: str) -> Float[np.ndarray, " D"]:
-        if text not in self:
-            found = (embedder := StaticEmbedder(self._lexicon.table))([text], "mean", -1)
-            # A misspelt "e-mial" is an unknown word, not the known pieces of one.
-            if len(found.known) > 1 and (found.known.any() if " " in text else found.known.all()):
-                embedder.warn(found.known, found.cut)
-                return found.vectors[0]
-        return self[text]
-
-    def _embedder(self, tokenizer: str | None) -> Embedder:
-        if self._weights and self._is_contextual:
-            return self._weights.embedder(tokenizer)
-        return StaticEmbedder(self._lexicon.table, tokenizer)
 
     def embed(
         self,
@@ -143,7 +112,7 @@ class Model(Words):
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
         check_not_table(texts, "The texts")
-        return embed_texts(self._embedder(tokenizer), texts, pool, layer)
+        return embedding.embed_texts(self._embedder(tokenizer), texts, pool, layer)
 
     def embed_file(
         self,
@@ -158,17 +127,14 @@ class Model(Words):
         lenient: bool = False,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Embeds each line of `file` into the npz file `out`, and returns what was counted."""
-        return embed_file(
-            self._embedder(tokenizer),
-            local_path(file),
-            local_path(out),
-            pool=pool,
-            layer=layer,
-            decoding=Decoding(encoding, lenient),
-            text_field=text_field,
-            overwrite=overwrite,
-        )
+        """Embeds each line of `file` into the npz file `out`, and returns what was counted.
+
+        A blank line is a text too, so that rows and lines stay aligned.
+        """
+        texts = file_texts(path := local_path(file), Decoding(encoding, lenient), text_field)
+        batches = embedding.embed_batches(self._embedder(tokenizer), texts, pool, layer)
+        name, out, by_word = display_name(path), local_path(out), pool == "word"
+        return embedding.write_embeddings(batches, name, out, by_word=by_word, overwrite=overwrite)
 
     def predict(
         self,
@@ -185,14 +151,6 @@ class Model(Words):
         data_dir for "tfds:NAME[:SPLIT]".
         """
         return self._task_head("predict").predict(examples, Decoding(encoding, lenient), columns)
-
-    def _task_head(self, asked: str) -> Predictor:
-        if not self._predictor:
-            raise JaxembError(
-                f"{asked} needs a run of `finetune`, or a BERT that was published with a head for "
-                f"one task. This {self._about['model']} model has no such head."
-            )
-        return self._predictor
 
     def evaluate(
         self,
@@ -219,24 +177,23 @@ class Model(Words):
         `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
         In a list of files, each is scored apart. A list within it is one corpus.
         """
-        check_restrict(restrict)
-        ColumnOptions.check_names(columns)
-        decoding = Decoding(encoding, lenient)
-        files = read_benchmarks(similarity, analogy, wic, wic_train, decoding)
-        labelled, corpora = each_task_file(task_data), Corpora.of(perplexity, masked, stride)
-        if not (any(files) or labelled or corpora.perplexity or corpora.masked):
+        data_dir = ColumnOptions.from_options(columns).data_dir
+        reading = Reading(encoding, lenient, text_field, data_dir)
+        given = read_benchmarks(
+            similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading
+        )
+        labelled = each_task_file(task_data)
+        if not (given.files or given.corpora or labelled):
             raise JaxembError(
                 "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
                 "--task-data a file."
             )
         # These come first, since a model may be unable to do them.
-        rows = []
+        rows, decoding = [], Decoding(encoding, lenient)
         for examples in labelled:
             rows += self._task_head("--task-data").score(examples, decoding, columns)
-        reading = Reading(decoding, text_field, ColumnOptions(**columns).data_dir)
-        rows += corpora.score(self._weights, reading)
-        of_uses = [score_wic(self._embedder(None), exam)[0] for exam in files.wic]
-        return [*score_words(self._lexicon, files, restrict), *of_uses, *rows]
+        rows += given.score_corpora(self._view())
+        return [*given.score_files(self._view()), *rows]
 
     def senses(
         self,
@@ -257,23 +214,16 @@ class Model(Words):
         """
         if picture := plot is not None and local_path(plot):
             check_drawable(picture, overwrite=overwrite)
-        if isinstance(sentences, str | os.PathLike):
-            texts = file_texts(
-                path := local_path(sentences), Decoding(encoding, lenient), text_field
-            )
-            uses = find_uses(word, texts, display_name(path))
-        else:
-            check_not_table(sentences, "The sentences")
-            uses = find_uses(word, sentences, "those given")
+        uses = find_uses(word, sentences, Decoding(encoding, lenient), text_field)
         if not self._is_contextual:
             log.warning(
                 "This model gives a word one vector whatever it means, so there is one group. "
                 "ELMo, GPT and BERT can tell meanings apart."
             )
             groups = 1
-        found, vectors = group_uses(self._embedder(None), uses, groups=groups, layer=layer)
+        found, vectors = group_uses(self._embedder(), uses, groups=groups, layer=layer)
         if picture:
-            draw(found, vectors, picture, overwrite=overwrite)
+            draw_senses(found, vectors, picture, overwrite=overwrite)
         return found
 
     def generate(
@@ -295,13 +245,13 @@ class Model(Words):
         if several and stream:
             raise JaxembError("Only one prompt can be streamed.")
         decoder, weights = ability(self._weights, "decoder", "generate")
-        from jaxemb.inference.generation import continue_texts, lines_of_words, running_text
+        from jaxemb.inference.generation import generate, subword_codec, word_codec
 
         trained, module = weights.on_device, weights.module
         prompts: list[Any] = list(prompt) if several else [prompt]
-        reading = running_text if weights.read_subwords else lines_of_words
-        script = reading(trained.vocabulary, module.vocab_size)
-        texts = continue_texts(decoder(module), trained.params, script, prompts, checked, stream)
+        codec_of = subword_codec if weights.read_subwords else word_codec
+        codec = codec_of(trained.vocabulary, module.vocab_size)
+        texts = generate(decoder(module), trained.params, codec, prompts, checked, stream)
         return texts if several else texts[0]
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
@@ -335,8 +285,7 @@ class Model(Words):
         shares, weights = ability(self._weights, "context_shares", "ratios")
         first, second, *rows = map(self._lexicon.listed.row, (a, b, *probes))
         words = [self._lexicon.listed.words[row] for row in rows]
-        given_a, given_b = shares(weights.trained, [first, second])[..., rows]
-        return ratio_rows(words, given_a, given_b)
+        return ratio_rows(words, shares(weights.trained, [first, second])[..., rows])
 
     def export(
         self,
@@ -355,3 +304,31 @@ class Model(Words):
         """
         options |= {"lenient": lenient, "overwrite": overwrite}
         return export_model(self._lexicon, self._weights, out, format, corpus, **options).path
+
+    @property
+    def _is_contextual(self) -> bool:
+        return bool(self._weights and self._weights.are_contextual)
+
+    def _embedder(self, tokenizer: str | None = None) -> Embedder:
+        if self._weights and self._is_contextual:
+            return self._weights.embedder(tokenizer)
+        return embedding.StaticEmbedder(self._lexicon.table, tokenizer)
+
+    def _task_head(self, asked: str) -> Predictor:
+        if not self._predictor:
+            raise JaxembError(
+                f"{asked} needs a run of `finetune`, or a BERT that was published with a head for "
+                f"one task. This {self._about['model']} model has no such head."
+            )
+        return self._predictor
+
+    def _language_model(self, kind: str) -> LanguageModel:
+        name = "masked_scorer" if kind == "masked" else "scorer"
+        scorer, weights = ability(self._weights, name, f"--{kind}")
+        spec = weights.spec
+        return LanguageModel(weights.model, weights.trained, scorer, spec.encode, spec.with_stride)
+
+    def _view(self) -> ModelView:
+        """All that `compare` and evaluation may know of it."""
+        abilities = self._embedder, self._language_model, self.attention
+        return ModelView(self._lexicon, self._is_contextual, *abilities, self._metrics)

@@ -1,4 +1,4 @@
-"""The settings of `compare`. Importing them needs no NumPy."""
+"""The options of `compare` and `prepare`, apart from them so that `--help` imports no NumPy."""
 
 from dataclasses import dataclass
 

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxemb.api.load import load
 from jaxemb.api.model import Model
 from jaxemb.errors import JaxembError
-from jaxemb.inference.embedding import Text
+from jaxemb.inference.alignment import Text
 from jaxemb.io.reading import PathLike
 
 try:

@@ -36,21 +36,20 @@ class Weights:
 
     @property
     def module(self) -> Any:
-        return ability(self, "module", "flax()")[0](
-            self.trained.config, len(self.trained.vocabulary)
-        )
+        make, _ = ability(self, "module", "flax()")
+        return make(self.trained.config, len(self.trained.vocabulary))
 
-    def embedder(self, tokenizer: str | None) -> Embedder:
+    def embedder(self, tokenizer: str | None = None) -> Embedder:
         if tokenizer not in self._embedders:  # Each keeps its copies on the devices.
-            make = ability(self, "embedder", "embed")[0]
+            make, _ = ability(self, "embedder", "embed")
             self._embedders[tokenizer] = make(self.module, self.on_device, tokenizer)
         return self._embedders[tokenizer]
 
-    def speller(self) -> Embedder | None:
+    def char_embedder(self) -> Embedder | None:
         """What gives a vector to any word, by its spelling."""
         # Asked in this order, so that no checkpoint is read to learn that a table cannot.
         may = self.are_contextual and not self.read_subwords
-        return self.embedder(None) if may and self.trained.config.reads_spellings else None
+        return self.embedder() if may and self.trained.config.reads_spellings else None
 
 
 def ability(

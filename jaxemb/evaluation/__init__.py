@@ -1,1 +1,1 @@
-"""Scores for word vectors on published benchmarks."""
+"""Scores on published benchmarks and on held-out text, for one model or several side by side."""

@@ -2,17 +2,18 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import Score, SectionScore
+from jaxemb.evaluation.scores import Outcomes, Score
+from jaxemb.inference.words import Lexicon
 from jaxemb.io.reading import Decoding
 from jaxemb.io.tables import Row, find_header, pass_over, plain_name, read_rows
 from jaxemb.tokenizers.words import fold
-from jaxemb.vectors.table import VectorTable, folded_rows, unit
+from jaxemb.vectors.table import folded_rows, unit
 
 _HEADERS = (
     ("word1", "word2", "word3", "target"),
@@ -28,6 +29,29 @@ _SCORES_AT_ONCE = 1 << 24
 class Question(NamedTuple):
     section: str
     words: tuple[str, ...]
+
+
+def score_analogies(
+    lexicon: Lexicon, questions: list[Question], file: str, restrict: int | None
+) -> tuple[Score, Outcomes]:
+    """Also whether each is right. Only the first `restrict` words are asked about, or answers."""
+    table = lexicon.to_search()
+    rows = folded_rows(words := table.words[:restrict])
+    ids = np.array([[rows.get(fold(word), -1) for word in q.words] for q in questions])
+    covered, right = ids.min(axis=1) >= 0, np.full(len(questions), np.nan)
+    spellings = np.array([rows[fold(word)] for word in words])
+    right[covered] = _answer(unit(table.vectors[:restrict]), spellings, ids[covered])
+
+    def tally(outcomes: Outcomes) -> Any:
+        count = int((~np.isnan(outcomes)).sum())
+        score = float(np.nansum(outcomes) / count) if count else None
+        return {"score": score, "covered": count, "total": len(outcomes)}
+
+    sections = np.array([question.section for question in questions])
+    names = filter(None, dict.fromkeys(sections.tolist()))
+    row = {"file": file, "metric": "accuracy"} | tally(right)
+    row["sections"] = [{"section": name} | tally(right[sections == name]) for name in names]
+    return row, right
 
 
 def read_questions(path: Path, decoding: Decoding) -> list[Question]:
@@ -82,49 +106,11 @@ def _sectioned_questions(path: Path, rows: list[Row]) -> list[Question]:
     return questions
 
 
-def right_answers(
-    table: VectorTable, questions: list[Question], restrict: int | None
-) -> Float[np.ndarray, " Q"]:
-    """1 or 0, or NaN unless the four words are among the first `restrict`, as the answers are."""
-    words = table.words[:restrict]
-    rows = folded_rows(words)
-    ids = np.array([[rows.get(fold(word), -1) for word in q.words] for q in questions])
-    covered = ids.min(axis=1) >= 0
-    correct = np.full(len(questions), np.nan)
-    spellings = np.array([rows[fold(word)] for word in words])
-    correct[covered] = _answer(unit(table.vectors[:restrict]), spellings, ids[covered])
-    return correct
-
-
-def score_analogies(
-    questions: list[Question], correct: Float[np.ndarray, " Q"], file: str
-) -> Score:
-    covered = ~np.isnan(correct)
-
-    def tally(section: str, chosen: Bool[np.ndarray, " Q"]) -> SectionScore:
-        count = int(covered[chosen].sum())
-        score = float(np.nansum(correct[chosen]) / count) if count else None
-        return SectionScore(section=section, score=score, covered=count, total=int(chosen.sum()))
-
-    sections = np.array([question.section for question in questions])
-    whole = tally("", np.ones(len(questions), bool))
-    return Score(
-        file=file,
-        metric="accuracy",
-        score=whole["score"],
-        covered=whole["covered"],
-        total=whole["total"],
-        sections=[
-            tally(name, sections == name) for name in dict.fromkeys(sections.tolist()) if name
-        ],
-    )
-
-
 def _answer(
     vectors: Float[np.ndarray, "V D"], spellings: Int[np.ndarray, " V"], ids: Int[np.ndarray, "Q 4"]
 ) -> Bool[np.ndarray, " Q"]:
     """Whether each question is answered. `spellings` joins the rows that differ only in case."""
-    correct = np.zeros(len(ids), bool)
+    right = np.zeros(len(ids), bool)
     variants = np.flatnonzero(spellings != np.arange(len(spellings)))
     size = max(1, _SCORES_AT_ONCE // len(vectors))
     for start in range(0, len(ids), size):
@@ -136,5 +122,5 @@ def _answer(
             scores[question, variants[variant]] = -np.inf
         best = scores.argmax(axis=1)
         answered = np.isfinite(scores[np.arange(len(best)), best])
-        correct[start : start + size] = answered & (spellings[best] == d)
-    return correct
+        right[start : start + size] = answered & (spellings[best] == d)
+    return right

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.scores import Score, spearman
+from jaxemb.evaluation.scores import Outcomes, Score, spearman
+from jaxemb.inference.words import Lexicon
 from jaxemb.io.reading import Decoding
 from jaxemb.io.tables import YEAR, Row, check_commas, pass_over, plain_name, read_rows
 from jaxemb.tokenizers.words import fold
-from jaxemb.vectors.table import VectorTable, folded_rows, unit
+from jaxemb.vectors.table import folded_rows, unit
 
 _RATING = re.compile(r"[-+]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COLUMN_NAMES = (
@@ -33,6 +33,21 @@ class Pair(NamedTuple):
     first: str
     second: str
     rating: float
+
+
+def score_similarity(lexicon: Lexicon, pairs: list[Pair], file: str) -> tuple[Score, Outcomes]:
+    """Also each pair's cosine."""
+    table = lexicon.to_score(fold(word) for pair in pairs for word in pair[:2])
+    rows = folded_rows(table.words)
+    ids = np.array([[rows.get(fold(word), -1) for word in pair[:2]] for pair in pairs])
+    covered, cosines = ids.min(axis=1) >= 0, np.full(len(pairs), np.nan)
+    first, second = unit(table.vectors[ids[covered].T])
+    is_same = (first == second).all(axis=1) & first.any(axis=1)  # Ties, whatever the rounding.
+    cosines[covered] = np.where(is_same, 1, np.vecdot(first, second))
+    ratings = [pair.rating for pair in itertools.compress(pairs, covered)]
+    rho = spearman(cosines[covered].tolist(), ratings)
+    row = Score(file=file, metric="spearman", score=rho, covered=len(ratings), total=len(pairs))
+    return row, cosines
 
 
 def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:
@@ -96,25 +111,7 @@ def _is_rating(cell: str) -> bool:
 
 
 def _pair(row: Row, columns: list[int], *, exact: bool) -> list[str] | None:
-    *places, width = columns
-    cells = [row.cells[place] for place in places if place < len(row.cells)]
+    *indices, width = columns
+    cells = [row.cells[n] for n in indices if n < len(row.cells)]
     fits = len(cells) == 3 and all(cells) and not (exact and len(row.cells) > width)
     return cells if fits and _is_rating(cells[2]) else None
-
-
-def pair_cosines(table: VectorTable, pairs: list[Pair]) -> Float[np.ndarray, " N"]:
-    """NaN for a pair that is not covered."""
-    rows = folded_rows(table.words)
-    ids = np.array([[rows.get(fold(word), -1) for word in pair[:2]] for pair in pairs])
-    covered, cosines = ids.min(axis=1) >= 0, np.full(len(pairs), np.nan)
-    first, second = unit(table.vectors[ids[covered].T])
-    is_same = (first == second).all(axis=1) & first.any(axis=1)  # Ties, whatever the rounding.
-    cosines[covered] = np.where(is_same, 1, np.vecdot(first, second))
-    return cosines
-
-
-def score_similarity(table: VectorTable, pairs: list[Pair], file: str) -> Score:
-    covered = ~np.isnan(cosines := pair_cosines(table, pairs))
-    ratings = [pair.rating for pair in itertools.compress(pairs, covered)]
-    score = spearman(cosines[covered].tolist(), ratings)
-    return Score(file=file, metric="spearman", score=score, covered=len(ratings), total=len(pairs))

@@ -1,5 +1,10 @@
-"""Reads Word-in-Context pairs in the layouts of WiC, MCL-WiC and SuperGLUE."""
+"""Word in Context: whether a word means the same in two sentences, told by a threshold on cosines.
 
+No pair's label has a say in the threshold or the layer that it is scored with. The files may have
+the layout of WiC, MCL-WiC or SuperGLUE.
+"""
+
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,25 +14,52 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError, check_string, excerpt
-from jaxemb.evaluation.scores import Score, SectionScore
-from jaxemb.inference.embedding import Embedder
-from jaxemb.inference.uses import Use, embed_uses
+from jaxemb.evaluation.scores import Outcomes, Score, SectionScore
+from jaxemb.inference.alignment import Use
+from jaxemb.inference.embedding import Embedder, embed_uses
 from jaxemb.io.archives import only_entry
+from jaxemb.io.buckets import readable_path
 from jaxemb.io.paths import COMPRESSED_SUFFIXES
-from jaxemb.io.reading import Decoding, plain_or_compressed, visible_files
+from jaxemb.io.reading import Decoding, PathLike, plain_or_compressed, visible_files
 from jaxemb.io.records import content_of, intact
 from jaxemb.io.tables import pass_over, rows_of
-from jaxemb.progress import Meter
 
+_FOLDS = 10
+_DECIMALS = 9  # So that a threshold never falls between two roundings of one cosine.
 _LABELS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _POSITIONS = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 _EXPECTED = "a word, its part of speech, two positions such as 2-0 and two sentences, between tabs"
+_GIVE_DATA = " Give the data file, and its labels will be found."
 
 
 class Pair(NamedTuple):
     first: Use
     second: Use
     same: bool
+
+
+class Split(NamedTuple):
+    file: str
+    pairs: list[Pair]
+
+
+class Features(NamedTuple):
+    """Pairs, by their cosine in each layer."""
+
+    cosines: Float[np.ndarray, "N L"]
+    same: Bool[np.ndarray, " N"]
+    indices: Int[np.ndarray, " N"]  # In their file.
+
+    def where(self, chosen: Bool[np.ndarray, " N"]) -> "Features":
+        return Features._make(field[chosen] for field in self)
+
+
+class Classifier(NamedTuple):
+    thresholds: Float[np.ndarray, " L"]
+    layer: int  # The best of them.
+
+    def right(self, pairs: Features) -> Bool[np.ndarray, "N L"]:
+        return (pairs.cosines > self.thresholds) == pairs.same[:, None]
 
 
 class _Entry(NamedTuple):
@@ -38,7 +70,102 @@ class _Entry(NamedTuple):
     id: Any = None
 
 
-def files_in(folder: Path) -> tuple[Path, Path | None]:
+def score_wic(
+    embedder: Embedder, split: Split, training: Split | None = None
+) -> tuple[Score, Outcomes]:
+    """The accuracy at the layer that `training` prefers, with a section for each layer.
+
+    Also whether each pair was right. Without `training`, the pairs are cross-validated.
+    """
+    scored = _features(embedder, split)
+    fitted_on = _features(embedder, training) if training else scored
+    covered, total = len(scored.same), len(split.pairs)
+    row = Score(file=split.file, metric="accuracy", score=None, covered=covered, total=total)
+    right = np.full(total, np.nan)
+    if not covered or len(fitted_on.same) < 2:
+        return row, right
+    whole = fit(fitted_on)
+    folds = [(whole, scored)] if training else list(_cross_validated(scored))
+    for classifier, fold in folds:
+        right[fold.indices] = classifier.right(fold)[:, classifier.layer]
+    row["score"] = float(np.nanmean(right))
+    row["layer"], row["threshold"] = whole.layer, float(whole.thresholds[whole.layer])
+    row["chosen_on"] = training.file if training else "cross-validation"
+    by_layer = np.concatenate([classifier.right(fold) for classifier, fold in folds]).mean(axis=0)
+    row["sections"] = [
+        SectionScore(section=f"layer {layer}", score=score, covered=covered, total=total)
+        for layer, score in enumerate(by_layer.tolist())
+    ]
+    return row, right
+
+
+def fit(pairs: Features) -> Classifier:
+    """The thresholds that get the most pairs right. Each lies midway between two cosines."""
+    thresholds = []
+    for cosines in pairs.cosines.T:
+        values, ranks = np.unique(cosines, return_inverse=True)
+        gains = np.append(0, np.bincount(ranks, np.where(pairs.same, -1, 1)).cumsum())
+        cuts = np.concatenate([[-2], (values[1:] + values[:-1]) / 2, [1]])
+        thresholds.append(cuts[gains.argmax()])
+    found = Classifier(np.array(thresholds), 0)
+    return found._replace(layer=int(found.right(pairs).sum(axis=0).argmax()))
+
+
+def _cross_validated(pairs: Features) -> Iterator[tuple[Classifier, Features]]:
+    """Each fold, with what the others fit. The folds have like shares of each label."""
+    folds = pairs.same.argsort(kind="stable").argsort() % _FOLDS
+    for fold in np.unique(folds):
+        yield fit(pairs.where(folds != fold)), pairs.where(folds == fold)
+
+
+def _features(embedder: Embedder, split: Split) -> Features:
+    """Of those pairs whose two words the model knows."""
+    uses, cosines = [use for pair in split.pairs for use in pair[:2]], {}
+    found = embed_uses(embedder, uses, "all", f"embedding {split.file}")
+    for index, ((a, knows_a), (b, knows_b)) in enumerate(zip(found, found, strict=True)):
+        if knows_a and knows_b:
+            a, b = a.astype(np.float64), b.astype(np.float64)
+            lengths = np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
+            cosines[index] = (np.vecdot(a, b) / np.where(lengths > 0, lengths, 1)).round(_DECIMALS)
+    same = np.array([split.pairs[index].same for index in cosines], bool)
+    return Features(np.array([*cosines.values()]), same, np.array([*cosines], int))
+
+
+def read_splits(
+    name: str, training: PathLike | None, decoding: Decoding
+) -> tuple[Split, Split | None]:
+    """The pairs to score, from a file or a folder, and any training pairs not among them."""
+    if (path := readable_path(name)).is_dir():
+        path, own = _files_in(path)
+        name, training = str(path), own if training is None else training
+    split = Split(name, read_wic(path, decoding))
+    if training is None:
+        return split, None
+    scored, file = {frozenset(pair[:2]) for pair in split.pairs}, os.fspath(training)
+    pairs = read_wic(readable_path(training), decoding)
+    if not (others := [pair for pair in pairs if frozenset(pair[:2]) not in scored]):
+        raise JaxembError(
+            f"Every pair of {file} is also in {name}, so it cannot choose the threshold. "
+            "Leave out --wic-train, and it is chosen by cross-validation."
+        )
+    return split, Split(file, others)
+
+
+def read_wic(path: Path, decoding: Decoding) -> list[Pair]:
+    """Labels are in the file itself, or else in one beside it with `gold` for `data`."""
+    found = _records_or_text(path, decoding)
+    entries = list(_from_rows(path, found) if isinstance(found, str) else map(_from_record, found))
+    if not entries:
+        advice = _GIVE_DATA * ("gold" in path.name)
+        raise JaxembError(f"{path} is not a WiC file: no line has {_EXPECTED}.{advice}")
+    if any(entry.label is not None for entry in entries):
+        labels = [_label(entry.label, entry.place) for entry in entries]
+    else:
+        labels = _read_gold(_gold_beside(path), entries, decoding)
+    return [Pair(e.first, e.second, same) for e, same in zip(entries, labels, strict=True)]
+
+
+def _files_in(folder: Path) -> tuple[Path, Path | None]:
     """A data set's file to score, and its training file if it has one."""
     files = visible_files(folder, "**/*data*", "**/*.jsonl*")
     training = [file for file in files if "train" in file.name]
@@ -47,20 +174,6 @@ def files_in(folder: Path) -> tuple[Path, Path | None]:
         found = ", ".join(file.name for file in scored) or "no file named like dev.data.txt"
         raise JaxembError(f"{folder} has {found}. Give --wic the one file to score.")
     return scored[0], training[0] if len(training) == 1 and training != scored else None
-
-
-def read_wic(path: Path, decoding: Decoding) -> list[Pair]:
-    """Labels are in the file itself, or else in one beside it with `gold` for `data`."""
-    found = _records_or_text(path, decoding)
-    entries = list(_from_rows(path, found) if isinstance(found, str) else map(_from_record, found))
-    if not entries:
-        advice = " Give the data file, and its labels will be found." * ("gold" in path.name)
-        raise JaxembError(f"{path} is not a WiC file: no line has {_EXPECTED}.{advice}")
-    if any(entry.label is not None for entry in entries):
-        labels = [_label(entry.label, entry.place) for entry in entries]
-    else:
-        labels = _read_gold(_gold_beside(path), entries, decoding)
-    return [Pair(e.first, e.second, same) for e, same in zip(entries, labels, strict=True)]
 
 
 def _from_rows(path: Path, text: str) -> Iterator[_Entry]:
@@ -112,8 +225,7 @@ def _from_record(placed: tuple[str, dict[str, Any]]) -> _Entry:
 def _span(record: dict[str, Any], number: int, place: str) -> Use:
     names = [f"{name}{number}" for name in ("sentence", "start", "end")]
     if missing := [name for name in names if record.get(name) is None]:
-        advice = " Give the data file, and its labels will be found." * ("tag" in record)
-        raise JaxembError(f"{place} has no {missing[0]}.{advice}")
+        raise JaxembError(f"{place} has no {missing[0]}.{_GIVE_DATA * ('tag' in record)}")
     sentence, start, stop = (record[name] for name in names)
     check_string(sentence, f"{place}: {names[0]}")
     if offsets := _POSITIONS.fullmatch(f"{start}-{stop}"):
@@ -159,113 +271,3 @@ def _label(value: Any, place: str) -> bool:
         found = "missing" if value is None else excerpt(str(value))
         raise JaxembError(f"{place}: the label is {found}, and should be T or F.")
     return _LABELS[name]
-
-
-# No pair's label has a say in the threshold or the layer that it is scored with.
-
-
-_FOLDS = 10
-_DECIMALS = 9  # So that a threshold never falls between two roundings of one cosine.
-
-
-class Measured(NamedTuple):
-    """Pairs, by their cosine in each layer."""
-
-    cosines: Float[np.ndarray, "N L"]
-    same: Bool[np.ndarray, " N"]
-    places: Int[np.ndarray, " N"]  # In their file.
-
-    def where(self, chosen: Bool[np.ndarray, " N"]) -> "Measured":
-        return Measured._make(field[chosen] for field in self)
-
-
-class Rule(NamedTuple):
-    thresholds: Float[np.ndarray, " L"]
-    layer: int  # The best of them.
-
-    def right(self, pairs: Measured) -> Bool[np.ndarray, "N L"]:
-        return (pairs.cosines > self.thresholds) == pairs.same[:, None]
-
-
-class Exam(NamedTuple):
-    file: str
-    pairs: list[Pair]
-    training_file: str = ""
-    training: list[Pair] | None = None
-
-
-def with_training(task: Exam, file: str, pairs: list[Pair]) -> Exam:
-    """Leaves out any training pair that is also scored."""
-    scored = {frozenset(pair[:2]) for pair in task.pairs}
-    if not (others := [pair for pair in pairs if frozenset(pair[:2]) not in scored]):
-        raise JaxembError(
-            f"Every pair of {file} is also in {task.file}, so it cannot choose the threshold. "
-            "Leave out --wic-train, and it is chosen by cross-validation."
-        )
-    return task._replace(training_file=file, training=others)
-
-
-def fit(pairs: Measured) -> Rule:
-    """The thresholds that get the most pairs right. Each lies midway between two cosines."""
-    thresholds = []
-    for cosines in pairs.cosines.T:
-        values, ranks = np.unique(cosines, return_inverse=True)
-        gains = np.append(0, np.bincount(ranks, np.where(pairs.same, -1, 1)).cumsum())
-        cuts = np.concatenate([[-2], (values[1:] + values[:-1]) / 2, [1]])
-        thresholds.append(cuts[gains.argmax()])
-    rule = Rule(np.array(thresholds), 0)
-    return rule._replace(layer=int(rule.right(pairs).sum(axis=0).argmax()))
-
-
-def cross_validated(pairs: Measured) -> Iterator[tuple[Rule, Measured]]:
-    """Each fold, with the rule that the others give. The folds have like shares of each label."""
-    folds = pairs.same.argsort(kind="stable").argsort() % _FOLDS
-    for fold in np.unique(folds):
-        yield fit(pairs.where(folds != fold)), pairs.where(folds == fold)
-
-
-def score_wic(embedder: Embedder, task: Exam) -> tuple[Score, Float[np.ndarray, " N"]]:
-    """The accuracy at the layer that the training pairs prefer, with a section for each layer.
-
-    Also whether each pair was right, which is NaN if it was not scored.
-    """
-    scored = _measure(embedder, task.pairs, task.file)
-    training = _measure(embedder, task.training, task.training_file) if task.training else scored
-    covered, total = len(scored.same), len(task.pairs)
-    row = Score(file=task.file, metric="accuracy", score=None, covered=covered, total=total)
-    right = np.full(total, np.nan)
-    if not covered or len(training.same) < 2:
-        return row, right
-    whole = fit(training)
-    parts = [(whole, scored)] if task.training else list(cross_validated(scored))
-    for rule, part in parts:
-        right[part.places] = rule.right(part)[:, rule.layer]
-    row["score"] = float(np.nanmean(right))
-    row["layer"], row["threshold"] = whole.layer, float(whole.thresholds[whole.layer])
-    row["chosen_on"] = task.training_file or "cross-validation"
-    by_layer = np.concatenate([rule.right(part) for rule, part in parts]).mean(axis=0)
-    row["sections"] = [
-        SectionScore(section=f"layer {layer}", score=score, covered=covered, total=total)
-        for layer, score in enumerate(by_layer.tolist())
-    ]
-    return row, right
-
-
-def _measure(embedder: Embedder, pairs: list[Pair], file: str) -> Measured:
-    """Those whose two words the model knows."""
-    found = embed_uses(embedder, (use for pair in pairs for use in pair[:2]), "all")
-    cosines, places = [], []
-    with Meter(f"embedding {file}", total=len(pairs)) as meter:
-        for done, (first, second) in enumerate(zip(found, found, strict=True), 1):
-            if first.known and second.known:
-                cosines.append(_cosines(first.vector, second.vector))
-                places.append(done - 1)
-            meter.update(done, f"{done:,} pairs")
-    same = np.array([pairs[place].same for place in places], bool)
-    return Measured(np.array(cosines), same, np.array(places, int))
-
-
-def _cosines(a: Float[np.ndarray, "L D"], b: Float[np.ndarray, "L D"]) -> Float[np.ndarray, " L"]:
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    lengths = np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
-    return (np.vecdot(a, b) / np.where(lengths > 0, lengths, 1)).round(_DECIMALS)

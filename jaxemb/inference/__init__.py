@@ -1,1 +1,1 @@
-"""What a trained model answers: embeddings, senses and generated text."""
+"""What a trained model answers: embeddings, queries of words, senses and generated text."""

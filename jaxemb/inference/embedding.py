@@ -1,10 +1,10 @@
-"""What any model gives for some texts, and the choices of layer and pooling."""
+"""Texts through any model's embedder, in batches of bounded size, and the embedder of a table."""
 
+import collections
 import itertools
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -12,28 +12,28 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.batching import batches_by_size
-from jaxemb.data.passages import Layout, between_tokens, file_texts, given_texts
+from jaxemb.data.passages import Layout, between_tokens, given_texts
 from jaxemb.data.phrases import join_words
-from jaxemb.errors import JaxembError, check_choice, excerpt
-from jaxemb.io.archives import display_name
+from jaxemb.errors import JaxembError, check_choice
+from jaxemb.inference.alignment import Segmented, Text, Use, given_words
 from jaxemb.io.reading import Decoding
-from jaxemb.io.records import token_of
 from jaxemb.io.writing import atomic_file
 from jaxemb.progress import Meter
 from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.vectors.table import VectorTable
 
+# GPT's first state is unlike all others, and a word with no space before it is another token.
+CONTEXT_PREFIX = "\n "
 
-@dataclass(frozen=True)
-class Segmented:
-    """Raw text whose words are already chosen, for a model that also reads what is between them."""
+_BATCH_CHARACTERS = 1 << 18
+_CHARACTERS_IN_A_WORD, _CHARACTERS_OF_A_BLANK = 6, 4
+_WORDS_AT_ONCE = 1 << 15
+_LONGEST_STORED_WORD = 100
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".safetensors")
 
-    text: str
-    words: list[str]
-
-
-Text = str | Sequence[str] | Segmented  # Raw text, or words that are taken as they are.
 Layer = int | Literal["all"]
+
+log = logging.getLogger(__name__)
 
 
 class Embedded(NamedTuple):
@@ -57,6 +57,141 @@ class Embedder(Protocol):
         """Says, once for all batches, what the vectors leave out."""
 
 
+def embed_batches(
+    embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer
+) -> Iterator[Embedded]:
+    """The first batch is empty. It checks the options at once, and gives no texts a shape."""
+    limit = _BATCH_CHARACTERS // (16 if (pool, layer) == ("word", "all") else 1)
+    known, cut = [np.zeros(0, bool)], 0
+    yield embedder([], pool, layer)
+    for batch in batches_by_size(texts, _characters, limit):
+        yield (found := embedder(batch, pool, layer))
+        known.append(found.known)
+        cut += found.cut
+    embedder.warn(np.concatenate(known), cut)
+
+
+def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer) -> Any:
+    """One array, or for the pool "word" a list with an array for each text."""
+    given = (text for _, text in given_texts(texts, "The texts", Layout(Decoding())))
+    batches = embed_batches(embedder, given, pool, layer)
+    if pool != "word":
+        return np.concatenate([found.vectors for found in batches])
+    return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
+
+
+def embed_uses(
+    embedder: Embedder, uses: Sequence[Use], layer: Layer, label: str = "embedding"
+) -> Iterator[tuple[Float[np.ndarray, "..."], bool]]:
+    """Each one's mean over the words that the embedder makes of it, and whether it knows them."""
+    pending: collections.deque[slice] = collections.deque()
+
+    def segmented(use: Use) -> Segmented:
+        # Cut in three, or the embedder's own words might run across the edges of this one.
+        text, start, stop = use
+        before, inside, after = map(embedder.split, (text[:start], text[start:stop], text[stop:]))
+        pending.append(slice(len(before), len(before) + len(inside)))
+        return Segmented(CONTEXT_PREFIX + text, before + inside + after)
+
+    with Meter(label, total=len(uses)) as meter:
+        done = 0
+        for found in embed_batches(embedder, map(segmented, uses), "word", layer):
+            for first in found.lengths.cumsum() - found.lengths:
+                own = pending.popleft()
+                vectors, known = found.vectors[first:][own], found.known[first:][own]
+                yield vectors.sum(axis=0) / max(1, len(vectors)), bool(known.size and known.all())
+                meter.update(done := done + 1, f"{done:,} words")
+
+
+def write_embeddings(
+    batches: Iterable[Embedded], name: str, out: Path, *, by_word: bool, overwrite: bool
+) -> dict[str, Any]:
+    """Writes those of the file `name` as npz, and returns what was counted."""
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise JaxembError(f"Embeddings are written as npz, so name {out} {out.stem}.npz.")
+    words, lengths, known, texts, cut = list[str](), [], [], 0, 0
+    # The rows wait on disk, since an array's length is written before its values.
+    with (
+        atomic_file(out, overwrite=overwrite) as file,
+        tempfile.TemporaryFile(dir=out.parent) as spool,
+        Meter("embedding") as meter,
+    ):
+        for found in batches:
+            spool.write(found.vectors.tobytes())
+            words += found.words if by_word else []
+            lengths.append(found.lengths)
+            known.append(found.known)
+            texts, cut = texts + len(found.lengths), cut + found.cut
+            meter.update(texts, f"{texts:,} texts")
+        if not len(is_known := np.concatenate(known)):
+            raise JaxembError(f"Found no words in {name}. Give it a text on each line.")
+        spool.flush()
+        shape = (len(words) if by_word else texts, *found.vectors.shape[1:])
+        vectors = np.memmap(spool, np.float32, "r", shape=shape)
+        of_words: Any = {"words": _word_array(words), "known": is_known} if by_word else {}
+        np.savez(file, embeddings=vectors, lengths=np.concatenate(lengths), **of_words)
+    counts = {"texts": texts, "words": len(is_known), "unknown": int((~is_known).sum()), "cut": cut}
+    return {"out": str(out), "shape": list(shape)} | counts
+
+
+class StaticEmbedder:
+    """A word that not even its n-grams know is a zero vector, and means leave it out."""
+
+    def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
+        """Cuts raw text with the named tokenizer, or else as the table does."""
+        self._table, self._named = table, tokenizer_name and get_tokenizer(tokenizer_name)
+
+    def split(self, text: str) -> list[str]:
+        table, tokenizer = self._table, self._named or self._table.cutter
+        tokens, rows = tokenizer.split(text) if self._named else table.split(text), table.rows
+        if table.spells_with_case:
+            return tokens
+        # A file of vectors may be cased, so a word as written comes before its normal form.
+        words = [token if token in rows else tokenizer.normalize(token) for token in tokens]
+        return join_words(words, tokenizer.phrases, rows) if tokenizer.phrases else words
+
+    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
+        check_pool(pool, has_cls=False)
+        all_layers = layer_index(layer, 1) is None
+        found = self._of_words(texts) if pool == "word" else self._of_texts(texts)
+        return found._replace(vectors=found.vectors[:, None]) if all_layers else found
+
+    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
+        if (unknown := int((~known).sum())) > len(known) / 4:
+            fault = "have no vector: they are zeros, and means leave them out"
+            advice = "Check that the text's language and --tokenizer suit the model."
+            log.warning("%d of %d words %s. %s", unknown, len(known), fault, advice)
+
+    def _of_words(self, texts: Sequence[Text]) -> Embedded:
+        split = [list(itertools.chain.from_iterable(self._chunks(text))) for text in texts]
+        vectors, known = self._table.look_up(words := [word for text in split for word in text])
+        return Embedded(vectors, words, np.array(list(map(len, split)), np.int64), known)
+
+    def _of_texts(self, texts: Sequence[Text]) -> Embedded:
+        """Only a few words' vectors are held at once, however long a text is."""
+        sums, known = np.zeros((len(texts), self._table.dim)), [np.zeros(0, bool)]
+        lengths, counts = np.zeros((2, len(texts)), np.int64)
+        chunks = ((n, words) for n, text in enumerate(texts) for words in self._chunks(text))
+        for batch in batches_by_size(chunks, lambda chunk: len(chunk[1]), _WORDS_AT_ONCE):
+            vectors, has = self._table.look_up([word for _, words in batch for word in words])
+            known.append(has)
+            stop = 0
+            for n, words in batch:
+                own = slice(stop, stop := stop + len(words))
+                sums[n] += vectors[own].sum(axis=0, dtype=np.float64)
+                lengths[n] += len(words)
+                counts[n] += np.count_nonzero(has[own])
+        means = (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
+        return Embedded(means, [], lengths, np.concatenate(known))
+
+    def _chunks(self, text: Text) -> Iterable[list[str]]:
+        blocks = (
+            map(self.split, between_tokens(text)) if isinstance(text, str) else [given_words(text)]
+        )
+        for words in blocks:
+            yield from (words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE))
+
+
 def check_pool(pool: str | None, *, has_cls: bool) -> None:
     check_choice("pooling", pool or "mean", ("word", "mean", "cls"))
     if pool == "cls" and not has_cls:
@@ -75,168 +210,15 @@ def layer_index(layer: Layer, layers: int) -> int | None:
     return int(layer) % layers
 
 
-def given_words(text: Text) -> list[str]:
-    if isinstance(text, Segmented):
-        return text.words
-    if isinstance(text, Sequence | np.ndarray) and not isinstance(text, bytes):
-        words = list(map(token_of, text))
-        if all(isinstance(word, str) for word in words):
-            return words
-    raise JaxembError(f"A text is a string or a list of words, not {excerpt(repr(text))}.")
-
-
-_BATCH_CHARACTERS = 1 << 18
-_CHARACTERS_IN_A_WORD, _A_BLANK = 6, 4
-_LONGEST_WORD = 100
-_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".safetensors")
-
-log = logging.getLogger(__name__)
-
-
-def _size(text: Text) -> int:
+def _characters(text: Text) -> int:
     raw = text.text if isinstance(text, Segmented) else text
     length = len(raw) if isinstance(raw, Sized) else 0
-    return _A_BLANK + length * (1 if isinstance(raw, str) else _CHARACTERS_IN_A_WORD)
+    return _CHARACTERS_OF_A_BLANK + length * (1 if isinstance(raw, str) else _CHARACTERS_IN_A_WORD)
 
 
-def embed_batches(
-    embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer
-) -> Iterator[Embedded]:
-    limit = _BATCH_CHARACTERS // (16 if (pool, layer) == ("word", "all") else 1)
-    known, cut = [np.zeros(0, bool)], 0
-    # This checks the options at once, and gives an empty list a shape.
-    yield embedder([], pool, layer)
-    for batch in batches_by_size(texts, _size, limit):
-        yield (found := embedder(batch, pool, layer))
-        known.append(found.known)
-        cut += found.cut
-    embedder.warn(np.concatenate(known), cut)
-
-
-def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer) -> Any:
-    given = (text for _, text in given_texts(texts, "The texts", Layout(Decoding())))
-    batches = embed_batches(embedder, given, pool, layer)
-    if pool != "word":
-        return np.concatenate([found.vectors for found in batches])
-    return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
-
-
-def _stored(words: list[str]) -> np.ndarray:
+def _word_array(words: list[str]) -> np.ndarray:
     """NumPy pads every string to the longest, so one long one would swell them all."""
-    if long := sum(len(word) > _LONGEST_WORD for word in words):
-        log.warning("%d words are stored by their first %d characters.", long, _LONGEST_WORD)
-    return np.array(words, f"U{_LONGEST_WORD}" if long else str)
-
-
-def embed_file(
-    embedder: Embedder,
-    path: Path,
-    out: Path,
-    *,
-    pool: str | None,
-    layer: Layer,
-    decoding: Decoding,
-    text_field: str | None,
-    overwrite: bool,
-) -> dict[str, Any]:
-    """Every line is a text, a blank one too, so that rows and lines stay aligned."""
-    if out.suffix.lower() in _OTHER_FORMATS:
-        raise JaxembError(f"Embeddings are written as npz, so name {out} {out.stem}.npz.")
-    words: list[str] = []
-    lengths, known = [], []
-    rows = texts = cut = 0
-    # The rows wait on disk, since an array's length is written before its values.
-    with (
-        atomic_file(out, overwrite=overwrite) as file,
-        tempfile.TemporaryFile(dir=out.parent) as spool,
-        Meter("embedding") as meter,
-    ):
-        for found in embed_batches(embedder, file_texts(path, decoding, text_field), pool, layer):
-            spool.write(found.vectors.tobytes())
-            rows, texts, cut = (
-                rows + len(found.vectors),
-                texts + len(found.lengths),
-                cut + found.cut,
-            )
-            words += found.words if pool == "word" else []
-            lengths.append(found.lengths)
-            known.append(found.known)
-            meter.update(texts, f"{texts:,} texts")
-        if not len(is_known := np.concatenate(known)):
-            raise JaxembError(
-                f"Found no words in {display_name(path)}. Give it a text on each line."
-            )
-        spool.flush()
-        shape = (rows, *found.vectors.shape[1:])
-        arrays: dict[str, Any] = {"embeddings": np.memmap(spool, np.float32, "r", shape=shape)}
-        arrays["lengths"] = np.concatenate(lengths)
-        if pool == "word":
-            arrays |= {"words": _stored(words), "known": is_known}
-        np.savez(file, **arrays)
-
-    counts = {"texts": texts, "words": len(is_known), "unknown": int((~is_known).sum()), "cut": cut}
-    return {"out": str(out), "shape": list(shape)} | counts
-
-
-_WORDS_AT_ONCE = 1 << 15
-
-
-class StaticEmbedder:
-    """A word that not even its n-grams know is a zero vector, and means leave it out."""
-
-    def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
-        """Cuts raw text with the named tokenizer, or else as the table does."""
-        self._table, self._named = table, tokenizer_name and get_tokenizer(tokenizer_name)
-
-    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
-        check_pool(pool, has_cls=False)
-        every = layer_index(layer, 1) is None
-        found = self._of_words(texts) if pool == "word" else self._of_texts(texts)
-        return found._replace(vectors=found.vectors[:, None]) if every else found
-
-    def _of_words(self, texts: Sequence[Text]) -> Embedded:
-        split = [list(itertools.chain.from_iterable(self._parts(text))) for text in texts]
-        vectors, known = self._table.look_up(words := [word for text in split for word in text])
-        return Embedded(vectors, words, np.array(list(map(len, split)), np.int64), known)
-
-    def _of_texts(self, texts: Sequence[Text]) -> Embedded:
-        """Only a few words' vectors are held at once, however long a text is."""
-        sums, known = np.zeros((len(texts), self._table.dim)), [np.zeros(0, bool)]
-        lengths, counts = np.zeros((2, len(texts)), np.int64)
-        parts = ((n, words) for n, text in enumerate(texts) for words in self._parts(text))
-        for batch in batches_by_size(parts, lambda part: len(part[1]), _WORDS_AT_ONCE):
-            vectors, has = self._table.look_up([word for _, words in batch for word in words])
-            known.append(has)
-            stop = 0
-            for n, words in batch:
-                own = slice(stop, stop := stop + len(words))
-                sums[n] += vectors[own].sum(axis=0, dtype=np.float64)
-                lengths[n] += len(words)
-                counts[n] += np.count_nonzero(has[own])
-        means = (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
-        return Embedded(means, [], lengths, np.concatenate(known))
-
-    def _parts(self, text: Text) -> Iterable[list[str]]:
-        blocks = (
-            map(self.split, between_tokens(text)) if isinstance(text, str) else [given_words(text)]
-        )
-        for words in blocks:
-            yield from (words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE))
-
-    def split(self, text: str) -> list[str]:
-        table, tokenizer = self._table, self._named or self._table.cutter
-        tokens, rows = tokenizer.split(text) if self._named else table.split(text), table.rows
-        if table.spells_with_case:
-            return tokens
-        # A file of vectors may be cased, so a word as written comes before its normal form.
-        words = [token if token in rows else tokenizer.normalize(token) for token in tokens]
-        return join_words(words, tokenizer.phrases, rows) if tokenizer.phrases else words
-
-    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
-        unknown, total = int((~known).sum()), len(known)
-        if unknown > total / 4:
-            log.warning(
-                "%d of %d words have no vector: they are zeros, and means leave them out. "
-                "Check that the text's language and --tokenizer suit the model.",
-                *(unknown, total),
-            )
+    most = _LONGEST_STORED_WORD
+    if long := sum(len(word) > most for word in words):
+        log.warning("%d words are stored by their first %d characters.", long, most)
+    return np.array(words, f"U{most}" if long else str)

@@ -1,4 +1,4 @@
-"""The options of `generate`."""
+"""The options of `generate`. Importing them needs no NumPy."""
 
 from dataclasses import dataclass
 

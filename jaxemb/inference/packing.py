@@ -1,4 +1,4 @@
-"""Packs sequences of any lengths side by side into batches of a few shapes, with little padding."""
+"""Packs sequences of any lengths into rows, in batches of a few shapes, with little padding."""
 
 import bisect
 import math
@@ -16,14 +16,16 @@ _COST_OF_A_WIDER_ROW = 0.03  # Attention grows with the width.
 
 
 class Batch(NamedTuple):
-    """A token attends within its group, and counts its place from the group's start."""
+    """A token attends within its segment, and counts its position from that. Padding's id is 0."""
 
     tokens: Int[np.ndarray, "B T"]
     segment_ids: Int[np.ndarray, "B T"]
     position_ids: Int[np.ndarray, "B T"]
 
 
-class Seat(NamedTuple):
+class Segment(NamedTuple):
+    """Where a sequence lies in a batch."""
+
     sequence: int
     row: int
     columns: slice
@@ -31,7 +33,7 @@ class Seat(NamedTuple):
 
 def pack(
     sequences: Sequence[np.ndarray], tokens: int, devices: int = 1
-) -> Iterator[tuple[Batch, list[Seat]]]:
+) -> Iterator[tuple[Batch, list[Segment]]]:
     """About `tokens` for each device, or one row once few are left. No sequence may be empty."""
     waiting = sorted((len(ids), index) for index, ids in enumerate(sequences))
     left = sum(length for length, _ in waiting)
@@ -39,13 +41,18 @@ def pack(
         options = []
         for rank, width in enumerate(widths_from(max(waiting[-1][0], min(left, _USUAL)))):
             rows = devices * (max(1, tokens // width) if left >= 0.75 * tokens else 1)
-            seats = fill_rows(rest := waiting.copy(), rows, width)
-            filled = sum(len(sequences[seat.sequence]) for seat in seats)
+            segments = fill_rows(rest := waiting.copy(), rows, width)
+            filled = sum(len(sequences[segment.sequence]) for segment in segments)
             worth = filled / (rows * width) - rank * _COST_OF_A_WIDER_ROW
-            options.append((worth, -rank, (rows, width), seats, filled, rest))
-        *_, shape, seats, filled, waiting = max(options)
+            options.append((worth, -rank, (rows, width), segments, filled, rest))
+        *_, shape, segments, filled, waiting = max(options)
         left -= filled
-        yield _batch(sequences, seats, shape), seats
+        batch = Batch(*np.zeros((3, *shape), np.int32))
+        for segment_id, (index, row, columns) in enumerate(segments, 1):
+            batch.tokens[row, columns] = sequences[index]
+            batch.segment_ids[row, columns] = segment_id
+            batch.position_ids[row, columns] = np.arange(len(sequences[index]))
+        yield batch, segments
 
 
 def widths_from(least: int) -> list[int]:
@@ -58,22 +65,13 @@ def widths_from(least: int) -> list[int]:
 
 def fill_rows(
     waiting: list[tuple[int, int]], rows: int, width: int, most: float = math.inf
-) -> list[Seat]:
+) -> list[Segment]:
     """Fills each row with the longest that still fit, taken out of the sorted (length, number)s."""
-    seats: list[Seat] = []
+    segments: list[Segment] = []
     for row in range(rows):
         column = 0
-        while len(seats) < most and (fitting := bisect.bisect(waiting, (width - column + 1, -1))):
-            length, index = waiting.pop(fitting - 1)
-            seats.append(Seat(index, row, slice(column, column + length)))
+        while len(segments) < most and (fits := bisect.bisect(waiting, (width - column + 1, -1))):
+            length, index = waiting.pop(fits - 1)
+            segments.append(Segment(index, row, slice(column, column + length)))
             column += length
-    return seats
-
-
-def _batch(sequences: Sequence[np.ndarray], seats: list[Seat], shape: tuple[int, int]) -> Batch:
-    batch = Batch(*np.zeros((3, *shape), np.int32))
-    for group, (index, row, columns) in enumerate(seats, 1):
-        batch.tokens[row, columns] = sequences[index]
-        batch.segment_ids[row, columns] = group
-        batch.position_ids[row, columns] = np.arange(len(sequences[index]))
-    return batch
+    return segments

@@ -1,4 +1,4 @@
-"""A transformer as an embedder."""
+"""What any transformer answers: embeddings, by windows in packed rows, and attention weights."""
 
 import functools
 import logging
@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float
 from jaxemb.batching import one_behind
 from jaxemb.distributed import parallel
 from jaxemb.errors import JaxembError, check_string
-from jaxemb.inference.alignment import spell, tokens_of_words, windows
-from jaxemb.inference.embedding import Embedded, Layer, Text, check_pool, layer_index
+from jaxemb.inference.alignment import Text, locate_words, tokens_of_words, windows
+from jaxemb.inference.embedding import Embedded, Layer, check_pool, layer_index
 from jaxemb.inference.packing import Batch, pack
 from jaxemb.nn.attention import attend, split_heads
 from jaxemb.nn.transformer import Transformer
@@ -27,6 +27,20 @@ _LONGEST_SUM = 384
 log = logging.getLogger(__name__)
 
 
+class Attention(NamedTuple):
+    """`weights[layer, head, i, j]` is the share of token i's attention that token j gets."""
+
+    tokens: list[str]
+    weights: Float[np.ndarray, "L H T T"]
+
+
+class Filler(NamedTuple):
+    """A token for a mask, and its probability."""
+
+    token: str
+    score: float
+
+
 class TransformerEmbedder:
     """A word is the mean of its tokens, and a text the mean of all, [CLS] and [SEP] included."""
 
@@ -36,10 +50,10 @@ class TransformerEmbedder:
             # GPT-2's states reach 3,000, where XLA's long sums round several times as much as
             # PyTorch's.
             module = module.clone(longest_sum=_LONGEST_SUM)
-        self._module, self._own = module, trained.pooling
+        self._module, self._pooling = module, trained.pooling
         self._params = parallel.Spread(trained.params)
         self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
-        frame = ([], []) if self._own and not self._own.framed else self._subwords.frame
+        frame = ([], []) if self._pooling and not self._pooling.framed else self._subwords.frame
         self._before, self._after = (np.array(ids, np.int32) for ids in frame)
 
     def split(self, text: str) -> list[str]:
@@ -48,31 +62,28 @@ class TransformerEmbedder:
     def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
         check_pool(pool, has_cls=not self._module.causal)
         index = layer_index(layer, self._module.layers + 1)
-        spelt = [spell(text, self._words) for text in texts]
-        pieces = self._subwords.pieces([text.text for text in spelt])
+        located = [locate_words(text, self._words) for text in texts]
+        pieces = self._subwords.pieces([text.text for text in located])
         ids = [found.ids for found in pieces]
-        ranges = [tokens_of_words(t.spans, p.spans) for t, p in zip(spelt, pieces, strict=True)]
+        ranges = [tokens_of_words(t.spans, p.spans) for t, p in zip(located, pieces, strict=True)]
 
-        own, cut = self._own, 0
-        if own and pool in (None, own.name) and index == self._module.layers:
-            prompted = own.prompt and self._subwords.ids([own.prompt + t.text for t in spelt])
-            vectors, cut = self._as_published(
-                [np.array(one, np.int32) for one in prompted or ids], own
-            )
+        pooling, cut = self._pooling, 0
+        if pooling and pool in (None, pooling.name) and index == self._module.layers:
+            vectors, cut = self._as_published([text.text for text in located], ids, pooling)
         elif pool == "word":
             vectors = self._of_words(ids, ranges, index)
         else:
             vectors = self._of_texts(ids, index, cls=pool == "cls")
-        words = [word for text in spelt for word in text.words]
-        lengths = np.array([len(text.words) for text in spelt], np.int64)
+        words = [word for text in located for word in text.words]
+        lengths = np.array([len(text.words) for text in located], np.int64)
         known = np.concatenate([np.zeros(0, bool), *map(self._known, ids, ranges)])
         return Embedded(vectors, words, lengths, known, cut)
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
         self._subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))
-        if cut and self._own:
-            limit = self._own.max_tokens
-            log.warning("%s texts were cut to the model's limit of %d tokens.", f"{cut:,}", limit)
+        if cut and self._pooling:
+            limit = self._pooling.max_tokens
+            log.warning(f"{cut:,} texts were cut to the model's limit of {limit} tokens.")
 
     def _known(self, ids: np.ndarray, ranges: np.ndarray) -> Bool[np.ndarray, " W"]:
         unknown_before = np.append(0, np.cumsum(ids == self._subwords.unknown_id))
@@ -80,16 +91,20 @@ class TransformerEmbedder:
         return (first < stop) & (unknown_before[first] == unknown_before[stop])
 
     def _as_published(
-        self, texts: list[np.ndarray], own: SentencePooling
+        self, texts: list[str], ids: list[np.ndarray], pooling: SentencePooling
     ) -> tuple[np.ndarray, int]:
-        room, vectors = self._room(own.max_tokens), np.zeros((len(texts), own.dim), np.float32)
-        kept = slice(room) if own.truncation_side == "right" else slice(-room, None)
-        skipped = 0
-        if own.prompt and not own.pools_prompt:
-            skipped = len(self._before) + len(self._subwords.ids([own.prompt])[0])
-        for text, states in self._states([ids[kept] for ids in texts], self._module.layers):
-            vectors[text] = own.pool(states, skipped)
-        return vectors, sum(len(ids) > room for ids in texts)
+        """As sentence-transformers does, which cuts long texts. Also how many were cut."""
+        room, skipped = self._room(pooling.max_tokens), 0
+        if prompt := pooling.prompt:
+            prompted = self._subwords.ids([prompt + text for text in texts])
+            ids = [np.array(one, np.int32) for one in prompted]
+            if not pooling.pools_prompt:
+                skipped = len(self._before) + len(self._subwords.ids([prompt])[0])
+        kept = slice(room) if pooling.truncation_side == "right" else slice(-room, None)
+        vectors = np.zeros((len(ids), pooling.dim), np.float32)
+        for text, states in self._states([one[kept] for one in ids], self._module.layers):
+            vectors[text] = pooling.pool(states, skipped)
+        return vectors, sum(len(one) > room for one in ids)
 
     def _of_words(
         self, texts: list[np.ndarray], ranges: list[np.ndarray], layer: int | None
@@ -130,55 +145,31 @@ class TransformerEmbedder:
     def _windowed(self, texts: list[np.ndarray], layer: int | None) -> Iterator[Any]:
         """Yields a text's number, one of its windows, and that window's states."""
         room, causal = self._room(self._module.positions), self._module.causal
-        cuts = [
-            (n, w) for n, ids in enumerate(texts) for w in windows(len(ids), room, causal=causal)
-        ]
+        each = (windows(len(ids), room, causal=causal) for ids in texts)
+        cuts = [(text, window) for text, own in enumerate(each) for window in own]
         bodies = [texts[text][window.read.start : window.read.stop] for text, window in cuts]
         return ((*cuts[index], states) for index, states in self._states(bodies, layer))
 
     def _states(
         self, bodies: list[np.ndarray], layer: int | None
     ) -> Iterator[tuple[int, Float[np.ndarray, "T ..."]]]:
-        """Yields, in any order, each sequence's number and its states inside the model's frame."""
+        """Yields, in any order, each sequence's number and its states, special tokens included."""
         numbers = [n for n, ids in enumerate(bodies) if len(ids) or len(self._before)]
         framed = [np.concatenate([self._before, bodies[n], self._after]) for n in numbers]
         tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
         devices, params = self._params.over(sum(map(len, framed)) / tokens)
         encode = _encoder(self._module, layer, devices)
 
-        def deal(rows: np.ndarray) -> np.ndarray:
+        def shard(rows: np.ndarray) -> np.ndarray:
             return rows.reshape(len(devices), -1, rows.shape[1])
 
         running = (
-            (encode(params, jax.tree.map(deal, batch)), seats)
-            for batch, seats in pack(framed, tokens, len(devices))
+            (encode(params, jax.tree.map(shard, batch)), segments)
+            for batch, segments in pack(framed, tokens, len(devices))
         )
-        for found, seats in one_behind(running):
+        for found, segments in one_behind(running):
             states = np.asarray(found).reshape(-1, *found.shape[2:])
-            yield from ((numbers[index], states[row, columns]) for index, row, columns in seats)
-
-
-@functools.lru_cache(maxsize=32)
-def _encoder(module: Transformer, layer: int | None, devices: tuple[Any, ...]) -> Any:
-    @parallel.full_precision()
-    def encode(params: Params, batch: Batch) -> Array:
-        states: Any = module.apply(
-            {"params": params},
-            batch.tokens,
-            batch.segment_ids,
-            position_ids=batch.position_ids,
-            method="states",
-        )
-        return jnp.stack(states, axis=2) if layer is None else states[layer]
-
-    return parallel.on_each(encode, devices, in_axes=(None, 0))
-
-
-class Attention(NamedTuple):
-    """`weights[layer, head, i, j]` is the share of token i's attention that token j gets."""
-
-    tokens: list[str]
-    weights: Float[np.ndarray, "L H T T"]
+            yield from ((numbers[index], states[row, columns]) for index, row, columns in segments)
 
 
 def attention_in(module: Transformer, trained: Trained[Any], text: str) -> Attention:
@@ -197,16 +188,27 @@ def attention_in(module: Transformer, trained: Trained[Any], text: str) -> Atten
             method="states",
             capture_intermediates=lambda part, method: part.name == "qkv",
         )
-        found = []
+        found, shape = [], (1, module.heads, len(ids), len(ids))
         for layer in range(module.layers):
             [qkv] = kept["intermediates"][f"block_{layer}"]["qkv"]["__call__"]
             queries, keys, _ = split_heads(qkv, module.heads)
             # Mixing the rows of the identity gives the weights themselves.
-            identity = jnp.broadcast_to(
-                jnp.eye(len(ids), dtype=qkv.dtype), (1, module.heads, len(ids), len(ids))
-            )
+            identity = jnp.broadcast_to(jnp.eye(len(ids), dtype=qkv.dtype), shape)
             found.append(attend(queries, keys, identity, causal=module.causal)[0])
         return jnp.stack(found)
 
     found = jax.jit(weights)(trained.params, np.array(ids, np.int32))
     return Attention([subwords.labels[id_] for id_ in ids], np.asarray(found))
+
+
+@functools.lru_cache(maxsize=32)
+def _encoder(module: Transformer, layer: int | None, devices: tuple[Any, ...]) -> Any:
+    @parallel.full_precision()
+    def encode(params: Params, batch: Batch) -> Array:
+        tokens, segment_ids, position_ids = batch
+        states: Any = module.apply(
+            {"params": params}, tokens, segment_ids, position_ids=position_ids, method="states"
+        )
+        return jnp.stack(states, axis=2) if layer is None else states[layer]
+
+    return parallel.on_each(encode, devices, in_axes=(None, 0))

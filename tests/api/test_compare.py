@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
 from sklearn.linear_model import Ridge
-from sklearn.manifold import trustworthiness
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -10,8 +8,6 @@ import jaxemb
 from experiments import six_models
 from jaxemb import JaxembError, models
 from jaxemb.cli import arguments
-from jaxemb.evaluation.intervals import Measure, judge
-from jaxemb.evaluation.report.tsne import lay_out
 from jaxemb.finetuning import frozen_probe
 from jaxemb.vectors.table import unit
 from tests.helpers import saved_table, topic_lines
@@ -56,28 +52,6 @@ def test_scores_are_evaluates_on_the_shared_items_and_never_a_false_zero(tables,
     lines = cli("compare", *words)[1].splitlines()
     assert lines[5].split()[:3] == ["zh.npz", "n/a", "n/a"] and "1.000 [1.000, 1.000]*" in lines[3]
     assert "pairs, zh.npz: covers none of the items." in lines
-
-
-def test_intervals_are_scipys_and_differences_are_paired():
-    rng = np.random.default_rng(0)
-    ratings = rng.integers(10, size=300).astype(float)
-    cosines = ratings + rng.normal(0, 4, 300)
-    row = judge(Measure("similarity", "", 300, ratings), {"a": cosines})["a"]
-    rho = lambda a, b: stats.spearmanr(a, b).statistic  # noqa: E731
-    options = {"paired": True, "method": "percentile", "n_resamples": 1000, "rng": rng}
-    expected = stats.bootstrap((cosines, ratings), rho, **options).confidence_interval
-    np.testing.assert_allclose(row["interval"], expected, atol=0.015)
-
-    right = np.arange(1000) < 500
-    outcomes = {
-        "best": right,
-        "worse": right & (np.arange(1000) >= 15),
-        "other": np.roll(right, 490),
-    }
-    rows = judge(Measure("analogy", "", 1000), {k: v.astype(float) for k, v in outcomes.items()})
-    np.testing.assert_allclose(rows["best"]["interval"], [0.469, 0.531], atol=0.005)
-    assert rows["worse"]["interval"][1] > rows["best"]["score"]  # Yet it is never the better.
-    assert [row["standing"] for row in rows.values()] == ["best", "behind", "tied"]
 
 
 def test_ridge_is_scikit_learns_and_chooses_its_penalty():
@@ -132,7 +106,7 @@ def test_contextual_measures(bert_folder, gpt_folder, finished_run, data, tmp_pa
     assert (bert[1]["score"], bert[1]["note"]) == (None, "cannot predict the next token")
 
 
-def test_a_model_of_pieces_covers_the_words_that_it_can_spell(bert_folder, tmp_path):
+def test_a_model_of_subwords_covers_the_words_that_it_can_spell(bert_folder, tmp_path):
     bert, words = jaxemb.load(bert_folder), ["the", "cat", "dog", "cow", "东"]
     means = [
         bert[pieces].mean(axis=0)
@@ -149,26 +123,6 @@ def test_a_model_of_pieces_covers_the_words_that_it_can_spell(bert_folder, tmp_p
     assert (ours[0]["covered"], theirs[0]["score"]) == (1, None)
     ours = jaxemb.compare([bert, table], similarity=pairs)["1: bert"]
     assert bert.evaluate(similarity=pairs)[0]["score"] == ours[0]["score"]
-
-
-def test_attention_is_that_of_transformers(bert_folder, gpt_folder, peers):
-    for folder in (bert_folder, gpt_folder):
-        model, tokenizer = peers.load(folder)
-        model.set_attn_implementation("eager")
-        theirs = model(**tokenizer(peers.TEXTS[2], return_tensors="pt"), output_attentions=True)
-        tokens, weights = jaxemb.load(folder).attention(peers.TEXTS[2])
-        np.testing.assert_allclose(weights, np.concatenate(theirs.attentions), atol=1e-5)
-        assert len(tokens) == weights.shape[-1]
-    with pytest.raises(JaxembError, match="may have from 1 to 48"):
-        jaxemb.load(folder).attention("a " * 99)
-
-
-def test_the_map_keeps_neighbours_near():
-    rng = np.random.default_rng(0)
-    vectors = rng.normal(size=(12, 30)).repeat(15, axis=0) + rng.normal(0, 0.6, (180, 30))
-    assert trustworthiness(vectors, lay_out(vectors), metric="cosine") > 0.97
-    for few in (vectors[:1], vectors[:5], np.ones((9, 3)), vectors[:, :1]):
-        assert np.isfinite(lay_out(few)).all()
 
 
 def test_mistakes_are_named_before_any_work(tables, cli):

@@ -1,12 +1,14 @@
-"""The report in a real browser."""
+"""The report in a real browser, and its map."""
 
 import re
 import shutil
 
 import numpy as np
 import pytest
+from sklearn.manifold import trustworthiness
 
 import jaxemb
+from jaxemb.evaluation.report.plots import tsne
 from tests.helpers import saved_table
 
 TRAPS = [
@@ -81,3 +83,11 @@ def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_fol
         assert re.findall("“(.*?)”", said) == ["the", "苹"]
         assert [getattr(event, "url", event) for event in events] == [page.url]
         assert page.locator("img, i").count() == 0
+
+
+def test_the_map_keeps_neighbours_near():
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(12, 30)).repeat(15, axis=0) + rng.normal(0, 0.6, (180, 30))
+    assert trustworthiness(vectors, tsne(vectors), metric="cosine") > 0.97
+    for few in (vectors[:1], vectors[:5], np.ones((9, 3)), vectors[:, :1]):
+        assert np.isfinite(tsne(few)).all()

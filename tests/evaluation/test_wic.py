@@ -7,8 +7,8 @@ import pytest
 import jaxemb
 from jaxemb.evaluation import wic
 from jaxemb.evaluation.wic import Pair, read_wic
+from jaxemb.inference.alignment import Use
 from jaxemb.inference.embedding import Embedded
-from jaxemb.inference.uses import Use
 from jaxemb.io.reading import Decoding
 
 ROWS = 'bank\tN\t1-2\tThe banks rose .\t" A bank "\nrun\tV\t0-1\tRun !\tI ran\n'
@@ -110,34 +110,38 @@ def test_the_threshold_is_the_best_that_a_full_search_finds():
     rng = np.random.default_rng(0)
     cosines = rng.uniform(-1, 1, (60, 4)).round(1)
     same = rng.random(60) < 0.5 + 0.4 * cosines[:, 2]
-    rule = wic.fit(measured := wic.Measured(cosines, same, np.arange(len(same))))
+    classifier = wic.fit(features := wic.Features(cosines, same, np.arange(len(same))))
     best = [max(((c > t) == same).sum() for t in np.arange(-1.05, 1.1, 0.1)) for c in cosines.T]
-    assert rule.right(measured).sum(axis=0).tolist() == best and rule.layer == 2
+    assert classifier.right(features).sum(axis=0).tolist() == best and classifier.layer == 2
 
 
 def test_the_training_pairs_choose_both_the_threshold_and_the_layer():
     training = pairs_at([[0.1, 1], [0.2, 1], [1.1, 1], [1.2, 1]], [1, 1, 0, 0])
     scored = pairs_at([[0.3, 0], [0.8, 0], [0.9, 2], [1, 2]], [1, 1, 0, 0])
-    task = wic.Exam("dev", scored + pairs_at([[0, 0]], [1], word="?"))
-    row, _ = wic.score_wic(Angles(), wic.with_training(task, "train", training + scored * 5))
+    dev = wic.Split("dev", scored + pairs_at([[0, 0]], [1], word="?"))
+    row, right = wic.score_wic(Angles(), dev, wic.Split("train", training))
     assert (row["score"], row["layer"], row["covered"], row["total"]) == (0.75, 0, 4, 5)
     assert row["threshold"] == pytest.approx((np.cos(0.2) + np.cos(1.1)) / 2)
     assert [section["score"] for section in row["sections"]] == [0.75, 0.5]
+    np.testing.assert_array_equal(right, [1, 0, 1, 1, np.nan])
+
+
+def test_a_scored_pair_is_left_out_of_training_in_either_order(tmp_path):
+    (dev := tmp_path / "dev.tsv").write_text("a\tN\t0-0\ta b\ta c\tT\n")
+    (train := tmp_path / "train.tsv").write_text("a\tN\t0-0\ta c\ta b\tT\na\tN\t0-0\ta\ta d\tF\n")
+    _, training = wic.read_splits(str(dev), train, Decoding())
+    assert training.pairs == [Pair(Use("a", 0, 1), Use("a d", 0, 1), False)]
     with pytest.raises(jaxemb.JaxembError, match="cannot choose the threshold"):
-        wic.with_training(task, "dev", scored)
-
-
-def fitted_on_itself(task):
-    return wic.score_wic(Angles(), task._replace(training=task.pairs))[0]["score"]
+        wic.read_splits(str(dev), dev, Decoding())
 
 
 def test_cross_validation_finds_a_signal_and_does_not_fit_noise():
     rng, same = np.random.default_rng(0), np.arange(40) % 2
-    noise = [wic.Exam("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
-    assert np.mean([fitted_on_itself(task) for task in noise]) > 0.6
-    assert np.mean([wic.score_wic(Angles(), task)[0]["score"] for task in noise]) < 0.55
+    noise = [wic.Split("dev", pairs_at(rng.uniform(0, 3, (40, 12)), same)) for _ in range(25)]
+    assert np.mean([wic.score_wic(Angles(), split, split)[0]["score"] for split in noise]) > 0.6
+    assert np.mean([wic.score_wic(Angles(), split)[0]["score"] for split in noise]) < 0.55
     angles = rng.uniform(0, 1, (40, 3)) + np.outer(1 - same, [0, 2, 0])
-    row, _ = wic.score_wic(Angles(), wic.Exam("dev", pairs_at(angles, same)))
+    row, _ = wic.score_wic(Angles(), wic.Split("dev", pairs_at(angles, same)))
     assert (row["score"], row["layer"], row["chosen_on"]) == (1, 1, "cross-validation")
 
 

@@ -5,10 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxemb
-from jaxemb.inference import clustering
-from jaxemb.inference.embedding import Embedded
-from jaxemb.inference.senses import group_uses
-from jaxemb.inference.uses import Use, embed_uses, find_use
+from jaxemb.inference.alignment import Use
+from jaxemb.inference.embedding import Embedded, embed_uses
+from jaxemb.inference.senses import cluster, find_use, group_uses, silhouette
 from jaxemb.vectors.table import unit
 
 
@@ -40,30 +39,28 @@ def test_a_word_is_found_however_its_accent_is_encoded(word, written):
 def test_a_uses_vector_is_the_mean_of_its_own_tokens_in_the_whole_text(peers, bert_folder):
     theirs, tokenizer = peers.load(bert_folder)
     uses = [Use("the river, the bank", 15, 19), Use("是苹果是", 2, 4), Use("a cat", 2, 5)]
-    found = embed_uses(jaxemb.load(bert_folder)._embedder(None), uses, "all")
-    for use, tokens, one in zip(uses, ([5], [3, 4], [2, 3, 4]), found, strict=True):
+    found = embed_uses(jaxemb.load(bert_folder)._embedder(), uses, "all")
+    for use, tokens, (vector, _) in zip(uses, ([5], [3, 4], [2, 3, 4]), found, strict=True):
         states = peers.states(theirs, tokenizer(use.text).input_ids)
-        np.testing.assert_allclose(one.vector, states[tokens].mean(axis=0), atol=1e-4)
+        np.testing.assert_allclose(vector, states[tokens].mean(axis=0), atol=1e-4)
 
 
 def test_gpt_reads_a_first_word_as_it_would_any_other(peers, gpt_folder):
     theirs, tokenizer = peers.load(gpt_folder)
-    [found] = embed_uses(jaxemb.load(gpt_folder)._embedder(None), [Use("the bank", 0, 3)], "all")
+    [(vector, _)] = embed_uses(jaxemb.load(gpt_folder)._embedder(), [Use("the bank", 0, 3)], "all")
     states = peers.states(theirs, tokenizer("\n the").input_ids)
-    np.testing.assert_allclose(found.vector, states[1:].mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(vector, states[1:].mean(axis=0), atol=1e-4)
 
 
 def test_the_silhouette_is_rousseeuws():
-    points, labels = (
-        np.random.default_rng(0).normal(size=(8, 2)),
-        np.array([0, 1, 0, 0, 2, 1, 1, 0]),
-    )
+    points = np.random.default_rng(0).normal(size=(8, 2))
+    labels = np.array([0, 1, 0, 0, 2, 1, 1, 0])
     distances, widths = cdist(points, points), []
     for i in (0, 1, 2, 3, 5, 6, 7):
         a = np.mean([distances[i, j] for j in range(8) if j != i and labels[j] == labels[i]])
         b = min(distances[i, labels == other].mean() for other in {0, 1, 2} - {labels[i]})
         widths.append((b - a) / max(a, b))
-    assert clustering.silhouette(distances, labels) == pytest.approx(sum(widths) / 8)
+    assert silhouette(distances, labels) == pytest.approx(sum(widths) / 8)
 
 
 @pytest.mark.parametrize("sizes", [[1], [30], [12, 5], [20, 9, 4], [1500, 900]])
@@ -71,12 +68,12 @@ def test_the_groups_and_their_number_are_found(sizes):
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.arange(len(sizes)).repeat(sizes))
     vectors = rng.normal(size=(len(sizes), 64))[labels] + 0.6 * rng.normal(size=(len(labels), 64))
-    assert clustering.group(unit(vectors), None).tolist() == labels.tolist()
+    assert cluster(unit(vectors), None).tolist() == labels.tolist()
 
 
 def test_vectors_that_differ_only_by_rounding_are_never_parted():
     vectors = unit(1 + 1e-6 * np.random.default_rng(0).normal(size=(9, 16)))
-    assert not clustering.group(vectors, None).any() and not clustering.group(vectors, 3).any()
+    assert not cluster(vectors, None).any() and not cluster(vectors, 3).any()
 
 
 @pytest.mark.parametrize(("layers", "usual"), [(2, 2), (4, 3)])
@@ -109,7 +106,8 @@ def test_the_picture_has_a_dot_for_each_sentence_and_keeps_text_as_text(bert_fol
     assert [(s["sentence"], s["group"]) for s in found] == [
         (lines[n], g) for n, g in ((0, 0), (2, 1), (3, 2), (4, 0))
     ]
-    dots = ElementTree.parse("a.svg").findall("{*}circle")
+    dots = (svg := ElementTree.parse("a.svg").getroot()).findall("{*}circle")
+    assert svg.get("font-family") == "sans-serif"
     assert [dot[0].text for dot in dots] == [s["sentence"].replace("\x1b", " ") for s in found]
     assert dots[0].attrib == dots[3].attrib and len({dot.get("cx") for dot in dots}) == 3
 

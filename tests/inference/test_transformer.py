@@ -76,21 +76,20 @@ def test_windows_use_every_token_once(room, causal):
         assert all(len(read) <= room and set(used) <= set(read) for read, used in found)
 
 
-def test_packing_seats_everyone_in_few_shapes_with_little_padding():
+def test_packing_places_every_sequence_in_few_shapes_with_little_padding():
     rng, shapes = np.random.default_rng(0), set()
     for count in (1, 2, 5, 20, 100, 2000):
         lengths = rng.lognormal(3.5, 1, count).clip(1, 512).astype(int)
-        sequences, seated, slots = [rng.integers(9, size=n) for n in lengths], [], 0
-        for batch, seats in pack(sequences, 1024):
+        sequences, packed, slots = [rng.integers(9, size=n) for n in lengths], [], 0
+        for batch, segments in pack(sequences, 1024):
             shapes.add(batch.tokens.shape)
             slots += batch.tokens.size
-            for index, row, columns in seats:
-                seated.append(index)
+            for index, row, columns in segments:
+                packed.append(index)
                 np.testing.assert_array_equal(batch.tokens[row, columns], sequences[index])
-                assert (
-                    batch.segment_ids == batch.segment_ids[row, columns.start]
-                ).sum() == lengths[index]
-        assert sorted(seated) == list(range(count))
+                own = batch.segment_ids == batch.segment_ids[row, columns.start]
+                assert batch.position_ids[own].tolist() == list(range(lengths[index]))
+        assert sorted(packed) == list(range(count))
     assert lengths.sum() > 0.97 * slots and len(shapes) <= 18
 
 
@@ -124,3 +123,15 @@ def test_many_texts_go_to_every_device_and_come_back_as_from_one(folder, monkeyp
     together, apart = model.embed(texts), model.embed(texts[:14])
     assert {*map(len, used)} == {1, 4}
     np.testing.assert_allclose(together, apart[np.arange(150) % 14], atol=1e-5)
+
+
+def test_attention_is_that_of_transformers(bert_folder, gpt_folder, peers):
+    for folder in (bert_folder, gpt_folder):
+        model, tokenizer = peers.load(folder)
+        model.set_attn_implementation("eager")
+        theirs = model(**tokenizer(peers.TEXTS[2], return_tensors="pt"), output_attentions=True)
+        tokens, weights = jaxemb.load(folder).attention(peers.TEXTS[2])
+        np.testing.assert_allclose(weights, np.concatenate(theirs.attentions), atol=1e-5)
+        assert len(tokens) == weights.shape[-1]
+    with pytest.raises(JaxembError, match="may have from 1 to 48"):
+        jaxemb.load(folder).attention("a " * 99)

@@ -1,4 +1,4 @@
-"""What the terminal's table and the report's have in common."""
+"""What the terminal's table of scores and the report's share. Importing it needs no NumPy."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath

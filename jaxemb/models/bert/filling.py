@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxemb.batching import power_of_two
 from jaxemb.distributed.parallel import full_precision
 from jaxemb.errors import JaxembError, UnableError, excerpt
-from jaxemb.inference.generation import Filler
+from jaxemb.inference.transformer import Filler
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
 from jaxemb.trained import Params, Trained
@@ -47,20 +47,20 @@ def fill_masks(trained: Trained[BERTConfig], text: str, top: int) -> list[list[F
         width = min(power_of_two(len(window), _NARROWEST), module.positions)
         tokens = np.pad(np.array(window, np.int32), (0, width - len(window)))
         position = len(before) + mask - start
-        shares = np.asarray(_shares(module, trained.params, tokens, len(window), position))
-        best = spellable[np.argsort(-shares[spellable], kind="stable")[:top]]
-        return [Filler(subwords.labels[id_], float(shares[id_])) for id_ in best]
+        probs = np.asarray(_mask_probs(module, trained.params, tokens, len(window), position))
+        best = spellable[np.argsort(-probs[spellable], kind="stable")[:top]]
+        return [Filler(subwords.labels[id_], float(probs[id_])) for id_ in best]
 
     return [fillers(mask) for mask in masks.tolist()]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision()
-def _shares(
+def _mask_probs(
     module: BERT, params: Params, tokens: Int[Array, " T"], length: Array, position: Array
 ) -> Float[Array, " V"]:
-    is_text = jnp.arange(len(tokens)) < length
+    attention_mask = jnp.arange(len(tokens))[None] < length
     outputs: Any = module.apply(
-        {"params": params}, tokens[None], is_text[None], masked=position[None, None], pairs=False
+        {"params": params}, tokens[None], attention_mask, masked=position[None, None], pairs=False
     )
     return jax.nn.softmax(outputs[0][0, 0])

@@ -5,15 +5,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxemb.inference.decoding import Rules, filters_of, sampling_shares, search
-from jaxemb.inference.generation import continue_texts, lines_of_words, running_text
+from jaxemb.inference.generation import (
+    Codec,
+    Constraints,
+    Sampling,
+    generate,
+    sampling_probs,
+    subword_codec,
+    word_codec,
+)
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.tokenizers.training import train_subwords
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.tokenizers.words import get_tokenizer
 
 END = 0
-SHARES = np.array([0.1, 0.5, 0.25, 0.15], np.float32)
+PROBS = np.array([0.1, 0.5, 0.25, 0.15], np.float32)
 
 
 @dataclass(frozen=True)
@@ -25,42 +32,40 @@ class Bigrams:
     def prefill(self, params, tokens, lengths, room):
         return ()
 
-    def step(self, params, memory, tokens, places):
+    def step(self, params, cache, tokens, position_ids):
         return params[tokens], ()
 
 
 def continuations(table, count=1, **options):
-    rules, table = Rules(END, np.ones(4, bool)), np.float32(table)
-    [found] = search(Bigrams(), table, [[END]] * count, rules, GenerationOptions(**options))
-    return found
+    """As lists of tokens."""
+    codec = Codec(lambda _: [END], lambda _, tokens: tokens, Constraints(END, np.ones(4, bool)))
+    return generate(Bigrams(), np.float32(table), codec, [""] * count, GenerationOptions(**options))
 
 
 @pytest.mark.parametrize(
     ("options", "weights"),
     [
-        ({}, SHARES),
-        ({"temperature": 0.5}, SHARES**2),
+        ({}, PROBS),
+        ({"temperature": 0.5}, PROBS**2),
         ({"temperature": 1e-320}, [0, 1, 0, 0]),
         ({"top_k": 2}, [0, 2, 1, 0]),
-        ({"top_k": 99, "top_p": 1}, SHARES),
+        ({"top_k": 99, "top_p": 1}, PROBS),
         ({"top_p": 0.8}, [0, 0.5, 0.25, 0.15]),
         ({"top_p": 1e-9}, [0, 1, 0, 0]),
         ({"top_k": 3, "top_p": 0.8}, [0, 2, 1, 0]),  # Of the three, the first two hold 0.83.
     ],
 )
-def test_the_filters_leave_the_right_shares(options, weights):
-    shares = sampling_shares(
-        jnp.log(np.array(SHARES)), filters_of(GenerationOptions(seed=0, **options))
-    )
-    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), rtol=1e-5)
+def test_temperature_top_k_and_top_p_leave_the_right_probabilities(options, weights):
+    probs = sampling_probs(jnp.log(PROBS), Sampling.of(GenerationOptions(**options)))
+    np.testing.assert_allclose(probs, np.divide(weights, sum(weights)), rtol=1e-5)
 
 
 def test_sampling_follows_the_model_and_the_seed():
     def draw(seed):
-        return continuations(np.log([SHARES] * 4), 400, seed=seed)
+        return continuations(np.log([PROBS] * 4), 400, seed=seed)
 
     drawn = [token for tokens in draw(0) for token in [*tokens, END]]
-    np.testing.assert_allclose(np.bincount(drawn) / len(drawn), SHARES, atol=0.03)
+    np.testing.assert_allclose(np.bincount(drawn) / len(drawn), PROBS, atol=0.03)
     assert draw(1) == draw(1) != draw(2)
 
 
@@ -92,10 +97,10 @@ def test_sampling_is_asked_for_by_any_of_its_options(options, samples):
 @pytest.mark.parametrize("options", [{}, {"beams": 9}, {"top_k": 1}])
 def test_a_continuation_has_a_word_and_no_marker(options, caplog):
     vocabulary = Vocabulary(get_tokenizer("words"), ["<unk>", "</s>", "cat"], np.ones(3))
-    table, script = np.log(np.float32([[0.6, 0.3, 0.1]] * 3)), lines_of_words(vocabulary, 3)
+    table, codec = np.log(np.float32([[0.6, 0.3, 0.1]] * 3)), word_codec(vocabulary, 3)
     options = GenerationOptions(**options)
-    assert continue_texts(Bigrams(), table, script, ["cat\nCat dog"], options) == ["cat"]
-    assert "'dog'" in caplog.text and script.read("cat\nCat dog") == [1, 2, 0]
+    assert generate(Bigrams(), table, codec, ["cat\nCat dog"], options) == ["cat"]
+    assert "'dog'" in caplog.text and codec.encode("cat\nCat dog") == [1, 2, 0]
 
 
 @pytest.mark.parametrize(("max_tokens", "pieces"), [(6, ["地", "地"]), (5, ["地"]), (2, [])])
@@ -105,9 +110,9 @@ def test_a_character_is_streamed_only_when_its_bytes_are_all_there(max_tokens, p
     [[start, *three]] = subwords.ids(["a地"])
     table = np.zeros((257, 257), np.float32)
     table[[start, *three], [*three, three[0]]] = 9
-    script, streamed = running_text(Vocabulary.of_subwords(subwords), 257), []
+    codec, streamed = subword_codec(Vocabulary.of_subwords(subwords), 257), []
     options = GenerationOptions(max_tokens=max_tokens)
-    whole = continue_texts(Bigrams(), table, script, ["a"], options, streamed.append)
+    whole = generate(Bigrams(), table, codec, ["a"], options, streamed.append)
     assert streamed == pieces and whole == ["".join(pieces)]
 
 

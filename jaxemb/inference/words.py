@@ -1,0 +1,284 @@
+"""A model's words and their vectors, and the queries on them that every Model answers."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+import regex
+from jaxtyping import Bool, Float
+
+from jaxemb.errors import JaxembError, excerpt
+from jaxemb.inference.embedding import Embedder, StaticEmbedder, embed_batches
+from jaxemb.io.records import token_of
+from jaxemb.progress import Meter
+from jaxemb.vectors.queries import Move, Neighbor, Query, moves, nearest, oddest_first, shared_words
+from jaxemb.vectors.table import VectorTable, folded_rows
+
+_WHOLE_WORD = regex.compile(r"\w[\w'.-]*")
+
+Term = str | int | Float[Any, " D"]
+Terms = Term | Iterable[Term]
+
+
+class Probabilities(TypedDict):
+    """P(k | a), P(k | b) and the first over the second. None is undefined."""
+
+    given_a: float | None
+    given_b: float | None
+    ratio: float | None
+
+
+class Ratio(TypedDict):
+    word: str
+    counts: Probabilities
+    model: Probabilities
+
+
+class Lexicon:
+    """The `listed` words. A model that reads characters has vectors for other words too.
+
+    If the vectors of `listed` have no columns, they are worked out when first needed.
+    """
+
+    def __init__(
+        self, listed: VectorTable, char_embedder: Callable[[], Embedder | None] = lambda: None
+    ) -> None:
+        self.listed, self._char_embedder = listed, char_embedder
+
+    @functools.cached_property
+    def table(self) -> VectorTable:
+        table = self.listed if self.listed.dim else self._embedded(self.listed.words)
+        table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
+        return table
+
+    @property
+    def has_subwords(self) -> bool:
+        return bool(self.listed.tokenizer and self.listed.tokenizer.subwords)
+
+    def whole_words(self) -> list[str]:
+        """Those of the listed words that are neither subwords, special tokens nor punctuation."""
+        words = self.listed.words
+        return list(filter(_WHOLE_WORD.fullmatch, words)) if self.has_subwords else words
+
+    def to_search(self) -> VectorTable:
+        if not self.listed.words:
+            raise JaxembError(
+                "The model has no list of words. Put one in its folder as vocab.txt, a word a line."
+            )
+        return self.table
+
+    def to_look_up(self, words: list[str]) -> VectorTable:
+        """A table that has these words, if the model can give them vectors."""
+        if not all(isinstance(word, str) for word in words):
+            return self.listed  # Which refuses them.
+        if self.listed.dim and None not in map(self.listed.find, words):
+            return self.table
+        return self._embedded(words)
+
+    def to_score(self, words: Iterable[str]) -> VectorTable:
+        """Likewise, but for folded words, and without those whose characters it never learnt."""
+        if not (self.listed.ngrams or self.has_subwords):
+            return self._embedded(words, only_known=True)
+        rows, distinct = folded_rows(self.listed.words), list(dict.fromkeys(words))
+        listed = [self.listed.words[rows[word]] if word in rows else word for word in distinct]
+        return self._table_of(distinct, *self.look_up(listed))
+
+    def with_words(self, words: list[str]) -> VectorTable:
+        """Those of `words` that it can look up."""
+        return self._table_of(words, *self.look_up(words))
+
+    def look_up(self, words: list[str]) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray, " N"]]:
+        """As the table's, but a word that is cut into known subwords is their mean."""
+        vectors, known = self.table.look_up(words)
+        if (tokenizer := self.listed.tokenizer) and (subwords := tokenizer.subwords):
+            unknown = subwords.unknown_id is not None and subwords.labels[subwords.unknown_id]
+            for row in np.flatnonzero(~known):
+                parts, found = self.table.look_up(tokens := tokenizer.split(words[row]))
+                if tokens and found.all() and unknown not in tokens:
+                    vectors[row], known[row] = parts.mean(axis=0), True
+        return vectors, known
+
+    def _embedded(self, words: Iterable[str], *, only_known: bool = False) -> VectorTable:
+        """Each word as a text by itself, if the model reads characters. Otherwise its table."""
+        if not (embedder := self._char_embedder()):
+            return self.table
+        distinct, batches, done = list(dict.fromkeys(words)), [], 0
+        with Meter("embedding", total=len(distinct)) as meter:
+            for batch in embed_batches(embedder, zip(distinct), None, -1):
+                batches.append(batch)
+                if done := done + len(batch.words):
+                    meter.update(done, f"{done:,} words")
+        vectors = np.concatenate([batch.vectors for batch in batches])
+        if only_known:
+            return self._table_of(distinct, vectors, np.concatenate([b.known for b in batches]))
+        return VectorTable(distinct, vectors, self.listed.tokenizer)
+
+    def _table_of(self, words: list[str], vectors: np.ndarray, kept: np.ndarray) -> VectorTable:
+        words = list(itertools.compress(words, kept))
+        return VectorTable(words, vectors[kept], self.listed.tokenizer)
+
+
+class Words:
+    """The part of a Model that needs only its lexicon, and so no JAX for a table."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
+
+    @functools.cached_property
+    def words(self) -> list[str]:
+        """Every word, in the order of `vectors`: for a trained model, the commonest first."""
+        return list(self)  # A copy, so that sorting it cannot mislabel the rows.
+
+    @property
+    def vectors(self) -> Float[np.ndarray, "V D"]:
+        return self._lexicon.table.vectors
+
+    def __len__(self) -> int:
+        return len(self._lexicon.listed.words)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lexicon.listed.words)
+
+    def __contains__(self, word: object) -> bool:
+        word = token_of(word)
+        return isinstance(word, str) and self._lexicon.listed.find(word) is not None
+
+    def __getitem__(self, words: str | Sequence[str]) -> Float[np.ndarray, "*N D"]:
+        """A word's vector, or a row for each word of a list."""
+        if getattr(words, "ndim", 0) == 1 and np.asarray(words).dtype.kind in "iu":  # Ids.
+            words = np.asarray(words).tolist()
+        vectors = self._vectors_of(_listed(words))
+        return vectors[0] if _is_one(words) else vectors
+
+    def neighbors(
+        self,
+        word: Terms | Float[Any, "N D"],
+        top: int = 10,
+        *,
+        plus: Terms = (),
+        minus: Terms = (),
+        method: str = "add",
+    ) -> Any:
+        """The other words with the largest cosine to `word`, as (word, score).
+
+        Answers should also be near `plus` and far from `minus`, by their sum or with "mul" by
+        3CosMul. A vector may stand for any word. For a list as `word`, each gets its own answers.
+        """
+        plus, minus = _listed(plus), _listed(minus)
+        if not (each := _listed(word)) and (plus or minus):
+            raise JaxembError(
+                "Give a word to be near. To be far from one alone, negate its vector."
+            )
+        found = self._search([([one, *plus], minus) for one in each], top, method)
+        return found[0] if _is_one(word) else found
+
+    def analogy(self, a: Terms, b: Terms, c: Terms, top: int = 10, *, method: str = "add") -> Any:
+        """The best answers to "a is to b as c is to what?", as (word, score).
+
+        For three lists, each question gets its own answers.
+        """
+        columns = [*map(_listed, (a, b, c))]
+        if len({*map(len, columns)}) > 1:
+            raise JaxembError("An analogy takes three words, or three lists of one length.")
+        found = self._search([([y, z], [x]) for x, y, z in zip(*columns, strict=True)], top, method)
+        return found[0] if all(map(_is_one, (a, b, c))) else found
+
+    def odd_one_out(self, words: Iterable[str]) -> list[Neighbor]:
+        """The words as (word, cosine to their mean), with the one that fits least first."""
+        if len(listed := _listed(words)) < 3:
+            raise JaxembError("It takes at least three words for one of them to be odd.")
+        return oddest_first(listed, self._vectors_of(listed))
+
+    def moved(self, other: "Words", top: int = 10, *, restrict: int = 10_000) -> list[Move]:
+        """The words whose vectors differ most in `other`, once the two are aligned.
+
+        Only the `restrict` commonest of their shared words count, or all if it is 0.
+        """
+        tables = self._lexicon.to_search(), other._lexicon.to_search()
+        return moves(*tables, shared_words(*tables, restrict), top)
+
+    def to_gensim(self) -> Any:
+        """A copy of `words` and `vectors` as gensim's KeyedVectors, with any counts."""
+        try:
+            from gensim.models import KeyedVectors
+        except ImportError:
+            raise JaxembError("to_gensim needs gensim: pip install gensim.") from None
+        table = self._lexicon.to_search()
+        vectors = KeyedVectors(table.dim)
+        vectors.add_vectors(list(table.words), table.vectors)
+        if table.counts is not None:
+            vectors.expandos["count"] = np.array(table.counts)
+        return vectors
+
+    def _search(
+        self, asked: list[tuple[list[Term], list[Term]]], top: int, method: str
+    ) -> list[list[Neighbor]]:
+        table, queries, start = self._lexicon.to_search(), [], 0
+        vectors = self._vectors_of([term for plus, minus in asked for term in plus + minus])
+        for plus, minus in asked:
+            given = frozenset(table.find(term) for term in plus + minus if isinstance(term, str))
+            middle, stop = start + len(plus), start + len(plus) + len(minus)
+            queries.append(Query(vectors[start:middle], vectors[middle:stop], given))
+            start = stop
+        return nearest(table, queries, top, method)
+
+    def _vector_of_text(self, text: str) -> Float[np.ndarray, " D"]:
+        """A word's own vector, or else the mean of the words in it."""
+        if text not in self:
+            found = (embedder := StaticEmbedder(self._lexicon.table))([text], "mean", -1)
+            # A misspelt "e-mial" is an unknown word, not the known parts of one.
+            if len(found.known) > 1 and (found.known.any() if " " in text else found.known.all()):
+                embedder.warn(found.known, found.cut)
+                return found.vectors[0]
+        return self[text]
+
+    def _vectors_of(self, terms: Sequence[Any]) -> Float[np.ndarray, "N D"]:
+        words = [term for term in terms if not isinstance(term, np.ndarray)]
+        table = self._lexicon.to_look_up(words)
+        vectors = np.zeros((len(terms), table.dim), np.float32)
+        for row, term in enumerate(terms):
+            vector = term if isinstance(term, np.ndarray) else table.vector(term)
+            if vector.shape != (table.dim,):
+                raise JaxembError(f"A vector here has {table.dim} values, not {vector.shape}.")
+            if not np.isfinite(vector).all():
+                whose = f" of {excerpt(term)}" if isinstance(term, str) else ""
+                raise JaxembError(f"The vector{whose} holds NaN or infinity.")
+            vectors[row] = vector
+        return vectors
+
+
+def common_words(lexicons: Iterable[Lexicon], most: int | None) -> list[str]:
+    """Each model's first words in turn."""
+    lists = [lexicon.whole_words()[:most] for lexicon in lexicons]
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*lists))
+    return [word for word in dict.fromkeys(in_turn) if word is not None][:most]
+
+
+def ratio_rows(probes: Sequence[str], given: Float[np.ndarray, "2 2 K"]) -> list[Ratio]:
+    """The table from which GloVe is derived (Pennington et al. 2014, table 1).
+
+    `given` has P(k | a) and then P(k | b), each as counted and then as the model has it.
+    """
+
+    def cells(values: Float[np.ndarray, "3"]) -> Probabilities:
+        given_a, given_b, ratio = (float(x) if np.isfinite(x) else None for x in values)
+        return Probabilities(given_a=given_a, given_b=given_b, ratio=ratio)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        counted, fitted = np.stack([*given, given[0] / given[1]], axis=-1)
+    rows = zip(probes, map(cells, counted), map(cells, fitted), strict=True)
+    return [Ratio(word=word, counts=counts, model=model) for word, counts, model in rows]
+
+
+def _is_one(terms: Any) -> bool:
+    if getattr(terms, "ndim", 0) == 1:
+        return np.asarray(terms).dtype.kind in "fiu"
+    return isinstance(terms, str | bytes) or not isinstance(terms, Iterable)
+
+
+def _listed(terms: Any) -> list[Any]:
+    """Words, and vectors as NumPy's."""
+    listed = [terms] if _is_one(terms) else terms
+    return [np.asarray(term) if getattr(term, "ndim", 0) else token_of(term) for term in listed]
