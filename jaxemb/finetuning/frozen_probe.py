@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxemb.errors import JaxembError
-from jaxemb.evaluation.intervals import Compared, Measure, judge, shared_items
+from jaxemb.evaluation.scores import Compared, Measure, judge, shared_items
 from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.inference.embedding import Embedder, embed_batches
 from jaxemb.progress import Meter

@@ -15,9 +15,9 @@ from jaxemb.data.sources import Source
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.finetuning.backbone import MakeBackbone
 from jaxemb.huggingface.tensors import Translation
-from jaxemb.inference.decoding import Decoder
 from jaxemb.inference.embedding import Embedder
-from jaxemb.inference.generation import Filler
+from jaxemb.inference.generation import Decoder
+from jaxemb.inference.transformer import Filler
 from jaxemb.io.reading import Decoding
 from jaxemb.runs.directory import Run
 from jaxemb.tokenizers.vocabulary import Vocabulary

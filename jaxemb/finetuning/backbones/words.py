@@ -18,8 +18,7 @@ from jaxemb.finetuning.backbones.encoder import SECOND, SHAPE, SHARED, WordEncod
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.files.examples import Examples
 from jaxemb.finetuning.sequences import Cut, Framed, Inputs
-from jaxemb.inference.alignment import spell
-from jaxemb.inference.embedding import Segmented
+from jaxemb.inference.alignment import Segmented, locate_words
 from jaxemb.task import Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.tokenizers.words import (
@@ -63,7 +62,7 @@ def _with_phrases(
         return text.split() if tokenizer.subwords else tokens
     forms, spans = (
         list(map(tokenizer.normalize, tokens)),
-        spell(Segmented(text, tokens), tokenizer).spans,
+        locate_words(Segmented(text, tokens), tokenizer).spans,
     )
     found, stop = [], 0
     for word in join_words(forms, tokenizer.phrases, vocabulary.ids):
@@ -89,7 +88,7 @@ def word_backbone(
     )
 
     def cut(text: str) -> Cut:
-        if not (spelt := spell(text, words)).words:
+        if not (spelt := locate_words(text, words)).words:
             spelt = spelt._replace(words=[""], spans=np.zeros((1, 2), int))
         return Cut.of_words(text, spelt.spans, list(map(ids_of, spelt.words)))
 

@@ -23,8 +23,7 @@ from jaxemb.finetuning.tasks.interface import (
     softmax,
     weighted,
 )
-from jaxemb.inference.alignment import spell, windows
-from jaxemb.inference.embedding import Segmented
+from jaxemb.inference.alignment import Segmented, locate_words, windows
 from jaxemb.nn.losses import cross_entropy, summed
 from jaxemb.task import Task, entities, may_follow
 from jaxemb.tokenizers.words import get_tokenizer
@@ -43,7 +42,10 @@ def _encode(task: Task, backbone: Backbone, examples: Examples, training: bool) 
         [],
     )
     for number, example in enumerate(examples.items):
-        spelt, pieces = spell(example.texts, tokenizer), [pieces_of[word] for word in example.texts]
+        spelt, pieces = (
+            locate_words(example.texts, tokenizer),
+            [pieces_of[word] for word in example.texts],
+        )
         cut = Cut.of_words(spelt.text, spelt.spans, pieces)
         edges = np.cumsum([0, *map(len, pieces)])
         marks = edges[1:] - 1 if backbone.causal else edges[:-1]
@@ -100,7 +102,7 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     tags, scores = [task.labels[n] for n in path], softmax(logits)[range(len(path)), path].tolist()
     words, tokenizer = list(example.texts), get_tokenizer(task.tokenizer)
     spans = entities(tags) if task.entities else []
-    raw = spell(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
+    raw = locate_words(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
 
     def entity(kind: str, start: int, end: int) -> Record:
         found: Record = {"type": kind, "text": tokenizer.join(words[start:end])}
