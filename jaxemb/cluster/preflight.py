@@ -1,25 +1,22 @@
 """What can be known of a run before any machine is paid for."""
 
 import functools
-import importlib.util
 import itertools
 import json
 import logging
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any, cast
 
-from jaxemb.cluster.experiment import Experiment
-from jaxemb.cluster.job import last_error
+from jaxemb.cluster.config import Experiment
+from jaxemb.cluster.launch import Launch, Report, last_error
 from jaxemb.config import LEARNT_TOKENIZERS, TrainConfig
 from jaxemb.data.prepared import SHARD_CHARACTERS, Prepared
 from jaxemb.data.reading import Reader
 from jaxemb.data.sources import open_source
 from jaxemb.data.tfds import HELD_OUT
-from jaxemb.distributed.topologies import accelerators_named
+from jaxemb.distributed.topologies import accelerators_named, has_compiler
 from jaxemb.errors import USER_ERROR, JaxembError
 from jaxemb.io import buckets, gcs, hub
 from jaxemb.io.paths import Name
@@ -37,42 +34,37 @@ NO_VOCABULARY = "The size of the vocabulary is unknown without reading the corpu
 log = logging.getLogger(__name__)
 
 
-def check(
-    file: Path, here: Experiment, there: Experiment, overwrite: bool
-) -> dict[str, Any] | None:
-    """Raises if the run cannot succeed, and gives a report if it has finished already.
-
-    `here` and `there` name its inputs as this machine and as a worker do.
-    """
-    if buckets.is_url(there.out) and (report := _check_out(here, there, overwrite)):
+def check(launch: Launch) -> Report | None:
+    """Raises if the run cannot succeed, and gives a report if it has finished already."""
+    if launch.dry_run:
+        return None
+    if launch.is_on_bucket and (report := _check_out(launch)):
         return report
-    _check_inputs(here)
-    if here.options.plan:
-        _check_fits(file, here)
+    _check_inputs(launch.here)
+    if launch.options.plan:
+        _check_fits(launch.here)
     return None
 
 
-def _check_out(here: Experiment, experiment: Experiment, overwrite: bool) -> dict[str, Any] | None:
-    (run := BucketRun(experiment.out)).check_usable()
+def _check_out(launch: Launch) -> Report | None:
+    (run := BucketRun(launch.out)).check_usable()
     run.fetch_record()
-    config = experiment.config
-    named = {name: vars(config)[name] for name in experiment.settings if name in vars(config)}
-    kind = "fine-tuning" if experiment.is_finetuning else experiment.model
-    attempt = Attempt(run, overwrite=overwrite)
-    attempt.compare_settings(kind, config, named | {"preset": experiment.preset})
+    there, config = launch.there, launch.there.config
+    given = {name: vars(config)[name] for name in there.settings if name in vars(config)}
+    model = "fine-tuning" if there.is_finetuning else there.model
+    attempt = Attempt(run, overwrite=launch.overwrite)
+    attempt.compare_settings(model, config, given | {"preset": there.preset})
     if not ((record := attempt.record) and (result := run.result())):
-        gcs.check_writable(experiment.out)
+        gcs.check_writable(launch.out)
         return None
-    if experiment.is_finetuning:
-        is_same = all(
-            [record.corpus[key]["name"]] == names for key, names in experiment.inputs.items()
-        )
+    if there.is_finetuning:
+        is_same = all([record.corpus[key]["name"]] == names for key, names in there.inputs.items())
     else:
-        is_same = _has_same_files(here, record)
+        is_same = _has_same_files(launch.here, record)
     if not is_same:
         attempt.differs("has finished training on other files, or they have changed")
     summary = result["summary"]
-    return {"state": "finished", "result": summary["dev"] if experiment.is_finetuning else summary}
+    return {"state": "finished", "result": summary["dev"] if there.is_finetuning else summary}
 
 
 def _has_same_files(experiment: Experiment, record: RunRecord) -> bool:
@@ -82,11 +74,10 @@ def _has_same_files(experiment: Experiment, record: RunRecord) -> bool:
         return [one[1] if str(one[0]).startswith("/") else one for one in stamp or ()]
 
     config: Any = experiment.config
-    names = map(Name, experiment.inputs["corpus"])
     valid = experiment.inputs.get("valid", [])
     opened = functools.partial(open_source, text_field=config.text_field, data_dir=config.data_dir)
     held_out = opened(map(Name, valid), Decoding(), split=HELD_OUT).files if valid else ()
-    source = opened(names, Decoding(), held_out=held_out)
+    source = opened(map(Name, experiment.inputs["corpus"]), Decoding(), held_out=held_out)
     is_same = lasting(source.stamp) == lasting(record.corpus["stamp"])
     return is_same and bool(valid) == bool(record.corpus["valid"])
 
@@ -94,31 +85,32 @@ def _has_same_files(experiment: Experiment, record: RunRecord) -> bool:
 def _check_inputs(experiment: Experiment) -> None:
     """Those on this machine, and TFDS's, were found when they were gathered for the workers."""
     settings, sends_token = experiment.settings, experiment.options.send_hf_token
-    others = [experiment.model, settings.get("init", ""), settings.get("tokenizer", "")]
-    size = 0
-    for name in itertools.chain(*experiment.inputs.values()):
-        if buckets.is_remote(name):
-            if prepared := Prepared.at(name):
-                prepared.ids()
-                size += prepared.shards * SHARD_CHARACTERS * (not _suits(prepared, experiment))
-            else:
-                size += sum(file.size for file in buckets.matches(name))
-            if not (buckets.is_url(name) or sends_token):
-                hub.check_public(name)
-    for name in others:
+    size = 0  # Of the text that a worker has to tokenise.
+    for name in filter(buckets.is_remote, itertools.chain(*experiment.inputs.values())):
+        if prepared := Prepared.at(name):
+            prepared.ids()
+            size += 0 if _suits(prepared, experiment) else prepared.shards * SHARD_CHARACTERS
+        else:
+            size += sum(file.size for file in buckets.matches(name))
+        if not (buckets.is_url(name) or sends_token):
+            hub.check_public(name)
+    for name in (experiment.model, settings.get("init", ""), settings.get("tokenizer", "")):
         if buckets.is_url(name):
             if not (gcs.find(name := gcs.checked(name)) or any(gcs.listing(f"{name}/"))):
                 raise JaxembError(f"No such file or folder: {name}.")
         elif name.startswith(hub.PREFIX):
             hub.fetch(name, ["*config.json"], with_token=sends_token)
-    if experiment.is_finetuning or size < _BYTES_WORTH_PREPARING:
-        return
+    if size >= _BYTES_WORTH_PREPARING and not experiment.is_finetuning:
+        _check_room(experiment, size)
+
+
+def _check_room(experiment: Experiment, size: int) -> None:
     advice = (
         f"The corpus has {abbreviate(size)}B. Run `jaxemb prepare CORPUS --out gs://BUCKET/PATH "
         f"--model {experiment.model}` on a cheap machine, and give that folder as the corpus"
     )
     # To learn a tokenizer, a copy of the text is kept as well.
-    copies = 1 + (getattr(experiment.config, "tokenizer", "") in LEARNT_TOKENIZERS)
+    copies = 1 + (cast(TrainConfig, experiment.config).tokenizer in LEARNT_TOKENIZERS)
     disk_gb = experiment.options.on == "skypilot" and experiment.options.disk_gb
     if copies * size > _BYTES_OF_DISK * (disk_gb or 100) / 100:
         raise JaxembError(f"{advice}: a worker's disk has no room to tokenise it.")
@@ -126,23 +118,22 @@ def _check_inputs(experiment: Experiment) -> None:
 
 
 def _suits(prepared: Prepared, experiment: Experiment) -> bool:
-    kind = Reader(cast(TrainConfig, experiment.config), experiment.model).prepared_for
+    model = Reader(cast(TrainConfig, experiment.config), experiment.model).prepared_for
     settings = prepared.settings.items()
-    return prepared.model == kind and all(experiment.settings.get(k, v) == v for k, v in settings)
+    return prepared.model == model and all(experiment.settings.get(k, v) == v for k, v in settings)
 
 
-def _check_fits(file: Path, experiment: Experiment) -> None:
+def _check_fits(experiment: Experiment) -> None:
     """In a process of its own, since planning decides which devices JAX has."""
     try:
         chips = accelerators_named(experiment.options.topology)
     except JaxembError:
         log.warning("The step is not planned for %s.", experiment.options.topology)  # SkyPilot's.
         return
-    compiler = "libtpu" if chips.platform == "tpu" else "jax_plugins"
     command = [sys.executable, "-m", "jaxemb", "plan", "--json", f"--topology={chips.name}"]
-    command += ["--estimate"] * (not importlib.util.find_spec(compiler))
+    command += ["--estimate"] * (not has_compiler(chips.platform))
     corpus = [re.sub("^-", "./-", name) for name in experiment.inputs.get("corpus", ())]
-    command += [os.fspath(file.absolute()), *["--corpus"] * bool(corpus), *corpus]
+    command += [str(experiment.file.absolute()), *["--corpus"] * bool(corpus), *corpus]
     log.info("Checking that the step fits a %s. --no-plan skips this.", chips.name)
     done = subprocess.run(command, capture_output=True, errors="backslashreplace")
     if done.returncode:

@@ -1,16 +1,14 @@
 """The TPU slices that `launch` creates, and those and the cards that `plan` compiles for."""
 
+import importlib.util
 import math
+import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxemb.errors import JaxembError, suggest
 
 DEFAULT = "v5e-8"
-
-_GIB = 1 << 30
-_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
-_SOLID = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8")
 
 
 class Generation(NamedTuple):
@@ -22,42 +20,15 @@ class Generation(NamedTuple):
     shapes: tuple[str, ...]
 
 
-_GENERATIONS = (
-    Generation("v4", "v4", "tpu-ubuntu2204-base", 32 * _GIB, 2, _SOLID),
-    Generation("v5e", "v5litepod", "v2-alpha-tpuv5-lite", 16 * _GIB, 1, _FLAT),
-    Generation("v5p", "v5p", "v2-alpha-tpuv5", 95 * _GIB, 2, _SOLID),
-    Generation("v6e", "v6e", "v2-alpha-tpuv6e", 32 * _GIB, 1, _FLAT),
-)
-
-
 class Topology(NamedTuple):
+    name: str
+    accelerator_type: str  # gcloud's name for it.
     generation: Generation
     shape: str
-
-    @property
-    def chips(self) -> int:
-        return math.prod(map(int, self.shape.split("x")))
-
-    @property
-    def memory(self) -> int:
-        return self.generation.memory
-
-    @property
-    def platform(self) -> str:
-        return "tpu"
-
-    @property
-    def hosts(self) -> int:
-        return 1 if self.generation.cores == 1 and self.chips <= 8 else max(1, self.chips // 4)
-
-    @property
-    def name(self) -> str:
-        return f"{self.generation.name}-{self.chips * self.generation.cores}"
-
-    @property
-    def accelerator_type(self) -> str:
-        """gcloud's name for it."""
-        return f"{self.generation.cloud_name}-{self.chips * self.generation.cores}"
+    chips: int
+    hosts: int
+    memory: int
+    platform: str = "tpu"
 
 
 class Card(NamedTuple):
@@ -72,6 +43,24 @@ class Card(NamedTuple):
     bytes_a_second: int
 
 
+class Cards(NamedTuple):
+    name: str
+    card: Card
+    chips: int
+    hosts: int
+    memory: int
+    platform: str = "gpu"
+
+
+_GIB = 1 << 30
+_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
+_SOLID = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8")
+_GENERATIONS = (
+    Generation("v4", "v4", "tpu-ubuntu2204-base", 32 * _GIB, 2, _SOLID),
+    Generation("v5e", "v5litepod", "v2-alpha-tpuv5-lite", 16 * _GIB, 1, _FLAT),
+    Generation("v5p", "v5p", "v2-alpha-tpuv5", 95 * _GIB, 2, _SOLID),
+    Generation("v6e", "v6e", "v2-alpha-tpuv6e", 32 * _GIB, 1, _FLAT),
+)
 _CARDS = (
     Card("a100", "NVIDIA A100-SXM4-80GB", 8, 108, 1.41, 85_100_068_864, 2_039_040_000_000),
     Card("a100-40gb", "NVIDIA A100-SXM4-40GB", 8, 108, 1.41, 42_298_834_944, 1_555_200_000_000),
@@ -79,43 +68,6 @@ _CARDS = (
     Card("h200", "NVIDIA H200", 9, 132, 1.98, 151_397_597_184, 4_800_000_000_000),
 )
 _CARDS_IN_A_HOST, _MOST_CARDS = 8, 1024
-
-
-class Cards(NamedTuple):
-    card: Card
-    chips: int
-
-    @property
-    def memory(self) -> int:
-        return self.card.memory
-
-    @property
-    def platform(self) -> str:
-        return "gpu"
-
-    @property
-    def hosts(self) -> int:
-        return math.ceil(self.chips / _CARDS_IN_A_HOST)
-
-    @property
-    def name(self) -> str:
-        return f"{self.card.name}-{self.chips}"
-
-
-def _slices() -> dict[str, Topology]:
-    return {
-        (one := Topology(kind, shape)).name: one for kind in _GENERATIONS for shape in kind.shapes
-    }
-
-
-def topology_named(name: str, others: Iterable[str] = ()) -> Topology:
-    """By our name, such as v5e-8, or gcloud's. `others` are further names to suggest."""
-    for topology in (known := _slices()).values():
-        if name.lower() in (topology.name, topology.accelerator_type):
-            return topology
-    if _card_in(name):
-        raise JaxembError(f"--topology {name} names NVIDIA cards, and a TPU slice is needed here.")
-    raise JaxembError(f"Unknown --topology {name!r}. {suggest(name, [*known, *others])}")
 
 
 def accelerators_named(name: str) -> Topology | Cards:
@@ -128,9 +80,37 @@ def accelerators_named(name: str) -> Topology | Cards:
             f"--topology {name} needs 1 to {_CARDS_IN_A_HOST} cards, or whole hosts of "
             f"{_CARDS_IN_A_HOST} up to {_MOST_CARDS:,}."
         )
-    return Cards(card, count)
+    hosts = math.ceil(count / _CARDS_IN_A_HOST)
+    return Cards(f"{card.name}-{count}", card, count, hosts, card.memory)
+
+
+def topology_named(name: str, others: Iterable[str] = ()) -> Topology:
+    """By our name, such as v5e-8, or gcloud's. `others` are further names to suggest."""
+    known = [_slice(one, shape) for one in _GENERATIONS for shape in one.shapes]
+    for topology in known:
+        if name.lower() in (topology.name, topology.accelerator_type):
+            return topology
+    if _card_in(name):
+        raise JaxembError(f"--topology {name} names NVIDIA cards, and a TPU slice is needed here.")
+    names = [*(topology.name for topology in known), *others]
+    raise JaxembError(f"Unknown --topology {name!r}. {suggest(name, names)}")
+
+
+def has_compiler(platform: str) -> bool:
+    """Whether XLA's compiler for "tpu" or "gpu" is installed. It needs no such device."""
+    if platform == "tpu":
+        return bool(importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"))
+    return any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+
+
+def _slice(generation: Generation, shape: str) -> Topology:
+    chips = math.prod(map(int, shape.split("x")))
+    hosts = 1 if generation.cores == 1 and chips <= 8 else max(1, chips // 4)
+    size = chips * generation.cores
+    name, cloud_name = f"{generation.name}-{size}", f"{generation.cloud_name}-{size}"
+    return Topology(name, cloud_name, generation, shape, chips, hosts, generation.memory)
 
 
 def _card_in(name: str) -> Card | None:
-    kind, _, count = name.lower().rpartition("-")
-    return next((card for card in _CARDS if card.name == kind and count.isdecimal()), None)
+    model, _, count = name.lower().rpartition("-")
+    return next((card for card in _CARDS if card.name == model and count.isdecimal()), None)

@@ -10,11 +10,12 @@ import sys
 import pytest
 
 import jaxemb
-from jaxemb.api.plan import hardware_of, planned_job, planned_tuning
-from jaxemb.cluster.experiment import read_experiment
+from jaxemb.api.plan import planned_job, planned_tuning
+from jaxemb.cluster.config import read_experiment
 from jaxemb.cluster.planning import targets
 from jaxemb.cluster.planning.cost import trace_step
 from jaxemb.cluster.planning.programs import computations
+from jaxemb.cluster.planning.targets import hardware_of
 from jaxemb.distributed import parallel, topologies
 from jaxemb.training.dispatch import dispatch_length
 from jaxemb.training.sharding import state_bytes
@@ -49,10 +50,8 @@ def write_config(folder, **table):
 
 class Program:
     def __init__(self, path, cards, target=None):
-        chips, experiment = (
-            topologies.accelerators_named(f"h100-{cards}"),
-            read_experiment(path, {}),
-        )
+        chips = topologies.accelerators_named(f"h100-{cards}")
+        experiment = read_experiment(path, {})
         with contextlib.ExitStack() as held:
             devices = held.enter_context(targets.absent_devices(chips))
             held.enter_context(parallel.compiling_for(target or parallel.Target("gpu", True)))
@@ -64,7 +63,7 @@ class Program:
                 _, self.job = held.enter_context(planned)
             compiled = trace_step(self.job, devices).lower().compile()
             self.steps = dispatch_length(self.job)
-        self.memory, self.state = compiled.memory_analysis(), state_bytes(self.job)
+        self.memory, self.state = compiled.memory_analysis(), state_bytes(self.job.learner)
         self.bodies = computations(compiled.as_text())[1].values()
 
     def all(self, *operations):
@@ -118,10 +117,8 @@ def training(folder, name, cards, target=None, **changes):
 def test_a_sparse_step(tmp_path, name, cards):
     program = training(tmp_path, name, cards)
     program.check_what_all_have()
-    assert program.steps > 1 and program.job.batches.read(range(1)).shape == (
-        1,
-        cards,
-    )  # Only numbers.
+    assert program.steps > 1
+    assert program.job.batches.read(range(1)).shape == (1, cards)  # Only numbers.
     # Several cards each keep the tables that a round began with, and merge them in slices.
     assert program.memory.temp_size_in_bytes < (0.4 + (cards > 1)) * program.state
     assert program.largest_exchange() < 0.05 * TABLES["max_vocab"] * TABLES["dim"]

@@ -28,7 +28,7 @@ def world(tmp_path, monkeypatch):
 def quick(monkeypatch, meanwhile):
     monkeypatch.setattr(slices, "SECONDS_BETWEEN_LOOKS", 0)
     meanwhile()
-    monkeypatch.setattr("jaxemb.cluster.tpu.launcher.build_wheel", lambda: b"wheel")
+    monkeypatch.setattr("jaxemb.cluster.upload.build_wheel", lambda: b"wheel")
 
 
 @pytest.fixture

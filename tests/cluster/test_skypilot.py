@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -13,9 +12,9 @@ import yaml
 
 import jaxemb
 from jaxemb.cli import arguments
-from jaxemb.cluster import crashes, overwriting, preflight, skypilot
+from jaxemb.cluster import hooks, preflight, skypilot
+from jaxemb.cluster.launch import ScheduledJob
 from jaxemb.cluster.upload import WHEEL
-from jaxemb.runs.bucket import BucketRun
 from tests.cluster.world import HOSTILE, write_config
 from tests.helpers import ROOT
 
@@ -31,15 +30,15 @@ TOKEN = "hf_MadeUpForThisTest"
 def _sky(world, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(world.folder / "cache"))
     monkeypatch.setattr(skypilot, "SECONDS_BETWEEN_LOOKS", 0)
-    monkeypatch.setattr("jaxemb.cluster.skypilot.build_wheel", lambda: b"wheel")
+    monkeypatch.setattr("jaxemb.cluster.upload.build_wheel", lambda: b"wheel")
     monkeypatch.setattr(preflight, "check", lambda *_: None)
     write_config(out="gs://bucket/run")
     (world.folder / "sky.json").write_text(json.dumps({"jobs": [], "controller": "", "hosts": 1}))
     world.program("sky", f'exec "{PYTHON}" -IS "{HERE}/stand_ins/sky.py" "$@"')
     world.program(
         "python",
-        f"""case $2 in
-        *.crashes) PYTHONPATH="{ROOT}" exec "{PYTHON}" "$@" ;;
+        f"""case "$2 $3" in
+        *.hooks\\ crashed) PYTHONPATH="{ROOT}" exec "{PYTHON}" "$@" ;;
         *jax.devices*) [ ! -e "$WORLD/no-card" ] ;;
         *) exec "$WORLD/bin/trainer" "$@" ;;
         esac""",
@@ -118,17 +117,11 @@ def test_crashes_are_counted_across_machines_and_a_preemption_is_not(world, buck
     world.will(["train"], ["crash"], ["abort"], ["finish"])
     launch(out=bucket, restarts=1)
     with subprocess.Popen(["sky", "work"]):
-        os.killpg(os.getpgid(world.await_starts(1)[0]["pid"]), signal.SIGTERM)
+        group = os.getpgid(world.await_starts(1)[0]["pid"])
+        for number in (signal.SIGTERM, signal.SIGHUP):  # As systemd sends them.
+            os.killpg(group, number)
     assert len(world.starts()) == 3 and world.saved() == 1
     assert launch(out=bucket, action="status")["state"] == "crashed"
-
-
-def test_a_crash_counts_once_for_all_hosts_and_only_for_its_job(bucket):
-    began = time.time()
-    assert [crashes.count(bucket, "a", began) for _ in range(2)] == [1, 1]
-    assert crashes.count(bucket, "a", time.time()) == 2
-    assert crashes.count(bucket, "b", time.time()) == 1
-    BucketRun(bucket).check_usable()
 
 
 def test_nothing_is_submitted_that_is_known_to_fail(world, bucket, monkeypatch):
@@ -153,7 +146,7 @@ def test_one_job_at_a_time(world):
         launch(out="gs://bucket/other", action="delete")
     with sky(world) as now:
         now["jobs"][0]["status"] = "CANCELLING"
-    with pytest.raises(jaxemb.JaxembError, match="is ending"):
+    with pytest.raises(jaxemb.JaxembError, match="still ending"):
         launch()
     assert launch()["job"] == "2"
     stopped = launch(action="stop")
@@ -169,14 +162,14 @@ def test_a_queue_that_cannot_be_read_is_not_taken_for_empty(world, script):
 
 
 def test_values_stay_text_and_only_the_run_that_was_found_is_overwritten(world, monkeypatch):
-    monkeypatch.setattr(overwriting, "mark_of", lambda out: "old-finished")
+    monkeypatch.setattr(hooks, "mark_of", lambda out: "old-finished")
     out, other = f"gs://bucket/{HOSTILE}", "gs://bucket/a\nrun: x\x85\t$HOME"
     Path(HOSTILE).write_text("more words\n")
     launch(out=out, corpus=[HOSTILE, other], overwrite=True)
     work()
     [start] = world.starts()
-    assert start["arguments"][1:4] == [overwriting.__name__, out, "old-finished"]
-    parsed = arguments.parse(start["arguments"][4:])
+    assert start["arguments"][1:5] == [hooks.__name__, "overwrite", out, "old-finished"]
+    parsed = arguments.parse(start["arguments"][5:])
     assert parsed.out == out and parsed.corpus[1] == other and not parsed.overwrite
     assert Path(start["cwd"], parsed.corpus[0]).read_text() == "more words\n"
     assert "JAXEMB_COORDINATOR" not in start["environment"]
@@ -277,12 +270,8 @@ def test_skypilot_itself_reads_what_we_mean(world):
         assert task["job_recovery"]["recover_on_exit_codes"] == [75, 143]
         assert not task["job_recovery"].get("max_restarts_on_errors")
     assert queue["all"] and queue["verbose"] and queue["output_format"] == "json"
-    assert (logs["job_id"], logs["follow"], cancel["job_ids"], cancel["yes"]) == (
-        7,
-        False,
-        [7],
-        True,
-    )
+    assert (logs["job_id"], logs["follow"]) == (7, False)
+    assert (cancel["job_ids"], cancel["yes"]) == ([7], True)
     assert {"job_id", "job_name", "status", "metadata", "failure_reason"} <= {*answer["fields"]}
     for status, has_ended in answer["statuses"].items():
-        assert (skypilot._Listed("7", status).state in skypilot._ENDED) == has_ended
+        assert ScheduledJob("7", status, skypilot._state(status, "")).is_alive != has_ended

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxemb.api.launch import _as_on_workers
-from jaxemb.cluster.experiment import read_experiment
+from jaxemb.cluster.config import read_experiment
 from jaxemb.cluster.upload import HOME, WHEEL, Upload, build_wheel
 from jaxemb.data.sources import open_source
 from jaxemb.io.paths import Name
@@ -26,10 +25,11 @@ def shipped(tmp_path, monkeypatch):
         for name in files:
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(name)
-        upload = Upload(strict=True)
-        experiment = _as_on_workers(read_experiment(Path(write_config(**keys)), {}), upload)
-        upload.lay_out(tmp_path, b"")
-        shutil.copytree(tmp_path / "upload", tmp_path / "home" / HOME / "upload")
+        monkeypatch.setattr("jaxemb.cluster.upload.build_wheel", lambda: b"")
+        upload = Upload(is_sent=True)
+        experiment = upload.gather(read_experiment(Path(write_config(**keys)), {}))
+        with upload.laid_out(with_token=False) as folder:
+            shutil.copytree(folder, tmp_path / "home" / HOME)
         monkeypatch.chdir(tmp_path / "home")
         return experiment, {file.read_text() for file in Path().rglob("*") if file.is_file()} - {""}
 

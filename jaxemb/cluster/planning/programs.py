@@ -1,4 +1,4 @@
-"""Reads what a device sends and scatters in a step off the text of a program in HLO."""
+"""What a program takes: traffic and scatters from HLO, FLOPs and memory from a jaxpr."""
 
 import collections
 import math
@@ -19,6 +19,10 @@ _SENT = {
     "all-to-all": lambda n: (n - 1) / n,
     "collective-permute": lambda n: 1,
 }
+# These read all of their operands while they write. The rest can write over theirs.
+_NOT_IN_PLACE = ("dot_general", "conv_general_dilated", "pallas_call", "gather", "transpose")
+# Fused attention's gradient takes four products, and the scores again.
+_CUDNN_PRODUCTS = {"dot_product_attention_fwd_wrapper": 2, "dot_product_attention_bwd_wrapper": 5}
 
 
 class Instruction(NamedTuple):
@@ -105,28 +109,6 @@ def _group_size(attributes: str) -> int | None:
     return int(counted[1]) if counted else None
 
 
-# These read all of their operands while they write. The rest can write over theirs.
-_NOT_IN_PLACE = ("dot_general", "conv_general_dilated", "pallas_call", "gather", "transpose")
-# Fused attention's gradient takes four products, and the scores again.
-_CUDNN_PRODUCTS = {"dot_product_attention_fwd_wrapper": 2, "dot_product_attention_bwd_wrapper": 5}
-
-
-def _needed(jaxpr: Any) -> list[Any]:
-    """The equations that a compiler keeps. A kernel works by writing, and so has no results."""
-    wanted, kept = _variables(jaxpr.outvars), []
-    for equation in reversed(jaxpr.eqns):
-        # Naming an axis of devices counts as an effect, but an unused collective is dropped too.
-        writes = any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
-        if writes or not wanted.isdisjoint(equation.outvars):
-            wanted |= _variables(equation.invars)
-            kept.append(equation)
-    return kept[::-1]
-
-
-def _variables(atoms: Any) -> set[Any]:
-    return {atom for atom in atoms if isinstance(atom, core.Var)}
-
-
 def product_flops(jaxpr: Any) -> int:
     """Two for each multiplication in a product. XLA's own count takes a loop's body once."""
     return sum(map(_flops, _needed(getattr(jaxpr, "jaxpr", jaxpr))))
@@ -190,6 +172,22 @@ def _growth(equation: Any, body: Any, ending: set[Any]) -> int:
     is_scan = equation.primitive.name == "scan"
     stacked = _bytes(v for v in equation.outvars if is_scan and v.aval not in results)
     return peak_bytes(body, frozenset(body.invars) - given) - _bytes(given) + stacked
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that a compiler keeps. A kernel works by writing, and so has no results."""
+    wanted, kept = _variables(jaxpr.outvars), []
+    for equation in reversed(jaxpr.eqns):
+        # Naming an axis of devices counts as an effect, but an unused collective is dropped too.
+        writes = any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
+        if writes or not wanted.isdisjoint(equation.outvars):
+            wanted |= _variables(equation.invars)
+            kept.append(equation)
+    return kept[::-1]
+
+
+def _variables(atoms: Any) -> set[Any]:
+    return {atom for atom in atoms if isinstance(atom, core.Var)}
 
 
 def _bytes(variables: Any) -> int:

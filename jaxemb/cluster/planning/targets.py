@@ -1,18 +1,24 @@
 """Devices to compile for: TPUs or cards as their compilers describe them, or the CPU's."""
 
 import contextlib
-import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 from jax.experimental import topologies
 
 from jaxemb.distributed import parallel
-from jaxemb.distributed.topologies import Card, Cards, Topology
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.distributed.topologies import Card, Cards, Topology, has_compiler
 from jaxemb.errors import JaxembError, gist
 
+_NO_COMPILER = {
+    "tpu": "The TPU's compiler, libtpu, is not installed. It comes with jaxemb's `tpu` extra, for "
+    "Linux on x86-64.",
+    "gpu": "XLA's GPU compiler is not installed. It comes with jaxemb's `cuda` extra, for Linux, "
+    "and needs no card.",
+}
 # libtpu then asks no cloud server, writes no log, and can be loaded by several processes.
 _WITHOUT_A_TPU = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -27,59 +33,59 @@ _WITHOUT_A_CARD = {"JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 _CORES = {8: (64, 164, 40), 9: (128, 228, 50)}
 
 
-def has_tpu_compiler() -> bool:
-    return bool(importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"))
-
-
-def has_gpu_compiler() -> bool:
-    return any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
-
-
-def absent_devices(chips: Topology | Cards) -> contextlib.AbstractContextManager[list[Any]]:
-    """JAX's platforms are left alone. It chooses once, so training afterwards would lose a GPU."""
-    return _tpus(chips) if isinstance(chips, Topology) else _cards(chips)
+def hardware_of(chips: Topology | Cards, devices: int) -> Hardware:
+    return Hardware(chips.platform, devices, parallel.usable_memory(chips), has_bfloat16=True)
 
 
 @contextlib.contextmanager
-def _tpus(topology: Topology) -> Iterator[list[Any]]:
-    if not has_tpu_compiler():
+def absent_devices(chips: Topology | Cards) -> Iterator[list[Any]]:
+    """JAX's platforms are left alone. It chooses once, so training afterwards would lose a GPU."""
+    if not has_compiler(chips.platform):
         raise JaxembError(
-            "The TPU's compiler, libtpu, is not installed. It comes with jaxemb's `tpu` extra, for "
-            "Linux on x86-64. Without it, --estimate gives a rough guide."
+            f"{_NO_COMPILER[chips.platform]} Without it, --estimate gives a rough guide."
         )
     has_tpu = "tpu" in (jax.config.values["jax_platforms"] or "")  # JAX sets it on a TPU's host.
+    defaults = _WITHOUT_A_CARD if isinstance(chips, Cards) else {} if has_tpu else _WITHOUT_A_TPU
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield list(_cards(chips) if isinstance(chips, Cards) else _tpus(chips))
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def cpu_devices(count: int) -> list[Any]:
+    parallel.split_cpu(count)
+    if len(devices := jax.devices("cpu")) < count:
+        raise JaxembError(
+            f"An estimate takes {count} CPU devices, and JAX has {len(devices)}. Run it in a new "
+            f"process with JAX_NUM_CPU_DEVICES={count}."
+        )
+    return devices[:count]
+
+
+def _tpus(topology: Topology) -> Any:
     # A chip of two cores is one device when it runs.
     options = {"chip_config_name": "megacore"} if topology.generation.cores == 2 else {}
     name = f"{topology.generation.name}:{topology.shape}"
-    with _by_default({} if has_tpu else _WITHOUT_A_TPU):
-        try:
-            devices = topologies.get_topology_desc(name, "tpu", **options).devices
-        except (RuntimeError, ValueError) as error:
-            raise JaxembError(f"libtpu cannot describe {topology.name}: {error}") from None
-        yield list(devices)
+    try:
+        return topologies.get_topology_desc(name, "tpu", **options).devices
+    except (RuntimeError, ValueError) as error:
+        raise JaxembError(f"libtpu cannot describe {topology.name}: {error}") from None
 
 
-@contextlib.contextmanager
-def _cards(cards: Cards) -> Iterator[list[Any]]:
-    if not has_gpu_compiler():
+def _cards(cards: Cards) -> Any:
+    layout, card = f"1x{cards.hosts}x{cards.chips // cards.hosts}", _target_config(cards.card)
+    try:
+        return topologies.get_topology_desc("", "cuda", target_config=card, topology=layout).devices
+    except NotImplementedError:
         raise JaxembError(
-            "XLA's GPU compiler is not installed. It comes with jaxemb's `cuda` extra, for Linux, "
-            "and needs no card. Without it, --estimate gives a rough guide."
-        )
-    layout = f"1x{cards.hosts}x{cards.chips // cards.hosts}"
-    with _by_default(_WITHOUT_A_CARD):
-        try:
-            described = topologies.get_topology_desc(
-                platform="cuda", target_config=_target_config(cards.card), topology=layout
-            )
-        except NotImplementedError:
-            raise JaxembError(
-                "JAX has already started in this process, and left out its GPU compiler. Call plan "
-                "first, or start Python with JAX_PLATFORMS=cpu."
-            ) from None
-        except (RuntimeError, ValueError) as error:
-            raise JaxembError(f"XLA cannot describe {cards.name}: {gist(error)}") from None
-        yield list(described.devices)
+            "JAX has already started in this process, and left out its GPU compiler. Call plan "
+            "first, or start Python with JAX_PLATFORMS=cpu."
+        ) from None
+    except (RuntimeError, ValueError) as error:
+        raise JaxembError(f"XLA cannot describe {cards.name}: {gist(error)}") from None
 
 
 def _target_config(card: Card) -> str:
@@ -109,24 +115,3 @@ def _target_config(card: Card) -> str:
         f'platform_name: "CUDA" device_description_str: "{card.model}" '
         f"dnn_version_info {{major: 9 minor: 10}} gpu_device_info {{{listed}}}"
     )
-
-
-@contextlib.contextmanager
-def _by_default(variables: Mapping[str, str]) -> Iterator[None]:
-    added = variables.keys() - os.environ.keys()
-    os.environ.update({name: variables[name] for name in added})
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-
-
-def cpu_devices(count: int) -> list[Any]:
-    parallel.split_cpu(count)
-    if len(devices := jax.devices("cpu")) < count:
-        raise JaxembError(
-            f"An estimate takes {count} CPU devices, and JAX has {len(devices)}. Run it in a new "
-            f"process with JAX_NUM_CPU_DEVICES={count}."
-        )
-    return devices[:count]

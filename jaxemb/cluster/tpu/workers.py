@@ -1,4 +1,4 @@
-"""The run on a slice's workers: the shell scripts that install, start, stop and look at it.
+"""The shell scripts on a slice's workers, which install, start, stop, look at and fetch the run.
 
 The run holds a lock for as long as it lives. Unlike a process's number, that cannot go stale.
 """
@@ -14,17 +14,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxemb.cluster import endings, overwriting
-from jaxemb.cluster.job import OVERWRITING, SECONDS_TO_SAVE, Job, ToolError, digest, last_error
-from jaxemb.cluster.tpu import reaper
+from jaxemb.cluster import hooks
+from jaxemb.cluster.launch import SECONDS_TO_SAVE, UNREAD, Launch, ToolError, digest, last_error
 from jaxemb.cluster.tpu.slices import SECONDS_FOR_AN_ANSWER, Slice
-from jaxemb.cluster.upload import FOLDER, HOME, PYTHON, TOKEN, WHEEL, Upload, installing
+from jaxemb.cluster.upload import FOLDER, HOME, PYTHON, TOKEN, installing
 from jaxemb.distributed import hosts
 from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError
-from jaxemb.io.buckets import is_url
 from jaxemb.io.paths import local_path
 from jaxemb.io.writing import reporting_write_errors
 
+MINUTES_AFTER_THE_END, MINUTES_IDLE = 3, 15
+
+_KEEP, _FETCHING = "keep", "fetching"  # Marks that spare the slice. The second lasts six hours.
+_ONLY_COPIES = "only-copies"  # A folder of links to runs.
 _STARTED = "Started on"
 
 _ENTER = f"set -e; mkdir -p -m 700 ~/{HOME}; cd ~/{HOME}"
@@ -40,10 +42,10 @@ if {_ALIVE}; then status=running; else status=$(cat status); fi
 if [ -e stopped ] && [ "$status" != 0 ]; then asked=yes; else asked=no; fi
 echo "$(cat run),$status,$asked,$(cat replaces)" | tell state
 tell result <result
-for held in {reaper.KEEP} {reaper.ONLY_COPIES}/*/run.json; do
+for held in {_KEEP} {_ONLY_COPIES}/*/run.json; do
   [ ! -e "$held" ] || echo "$held"
 done | tell holds
-tail -n {endings.LOG_LINES} log | tell log"""
+tail -n {hooks.LOG_LINES} log | tell log"""
 _TOLD = re.compile(r"^jaxemb-(state|result|log|holds) (\S+) (.*)", re.MULTILINE)
 
 # The mark keeps a watcher from starting it again, and a second SIGTERM from spoiling the save.
@@ -60,7 +62,19 @@ while "$@" >{HOME}/result; status=$?; [ $status = {TRANSIENT} ] && [ $((tries -=
   sleep 30 || break
 done
 echo $status >{HOME}/status
-[ -z "$bucket" ] || {PYTHON} -m {endings.__name__} "$bucket" {HOME} "$(hostname)\""""
+[ -z "$bucket" ] || {PYTHON} -m {hooks.__name__} ended "$bucket" {HOME} "$(hostname)\""""
+
+# Not every image is known to have gcloud. The token goes by a pipe, so that `ps` cannot show it.
+_API = r"""ask() {
+  curl -fsS -m 30 -H 'Metadata-Flavor: Google' "http://metadata.google.internal/computeMetadata/v1/$1"
+}
+api() {
+  zone=$(ask instance/zone) && project=$(ask project/project-id) &&
+  ask instance/service-accounts/default/token |
+  sed 's/.*"access_token" *: *"\([^"]*\)".*/Authorization: Bearer \1/' |
+  curl -sS -m 60 --retry 2 -o /dev/null -w '%{http_code}\n' -H @- -H 'Content-Length: 0' -X "$1" \
+    "https://tpu.googleapis.com/v2/projects/$project/locations/${zone##*/}/$2"
+}"""
 
 
 class Worker(NamedTuple):
@@ -73,7 +87,7 @@ class Worker(NamedTuple):
     replaces: str
     result: str
     log: list[str]
-    holds: Sequence[str] = ()  # Files that mean that the slice is not to be deleted.
+    only_copies: Sequence[str] = ()  # The run.json of each run that is nowhere else.
 
     @property
     def error(self) -> str | None:
@@ -82,38 +96,109 @@ class Worker(NamedTuple):
         return last_error(list(latest)[::-1])
 
 
-def state_of(workers: list[Worker]) -> str:
-    statuses = {worker.status for worker in workers}
-    if any(worker.asked_to_stop for worker in workers):
-        return "stopping" if "running" in statuses else "stopped"
-    if statuses <= {"running", "0"}:
-        return "running" if "running" in statuses else "finished"
-    if str(USER_ERROR) in statuses:
-        return "refused"
-    return "crashed" if any(worker.run for worker in workers) else "absent"
+def startup_script(launch: Launch) -> str:
+    """By this an idle slice deletes itself, or stops if it has the only copy of a run.
+
+    It runs on every worker from the moment that it boots, with no help from this machine. So it
+    also ends a slice that came out of the queue when nobody was waiting.
+    """
+    name = launch.name
+    resource = f"queuedResources/{name}?force=true" if launch.options.queued else f"nodes/{name}"
+    return f"""#!/bin/sh
+{_API}
+idle=0; mark=$(mktemp)
+while sleep 60; do
+  idle=$((idle + 1)); limit={MINUTES_IDLE}; has_only_copy=false
+  for ours in /home/*/{HOME} /root/{HOME}; do
+    [ -e "$ours/lock" ] || continue
+    copying=$(find "$ours/{FOLDER}" -newer "$mark" | head -n 1; find "$ours/{_FETCHING}" -mmin -360)
+    if [ -e "$ours/{_KEEP}" ] || [ -n "$copying" ] || ! flock -sn "$ours/lock" true; then idle=0; fi
+    case $(cat "$ours/status") in 0|{USER_ERROR}) limit={MINUTES_AFTER_THE_END};; esac
+    if ls "$ours"/{_ONLY_COPIES}/*/run.json; then has_only_copy=true; fi
+  done
+  touch "$mark"
+  [ $idle -ge $limit ] || continue
+  if $has_only_copy; then api POST nodes/{name}:stop; else api DELETE '{resource}'; fi
+done </dev/null >/dev/null 2>&1 &
+"""
 
 
 class Workers:
-    def __init__(self, slice_: Slice, job: Job, *, overwrite: bool) -> None:
-        self._slice, self._job = slice_, job
-        self.replaces = None if overwrite else ""  # None until a worker has looked at `out`.
+    def __init__(self, launch: Launch, slice_: Slice) -> None:
+        self._launch, self._slice = launch, slice_
+        self.is_kept = launch.options.keep  # A worker may also say that another launch had it.
+        self.replaces = None if launch.overwrite else ""  # None until a worker has looked at `out`.
+        self.fetched_to: Path | None = None
         self._has_checked_out = False
-        self._link = f"{reaper.ONLY_COPIES}/{digest(job.out)}"
+        self._link = f"{_ONLY_COPIES}/{digest(launch.out)}"
 
-    def _linking(self) -> str:
-        """Marks `out` as a run that is nowhere else. The link's name is safe for scp."""
-        home, path = ("", out) if (out := self._job.out).startswith("/") else ("~/", out)
-        target = home + shlex.quote(path.removeprefix("~/"))
-        return f"mkdir -p {reaper.ONLY_COPIES}; ln -sfn {target} {self._link}"
+    def look(self) -> list[Worker]:
+        answer = self._slice.on_workers(_LOOK, SECONDS_FOR_AN_ANSWER)
+        if self._launch.dry_run:
+            answer = "jaxemb-state new ,,no,"
+        told = collections.defaultdict(list)
+        for subject, host, text in _TOLD.findall(answer):
+            told[subject, host].append(text)
+        workers = []
+        for host in sorted(host for subject, host in told if subject == "state"):
+            run, status, asked, mark = told["state", host][-1].split(",", 3)
+            result = told["result", host][-1] if told["result", host] else ""
+            self.is_kept |= _KEEP in told["holds", host]
+            lines, runs = told["log", host], [one for one in told["holds", host] if one != _KEEP]
+            workers.append(Worker(host, run, status, asked == "yes", mark, result, lines, runs))
+        if not workers:
+            raise ToolError(f"No worker of {self._slice.name} answered.")
+        return workers
+
+    def install(self) -> None:
+        launch, files = self._launch, len(self._launch.upload.files)
+        launch.announce(f"Copying jaxemb and {files:,} input file(s) to the workers.")
+        self._slice.on_workers(f"{_ENTER}\n{_LOCK}\nrm -rf {FOLDER} run pid status stopped")
+        with launch.upload.laid_out(with_token=True) as folder:
+            self._slice.copy_to_workers(folder, FOLDER, f"{HOME}/")
+        launch.announce("Installing.")
+        self._slice.on_workers("\n".join([_ENTER, _LOCK, *installing("tpu")]))
+
+    def start(self) -> None:
+        launch, options = self._launch, self._launch.options
+        bucket = launch.out if launch.is_on_bucket else ""
+        if self.replaces is None or (bucket and not self._has_checked_out):
+            mark, self._has_checked_out = self._mark_of_out(), True
+            self.replaces = mark if self.replaces is None else self.replaces
+        if bucket and not launch.dry_run:
+            hooks.clear_notes(bucket)
+        # Named outright, a TPU that cannot start is an error, and not weeks on the CPU.
+        command = [str(options.restarts), bucket, "env", "JAX_PLATFORMS=tpu,cpu"]
+        command += [f"{hosts.COORDINATOR}={hosts.DETECT}"] * (self._slice.topology.hosts > 1)
+        command += [f"HF_TOKEN_PATH={HOME}/{FOLDER}/{TOKEN}"] * options.send_hf_token
+        command += launch.command(PYTHON, self.replaces)
+        lines = [
+            "exec 9>lock; flock -w 10 9 || exit 0",
+            *[self._linking()] * (not bucket),
+            f"rm -f status stopped result; echo {launch.label()} >run",
+            f"echo {shlex.quote(self.replaces)} >replaces",
+            f'echo "{_STARTED} $(date)" >>log',
+            f"setsid sh -c {shlex.quote(_KEEPER)} sh {shlex.join(command)} </dev/null >>log 2>&1 &",
+            "echo $! >pid",
+        ]
+        self._slice.on_workers("\n".join([_ENTER, *lines]))
+
+    def stop(self) -> None:
+        """Lets the run save first."""
+        self._slice.on_workers(_STOP)
+
+    def kill(self) -> None:
+        """For those that a crash has left waiting."""
+        self._slice.on_workers(f"{_ENTER}\n{_KILL}\nflock -sw 60 lock true")
 
     def keep(self) -> None:
-        self._briefly(f"touch {reaper.KEEP}")
+        self._briefly(f"touch {_KEEP}")
 
     def check_can_delete(self) -> None:
         """Deleting a slice that does not exist gives 404 if the account may, and otherwise 403."""
-        script = f"{reaper.API}\napi DELETE nodes/jaxemb-absent-{digest(self._slice.name)} || true"
+        script = f"{_API}\napi DELETE nodes/jaxemb-absent-{digest(self._slice.name)} || true"
         answers = self._slice.on_workers(script, timeout=SECONDS_FOR_AN_ANSWER).split()
-        if "404" in answers or self._slice.tools.dry_run:
+        if "404" in answers or self._launch.dry_run:
             return
         remedy = "Let them reach tpu.googleapis.com"
         if "403" in answers:
@@ -125,21 +210,18 @@ class Workers:
             f"{remedy}, or pass --keep and delete the slice yourself."
         )
 
-    def fetch(self) -> Path | None:
+    def fetch(self) -> None:
         """Brings any run on the slice's disk to `out` here, or beside what is there."""
-        self._briefly(f"touch {reaper.FETCHING}; {self._linking()}")
+        self._briefly(f"touch {_FETCHING}; {self._linking()}")
         try:
-            return self._fetch()
+            self.fetched_to = self._fetch()
         finally:
             with contextlib.suppress(ToolError):
-                self._briefly(f"rm -f {reaper.FETCHING}")
-
-    def _briefly(self, script: str) -> None:
-        self._slice.on_workers(f"{_ENTER}; {script}", timeout=SECONDS_FOR_AN_ANSWER)
+                self._briefly(f"rm -f {_FETCHING}")
 
     def _fetch(self) -> Path | None:
-        dry_run, wanted = self._slice.tools.dry_run, local_path(self._job.out).absolute()
-        if not dry_run and f"{self._link}/run.json" not in self.look()[0].holds:
+        dry_run, wanted = self._launch.dry_run, local_path(self._launch.out).absolute()
+        if not dry_run and f"{self._link}/run.json" not in self.look()[0].only_copies:
             return None
         others = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
         place = next(one for one in itertools.chain([wanted], others) if not os.path.lexists(one))
@@ -154,72 +236,21 @@ class Workers:
         self._briefly(f"rm -f {self._link}")
         return place
 
-    def look(self) -> list[Worker]:
-        answer = self._slice.on_workers(_LOOK, timeout=SECONDS_FOR_AN_ANSWER)
-        if self._slice.tools.dry_run:
-            answer = "jaxemb-state new ,,no,"
-        told = collections.defaultdict(list)
-        for kind, host, text in _TOLD.findall(answer):
-            told[kind, host].append(text)
-        workers = []
-        for host in sorted(host for kind, host in told if kind == "state"):
-            run, status, asked, mark = told["state", host][-1].split(",", 3)
-            result = told["result", host][-1] if told["result", host] else ""
-            lines = told["log", host], told["holds", host]
-            workers.append(Worker(host, run, status, asked == "yes", mark, result, *lines))
-        if not workers:
-            raise ToolError(f"No worker of {self._slice.name} answered.")
-        return workers
-
-    def install(self, upload: Upload, package: bytes) -> None:
-        self._slice.say(f"Copying jaxemb and {len(upload.files):,} input file(s) to the workers.")
-        self._slice.on_workers(f"{_ENTER}\n{_LOCK}\nrm -rf {FOLDER} run pid status stopped")
-        with tempfile.TemporaryDirectory(prefix="jaxemb-") as name:
-            if not self._slice.tools.dry_run:
-                upload.lay_out(Path(name), package)
-            self._slice.copy_to_workers(Path(name), FOLDER, f"{HOME}/")
-        self._slice.say("Installing.")
-        lines = installing(f"{FOLDER}/{WHEEL}", "tpu")
-        self._slice.on_workers("\n".join([_ENTER, _LOCK, *lines]))
-
-    def start(self) -> None:
-        out, options = self._job.out, self._job.options
-        if self.replaces is None or (is_url(out) and not self._has_checked_out):
-            mark, self._has_checked_out = self._mark_of_out(), True
-            self.replaces = mark if self.replaces is None else self.replaces
-        if is_url(out) and not self._slice.tools.dry_run:
-            endings.clear(out)
-        together = [f"{hosts.COORDINATOR}={hosts.DETECT}"] * (self._slice.topology.hosts > 1)
-        # Named outright, a TPU that cannot start is an error, and not weeks on the CPU.
-        command = ["env", "JAX_PLATFORMS=tpu,cpu", *together]
-        command += [f"HF_TOKEN_PATH={HOME}/{FOLDER}/{TOKEN}"] * options.send_hf_token
-        command += self._job._replace(replaces=self.replaces).command(PYTHON)
-        command = [str(options.restarts), out if is_url(out) else "", *command]
-        lines = [
-            "exec 9>lock; flock -w 10 9 || exit 0",
-            *[self._linking()] * (not is_url(out)),
-            f"rm -f status stopped result; echo {self._job.label()} >run",
-            f"echo {shlex.quote(self.replaces)} >replaces",
-            f'echo "{_STARTED} $(date)" >>log',
-            f"setsid sh -c {shlex.quote(_KEEPER)} sh {shlex.join(command)} </dev/null >>log 2>&1 &",
-            "echo $! >pid",
-        ]
-        self._slice.on_workers("\n".join([_ENTER, *lines]))
+    def _linking(self) -> str:
+        """Marks `out` as a run that is nowhere else. The link's name is safe for scp."""
+        home, path = ("", out) if (out := self._launch.out).startswith("/") else ("~/", out)
+        target = home + shlex.quote(path.removeprefix("~/"))
+        return f"mkdir -p {_ONLY_COPIES}; ln -sfn {target} {self._link}"
 
     def _mark_of_out(self) -> str:
         """A worker can see its own disk and the bucket, and its account may lack access to that."""
-        script = shlex.join([PYTHON, "-m", OVERWRITING, self._job.out])
-        answer = self._slice.on_workers(f"cd; {script}", timeout=SECONDS_FOR_AN_ANSWER)
-        if self._slice.tools.dry_run:
-            return overwriting.UNREAD
-        if not (told := re.search(rf"{overwriting.TOLD}(\S*)", answer)):
+        script = shlex.join([PYTHON, "-m", hooks.__name__, "mark", self._launch.out])
+        answer = self._slice.on_workers(f"cd; {script}", SECONDS_FOR_AN_ANSWER)
+        if self._launch.dry_run:
+            return UNREAD
+        if not (told := re.search(rf"{hooks.MARK}(\S*)", answer)):
             raise ToolError(f"No worker of {self._slice.name} answered.")
         return told[1]
 
-    def stop(self) -> None:
-        """Lets the run save first."""
-        self._slice.on_workers(_STOP)
-
-    def kill(self) -> None:
-        """For those that a crash has left waiting."""
-        self._slice.on_workers(f"{_ENTER}\n{_KILL}\nflock -sw 60 lock true")
+    def _briefly(self, script: str) -> None:
+        self._slice.on_workers(f"{_ENTER}; {script}", SECONDS_FOR_AN_ANSWER)

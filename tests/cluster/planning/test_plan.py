@@ -14,11 +14,12 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError, models
-from jaxemb.api.plan import hardware_of, planned_job
-from jaxemb.cluster.experiment import read_experiment
+from jaxemb.api.plan import planned_job
+from jaxemb.cluster.config import read_experiment
 from jaxemb.cluster.planning import targets
 from jaxemb.cluster.planning.cost import Cost, compiled_cost, trace_step
 from jaxemb.cluster.planning.programs import peak_bytes, product_flops, work_per_step
+from jaxemb.cluster.planning.targets import hardware_of
 from jaxemb.distributed import parallel, topologies
 from tests.helpers import ROOT, environment
 from tests.stored.make import HERE, LABELLED
@@ -119,13 +120,13 @@ def test_loops_and_exchanges_are_read_in_the_forms_that_other_compilers_print():
   %limit = s32[]{:T(128)} constant(6)
   ROOT %below = pred[] compare(%i, %limit), direction=LT
 }
-%parts (p: (s32[])) -> (s32[]) {
+%turn (p: (s32[])) -> (s32[]) {
   %begin = (bf16[5,8], bf16[10,8]) all-gather-start(%x), replica_groups=[4,2]<=[8]
   %end = bf16[10,8]{1,0:T(8,128)(2,1)} all-gather-done(%begin)
   ROOT %sum = f32[3]{0} reduce-scatter(%y), replica_groups={{0,1,2,3},{4,5,6,7}}
 }
 ENTRY %main (p: s32[]) -> s32[] {
-  ROOT %loop = (s32[]) while(%t), condition=%test, body=%parts
+  ROOT %loop = (s32[]) while(%t), condition=%test, body=%turn
 }
 """
     assert work_per_step(text, devices=8, steps=1).bytes_sent == 6 * (160 / 2 + 12 * 3)
@@ -140,18 +141,21 @@ def test_a_refusal_by_the_compiler_gives_the_memory_and_what_to_change(config, c
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", refuse)
     monkeypatch.setattr(targets, "absent_devices", lambda _: contextlib.nullcontext(jax.devices()))
-    sizes = {
-        "layers": 1,
-        "dim": 4096,
-        "tokenizer": "chars",
-        "max_vocab": 100_000,
-        "batch_size": 32,
-        "context": 64,
-    }
-    path = config("gpt", split_state=False, **sizes)
+    sizes = {"layers": 1, "dim": 4096, "max_vocab": 100_000, "batch_size": 32, "context": 64}
+    path = config("gpt", tokenizer="chars", split_state=False, **sizes)
     status, out, _ = cli("plan", path, "--stand-in")
     assert status == 0 and "does not fit v5e-4" in out and "23.84 GiB of 16.00 GiB" in out
     assert all(f"- {key} = " in out for key in ("split_state", "accumulate", "remat"))
+
+
+@pytest.mark.parametrize("subwords", [False, True])
+def test_sharding_is_advised_only_where_the_config_takes_it(config, monkeypatch, subwords):
+    cost = Cost(20 * 2**30, 10 * 2**30, 0, 0)
+    monkeypatch.setattr("jaxemb.cluster.planning.cost.estimated_cost", lambda *_: cost)
+    path = config("word2vec", preset="tiny", subwords=subwords, local_steps=4, batch_size=64)
+    advice = " ".join(jaxemb.plan(path, estimate=True)["advice"])
+    assert ("split_state = true" in advice) == ("more chips" in advice) != subwords
+    assert "batch_size = 32" in advice and "accumulate" not in advice
 
 
 def test_a_stand_in_has_the_vocabulary_that_was_asked_for(config):
@@ -180,20 +184,20 @@ def test_a_mistake_is_named(config, settings, message):
 
 
 def test_without_libtpu_the_remedy_is_named(config, monkeypatch):
-    monkeypatch.setattr(targets, "has_tpu_compiler", lambda: False)
+    monkeypatch.setattr(targets, "has_compiler", lambda _: False)
     with pytest.raises(JaxembError, match=r"`tpu` extra.*--estimate"):
         jaxemb.plan(config("word2vec"))
 
 
 def test_without_the_gpu_compiler_the_remedy_is_named(config, monkeypatch):
-    monkeypatch.setattr(targets, "has_gpu_compiler", lambda: False)
+    monkeypatch.setattr(targets, "has_compiler", lambda _: False)
     with pytest.raises(JaxembError, match=r"`cuda` extra.*--estimate"):
         jaxemb.plan(config("word2vec"), topology="h100-8")
 
 
 def test_a_run_does_not_fit_the_part_of_a_card_that_jax_leaves_alone(config, monkeypatch):
     cost = Cost(70 * 2**30, 0, 0, 0)
-    monkeypatch.setattr("jaxemb.api.plan.estimated_cost", lambda *_: cost)
+    monkeypatch.setattr("jaxemb.cluster.planning.cost.estimated_cost", lambda *_: cost)
     plan = functools.partial(jaxemb.plan, config("nnlm"), topology="h100-1", estimate=True)
     assert "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95" in plan()["advice"][0]
     monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
@@ -221,7 +225,7 @@ def test_the_process_is_left_free_to_train_on_a_gpu(config, monkeypatch):
         return types.SimpleNamespace(devices=devices)
 
     devices = jax.devices()
-    monkeypatch.setattr(targets, "has_tpu_compiler", lambda: True)
+    monkeypatch.setattr(targets, "has_compiler", lambda _: True)
     monkeypatch.setattr("jax.experimental.topologies.get_topology_desc", describe)
     monkeypatch.delenv("TPU_LOG_DIR", raising=False)
     before, platforms = dict(os.environ), jax.config.values["jax_platforms"]
@@ -257,7 +261,7 @@ def test_the_step_lowers_for_a_tpu_and_for_cuda(config, model):
             assert ("tpu_custom_call" in text) == (platform == "tpu" and model in ("gpt", "bert"))
 
 
-@pytest.mark.skipif(not targets.has_tpu_compiler(), reason="the tpu extra is not installed")
+@pytest.mark.skipif(not topologies.has_compiler("tpu"), reason="the tpu extra is not installed")
 def test_the_tpus_compiler_takes_every_step_with_no_network(config):
     script = "import jaxemb, json, sys; print(json.dumps([*map(jaxemb.plan, sys.argv[1:])]))"
     paths = [small(config, model) for model in models.names()]

@@ -29,14 +29,14 @@ def wait(until):
         time.sleep(0.01)
 
 
-if sys.argv[2].endswith("overwriting") and len(sys.argv) == 4:  # A worker is asked what is in out.
+if sys.argv[3] == "mark":  # A worker is asked what is in out.
     print(f"jaxemb-mark={''.join(file.read_text() for file in world.glob('mark'))}")
     sys.exit()
-if sys.argv[2].endswith("endings"):
+if sys.argv[3] == "ended":
     if (world / "writes-endings").exists():  # The real thing takes a second.
         os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
     sys.exit()
-if sys.argv[3:4] == ["plan"]:
+if sys.argv[3] == "plan":
     print("".join(file.read_text() for file in world.glob("plan")) or '{"fits": true}')
     sys.exit()
 

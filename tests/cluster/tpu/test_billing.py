@@ -1,23 +1,19 @@
 """No slice bills for nothing, and none takes the only copy of a run with it."""
 
-import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-import jaxemb
 from jaxemb import JaxembError
 from jaxemb.cluster import preflight
-from jaxemb.cluster.experiment import read_experiment
-from jaxemb.cluster.tpu import slices
-from jaxemb.io import gcs
+from jaxemb.cluster.tpu import launcher, slices
 from tests.cluster.slices import ACTIVE, WAITING, changes, launch, lose
 from tests.cluster.world import wait_until, write_config
-from tests.helpers import ROOT, topic_lines
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="a worker has flock and setsid"),
@@ -25,6 +21,10 @@ pytestmark = [
 ]
 
 READY = {"s": "READY"}
+
+
+def is_free(lock):
+    return not subprocess.run(["flock", "-n", lock, "true"]).returncode
 
 
 def reaches(state):
@@ -37,7 +37,7 @@ def test_an_ended_run_deletes_its_slice_unwatched_and_can_still_be_asked(pod, de
     pod.will([deed, deed])
     launch(queued=queued)
     wait_until(lambda: not launch(action="status")["state"].endswith("ing"))
-    wait_until(lambda: all(not os.system(f"flock -n {x} true") for x in pod.folder.rglob("lock")))
+    wait_until(lambda: all(map(is_free, pod.folder.rglob("lock"))))
     before = launch(action="logs")
     assert pod.minutes_pass(2) == READY and not pod.minutes_pass(3)
     after = launch(action="logs")
@@ -57,9 +57,7 @@ def test_a_slice_stays_while_it_trains_and_goes_once_it_is_abandoned(pod):
 
 def test_a_slice_that_leaves_the_queue_with_nobody_waiting_goes(pod, monkeypatch):
     monkeypatch.setattr(slices, "time", SimpleNamespace(sleep=sys.exit))
-    monkeypatch.setattr(
-        "jaxemb.cluster.tpu.disposal.Disposal.give_up", lambda _: None
-    )  # Power is cut.
+    monkeypatch.setattr(launcher._Launcher, "give_up", lambda _: None)  # Power is cut.
     with pytest.raises(SystemExit):
         launch(queued=True)
     assert launch(action="status")["slice_state"] == "READY"
@@ -130,6 +128,22 @@ def test_ctrl_c_spares_a_run_that_another_launch_has_started(pod, monkeypatch):
     assert changes(pod) == ["queued-resources create"]
 
 
+@pytest.mark.parametrize("state", [None, "PREEMPTED"])
+def test_a_slice_that_another_launch_makes_during_the_checks_is_joined(pod, monkeypatch, state):
+    def launch_another(_):
+        monkeypatch.setattr(preflight, "check", lambda _: None)
+        launch()
+
+    pod.will(["train", "train"])
+    if state:
+        launch()
+        lose(pod, 2, node=state)
+    monkeypatch.setattr(preflight, "check", launch_another)
+    report = launch()
+    assert (report["state"], report["started"]) == ("running", False)
+    assert changes(pod).count("tpu-vm delete") == bool(state)
+
+
 @pytest.mark.parametrize(("answer", "remedy"), [("403", "roles/tpu.admin"), ("000", "reach tpu")])
 def test_a_slice_that_could_not_delete_itself_is_refused(pod, answer, remedy):
     pod.program("curl", f"echo {answer}")
@@ -198,75 +212,3 @@ def test_networks_accounts_and_a_token_reach_the_slice(pod, cli, monkeypatch):
     for start in pod.await_starts(2):
         file = Path(start["cwd"], start["environment"]["HF_TOKEN_PATH"])
         assert (file.read_text(), file.stat().st_mode & 0o077) == (secret, 0)
-
-
-@pytest.mark.parametrize(
-    ("keys", "message"),
-    [
-        ({"out": "run", "spot": True}, "loses its disk"),
-        ({"out": "run", "queued": True}, "cannot be stopped"),
-        ({"out": "gs://no-such-bucket/run"}, "does not exist"),
-        ({"out": "{}/mine"}, "is not a run"),
-        ({"corpus": "{}/*.parquet"}, "No such file"),
-        ({"init": "{}/parent"}, "No such file"),
-        ({"corpus": "{}/mine"}, "no room to tokenise"),
-        ({"corpus": "tfds:wikipedia/20230601.en", "data_dir": "sets"}, "needs apache-beam"),
-        ({"dim": 9999}, "does not fit a v5e-8.* Lower it"),
-        ({"name": "locked"}, "ssh-add"),
-    ],
-)
-def test_what_can_be_known_is_refused_before_a_slice_is_made(
-    world, bucket, monkeypatch, keys, message
-):
-    gcs.write(f"{bucket}/mine/notes.txt", b"mine")
-    monkeypatch.setattr(preflight, "_BYTES_WORTH_PREPARING", 1)
-    monkeypatch.setattr(preflight, "_BYTES_OF_DISK", 1)
-    if "dim" in keys:
-        sizes = {"bytes_per_device": 30, "bytes_available": 16, "state_bytes_per_device": 1}
-        plan = {"fits": False, "estimated": True, "advice": ["Lower it."]}
-        (world.folder / "plan").write_text(json.dumps(plan | sizes))
-    if "name" in keys:
-        monkeypatch.setenv("HOME", str(world.folder))
-        (world.folder / ".ssh/google_compute_engine").mkdir(parents=True)
-        for tool in ("ssh-keygen", "ssh-add"):
-            world.program(tool, "exit 1")
-    keys = {key: x.format(bucket) if isinstance(x, str) else x for key, x in keys.items()}
-    write_config(**{"out": f"{bucket}/run"} | keys)
-    with pytest.raises(JaxembError, match=message):
-        launch()
-    assert not changes(world)
-
-
-def test_a_finished_run_needs_no_slice(world, bucket):
-    gcs.write(corpus := f"{bucket}/a.txt", "\n".join(topic_lines(50)).encode())
-    settings = {"out": f"{bucket}/run", "preset": "tiny", "steps": 2, "devices": 1}
-    model = jaxemb.train("word2vec", corpus, tensorboard=False, **settings)
-    write_config(corpus=corpus, **settings)
-    assert launch()["result"] == model.summary
-    with pytest.raises(JaxembError, match="has finished training on"):
-        launch(corpus="corpus.txt")
-    gcs.write(corpus, b"other text")
-    with pytest.raises(JaxembError, match="they have changed"):
-        launch()
-    write_config(corpus=corpus, window=2, **settings)
-    with pytest.raises(JaxembError, match="--window was"):
-        launch()
-    assert not changes(world)
-    assert launch(overwrite=True)["started"]
-
-
-def test_the_real_plan_refuses_a_table_that_is_too_large(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    sizes = {"dim": 65_536, "max_vocab": 100_000, "topology": "v5e-1"}
-    file = Path(write_config(corpus="gs://bucket/unread", out=None, **sizes))
-    with pytest.raises(JaxembError, match="does not fit a v5e-1"):
-        preflight._check_fits(file, read_experiment(file, {"out": "run"}))
-
-
-@pytest.mark.parametrize(
-    "file", sorted(ROOT.glob("experiments/*-paper.toml")), ids=lambda file: file.stem
-)
-def test_a_shipped_config_needs_nothing_but_a_bucket(file):
-    [corpus] = read_experiment(file, {}).inputs["corpus"]
-    assert corpus.startswith("hf://datasets/")
-    assert jaxemb.launch(file, on="tpu", dry_run=True)["commands"]

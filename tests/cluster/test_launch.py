@@ -7,7 +7,7 @@ import pytest
 import jaxemb
 from jaxemb import models
 from jaxemb.cli import arguments
-from jaxemb.cluster.options import LaunchOptions
+from jaxemb.cluster.config import LaunchOptions
 from jaxemb.distributed.topologies import topology_named
 from jaxemb.finetuning.config import FinetuneConfig
 from tests.cluster.world import write_config
@@ -15,8 +15,8 @@ from tests.cluster.world import write_config
 
 def test_no_option_has_the_name_of_a_setting():
     ours = {field.name for field in dataclasses.fields(LaunchOptions)}
-    for kind in (FinetuneConfig, *map(models.config_type, models.names())):
-        assert not ours & {field.name for field in dataclasses.fields(kind)}
+    for config_type in (FinetuneConfig, *map(models.config_type, models.names())):
+        assert not ours & {field.name for field in dataclasses.fields(config_type)}
 
 
 @pytest.mark.parametrize(
@@ -52,18 +52,15 @@ def test_only_a_dry_run_does_without_the_tools(world, cli, monkeypatch, place, t
 
 
 def test_a_slice_is_named_by_where_out_is_and_whose(world, monkeypatch):
-    def name(out):
-        return jaxemb.launch(config, on="tpu", out=out, dry_run=True)["name"]
+    def name(out, file=None):
+        return jaxemb.launch(file or config, on="tpu", out=out, dry_run=True)["name"]
 
     config = Path("c.toml").absolute()
     folder, bucket = name("runs/bert"), name("gs://b/bert")
     assert folder == name("./runs/bert/") == name("x/../runs/bert")
     monkeypatch.chdir("world")
     assert name("runs/bert") == folder  # Or a `delete` from here would miss the slice.
-    assert (
-        jaxemb.launch(shutil.copy(config, "."), on="tpu", out="runs/bert", dry_run=True)["name"]
-        != folder
-    )
+    assert name("runs/bert", shutil.copy(config, ".")) != folder
     monkeypatch.setenv("HOME", "/home/another")
     assert name("runs/bert") != folder and name("gs://b//bert/") == bucket
 

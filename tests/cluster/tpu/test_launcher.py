@@ -25,12 +25,10 @@ def test_a_slice_from_creation_to_deletion(pod, cli, monkeypatch):
     assert not pod.calls()
     report = launch(zone="z", spot=True)
     assert pod.calls() == planned
-    assert all("--zone=z" in call for call in planned) and "--spot" in planned[4]
-    assert (
-        report["state"] == "running"
-        and report["started"]
-        and "deletes itself" in report["notes"][0]
-    )
+    assert all("--zone=z" in call for call in planned) and "--spot" in planned[2]
+    assert [call[4] for call in planned[:3]] == ["list", "list", "create"]  # Slices, and the queue.
+    assert (report["state"], report["started"]) == ("running", True)
+    assert "deletes itself" in report["notes"][0]
     for start in pod.await_starts(2):
         assert start["environment"]["JAXEMB_COORDINATOR"] == "auto"
         assert Path(start["cwd"], start["arguments"][-1]).read_text() == "some words\n"
@@ -97,7 +95,7 @@ def test_every_restart_overwrites_only_what_the_launch_found(world, meanwhile, b
     mark.write_text("new")
     meanwhile(preempt)
     assert launch(overwrite=True, watch=True)["state"] == "finished"
-    marks = [start["arguments"][2:4] for start in world.starts()]
+    marks = [start["arguments"][3:5] for start in world.starts()]
     assert marks == [[bucket, "old-finished"]] * 2
 
 

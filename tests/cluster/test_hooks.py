@@ -1,13 +1,16 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import jaxemb
 from jaxemb.cli import arguments
-from jaxemb.cluster import overwriting
+from jaxemb.cluster import hooks
+from jaxemb.errors import TRANSIENT
+from jaxemb.runs.bucket import BucketRun
 from jaxemb.runs.directory import Run, RunRecord
 from tests.helpers import environment
 
@@ -31,7 +34,7 @@ def launched(world, cli, monkeypatch):
         def overwrites():
             became = []
             monkeypatch.setattr(os, "execv", lambda _, words: became.extend(words))
-            overwriting.main(*start["arguments"][2:])
+            hooks.main(*start["arguments"][2:])
             return arguments.parse(became[3:]).overwrite
 
         return overwrites
@@ -67,8 +70,25 @@ def test_with_no_run_there_is_nothing_to_overwrite(world):
     assert run.record().id in script
 
 
-def test_a_worker_tells_which_run_it_sees(world):
+def test_a_worker_tells_which_run_it_sees_and_is_quick_to_start(world):
     run = begin()
-    words = [PYTHON, "-m", overwriting.__name__, "run"]
-    told = subprocess.check_output(words, env=environment(), text=True)
-    assert told == f"jaxemb-mark={run.record().id}\n"
+    words = [PYTHON, "-X", "importtime", "-m", hooks.__name__, "mark", "run"]
+    done = subprocess.run(words, env=environment(), capture_output=True, text=True, check=True)
+    assert done.stdout == f"jaxemb-mark={run.record().id}\n"
+    assert {"jaxemb", "jax", "scipy"} & {*done.stderr.split()} == {"jaxemb"}
+
+
+def test_a_crash_counts_once_for_all_hosts_and_only_for_its_job(bucket):
+    def starts_again(job, began):
+        return hooks.main("crashed", bucket, "1", job, str(began)) == TRANSIENT
+
+    began = time.time()
+    assert starts_again("a", began) and starts_again("a", began)
+    assert not starts_again("a", time.time())
+    assert starts_again("b", time.time())
+    BucketRun(bucket).check_usable()
+
+
+def test_a_fault_after_the_run_does_not_pass_for_the_runs_own(capsys):
+    assert hooks.main("crashed", "gs://", "1", "job", "0") == 1
+    assert capsys.readouterr().err.startswith("jaxemb: warning: ")
