@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 
 from jaxemb import models
-from jaxemb.api.plan import made_up_lines
+from jaxemb.cluster.planning.stand_in import made_up_lines
 from jaxemb.runs.checkpoints import restore_params
 from jaxemb.runs.directory import Run
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxemb import JaxembError, models
-from jaxemb.cluster.experiment import read_experiment
+from jaxemb.cluster.config import read_experiment
 from jaxemb.config import read_settings, read_toml
 from jaxemb.models.word2vec.config import Word2VecConfig
 from tests.helpers import ROOT

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.benchmarks.processes import seconds_for
-from jaxemb.api.plan import made_up_lines, planned_job
+from jaxemb.api.plan import planned_job
+from jaxemb.cluster.planning.stand_in import made_up_lines
 from jaxemb.distributed import parallel
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.word2vec.config import Word2VecConfig

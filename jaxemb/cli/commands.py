@@ -11,7 +11,7 @@ import jaxemb
 from jaxemb import models
 from jaxemb.api.options import CompareOptions, PrepareOptions
 from jaxemb.cli import display
-from jaxemb.cluster.options import LaunchOptions
+from jaxemb.cluster.config import LaunchOptions
 from jaxemb.config import Settings
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.inference.options import GenerationOptions
@@ -100,11 +100,9 @@ def predict(args: Namespace) -> Outcome:
 
 
 def launch(args: Namespace) -> Outcome:
-    from jaxemb.cluster.options import describe
-
     options = _named(args, "dry_run", "corpus", "out", "overwrite") | _settings(args, LaunchOptions)
     report = jaxemb.launch(args.config, **options)
-    return report, describe(report)
+    return report, display.launch(report)
 
 
 def plan(args: Namespace) -> Outcome:

@@ -1,6 +1,7 @@
 """Results as lines for a terminal. Words come last on a line where they can, so that it aligns."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -168,3 +169,23 @@ def plan(found: Mapping[str, Any]) -> list[str]:
         *fields(known),
         *advice * (not found["fits"]),
     ]
+
+
+def launch(report: Mapping[str, Any]) -> list[str]:
+    if report["dry_run"]:
+        return _as_shell_script(report)
+    names = "state name slice_state job job_state script log out restarts preemptions error"
+    facts, result = {name: report[name] for name in names.split()}, report["result"] or {}
+    # Fine-tuning gives rows of scores.
+    facts |= result if isinstance(result, dict) else {row["metric"]: row["score"] for row in result}
+    lines = fields({k: v for k, v in facts.items() if isinstance(v, str | int | float)})
+    for name, log in report["logs"].items():
+        lines += ["", f"{name}:", *(f"  {line}" for line in log)]
+    return [*lines, "", *report["notes"]] if report["notes"] else lines
+
+
+def _as_shell_script(report: Mapping[str, Any]) -> list[str]:
+    lines = [f"# {line}" for note in report["notes"] for line in note.split("\n")]
+    for name, text in report["files"].items():
+        lines += [f"# ---- {name}", *text.rstrip("\n").split("\n"), f"# ---- end of {name}"]
+    return lines + [line for words in report["commands"] for line in shlex.join(words).split("\n")]

@@ -7,7 +7,7 @@ from typing import Any
 from jaxemb import models
 from jaxemb.api.options import PrepareOptions
 from jaxemb.cli.flags import add_settings, add_source, new_verb
-from jaxemb.cluster.options import LaunchOptions
+from jaxemb.cluster.config import LaunchOptions
 from jaxemb.config import Settings, TrainConfig
 from jaxemb.distributed import topologies
 from jaxemb.finetuning.config import FinetuneConfig
