@@ -1,85 +1,123 @@
-"""Gives tokens provisional ids as they first appear, and counts them, in one pass."""
+"""Gives words provisional ids as they first appear, counts them, and ranks those worth keeping.
+
+Arrow cuts the text at spaces and finds the distinct pieces, outside Python's lock. Only those go
+through the tokenizer, and their ids are cached.
+"""
 
 import collections
 import itertools
 import logging
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 from jaxtyping import Int
 
 from jaxemb.batching import batches_by_size, map_ahead
+from jaxemb.data.corpus import ID, LINE_END
 from jaxemb.data.passages import Passage
+from jaxemb.errors import JaxembError
 from jaxemb.io import arrow
-from jaxemb.tokenizers.words import PIECE_END, Tokenizer
+from jaxemb.tokenizers.words import LONGEST_WORD, PIECE_END, Tokenizer
 
-LINE_END = -1
-ID = np.dtype("<i4")  # As a file holds one.
-
-_BATCH_CHARACTERS = 1 << 23
 MAX_TYPES = 10_000_000
 
+_BATCH_CHARACTERS = 1 << 23
+_MAX_PIECES, _MAX_CHARACTERS = 1 << 20, 1 << 24  # In the cache.
+_LINE_MARK = "\0"  # No source lets a NUL through, so it can stand for a line end.
+_UNSEGMENTED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}]{6}|\p{Han}[，。]\p{Han}")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+_THAI_CLAUSE = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]{20}")
+
 log = logging.getLogger(__name__)
-
-
-class Cut(NamedTuple):
-    """Some text's distinct pieces, and Arrow's array of which of them stands at each place."""
-
-    distinct: list[str]
-    order: Any
-    has_text: bool
-
-
-class _Ids(dict[str, int]):
-    """Hands a new id to each word that is looked up for the first time."""
-
-    issued = 0
-
-    def __missing__(self, word: str) -> int:
-        self[word] = self.issued
-        self.issued += 1
-        return self.issued - 1
-
-
-def size_of(passage: Passage) -> int:
-    """Roughly its bytes. A Python object costs memory of its own, however short it is."""
-    return 8 + len(passage) * (8 if isinstance(passage, list) else 1)
 
 
 class TokenCounter:
     """Encodes passages. Afterwards `counts[ids[word]]` is how often `word` occurred."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.ids = _Ids()
-        self.counts = np.zeros(0, np.int64)
-        self.tokens = 0
-        self.lines = 0
-        self.saw_raw_text = False
-        self._tokenizer = tokenizer
-        self._pieces = PieceTable(self._encode_pieces, LINE_END)
+        self.ids, self.counts = _GrowingIds(), np.zeros(0, np.int64)
+        self.tokens, self.lines, self.has_raw_text = 0, 0, False
+        self._tokenizer, self._cache = tokenizer, _PieceCache(self._encode_pieces)
 
     def encode(self, passages: Iterable[Passage]) -> Iterator[Int[np.ndarray, " N"]]:
         """Yields provisional ids in batches, with LINE_END after each line."""
-        for kind, run in itertools.groupby(passages, type):
+        for type_, run in itertools.groupby(passages, type):
             batches: Iterator[Any] = batches_by_size(run, size_of, _BATCH_CHARACTERS)
-            if kind is list:
+            if type_ is list:
                 yield from map(self._count, map(self._encode_tokens, batches))
-            else:
-                cuts = map_ahead(cut_at_spaces, batches)
-                yield from map(self._count, map(self._encode_text, cuts))
+                continue
+            for pieces in map_ahead(_split_at_spaces, batches):
+                self.has_raw_text |= pieces.has_text
+                yield self._count(self._cache.ids_of(pieces))
 
-    def add(self, words: list[str], counts: Int[np.ndarray, " V"]) -> Int[np.ndarray, " V"]:
-        """Takes in what was counted elsewhere, and gives these words' ids."""
+    def add(self, words: list[str], counts: Any, tokens: int, lines: int, is_raw: bool) -> None:
+        """Takes in what was counted elsewhere."""
         ids = np.fromiter(map(self.ids.__getitem__, words), ID, len(words))
         self._grow()
-        self.counts[ids] += counts
-        return ids
+        self.counts[ids] += np.asarray(counts, np.int64)
+        self.tokens, self.lines = self.tokens + tokens, self.lines + lines
+        self.has_raw_text |= is_raw
 
-    def _grow(self) -> None:
-        if self.ids.issued + 1 >= len(self.counts):
-            self.counts = np.pad(self.counts, (0, 2 * self.ids.issued + 2 - len(self.counts)))
+    def counts_of(self, words: Iterable[str]) -> Int[np.ndarray, " V"]:
+        """0 for a word that has not occurred."""
+        ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64)
+        return np.where(ids < 0, 0, self.counts[ids])
+
+    def word_counts(self) -> Int[np.ndarray, " V"]:
+        """In the order of `ids`."""
+        return self.counts[np.fromiter(self.ids.values(), np.int64)]
+
+    def ranked(self, name: str, min_count: int, known: Collection[str] = ()) -> list[str]:
+        """Those worth keeping that are not `known`, by falling count. `name` is the corpus's."""
+        ids, counts = self.ids, self.word_counts()
+        enough = counts >= max(min_count, 1)  # Phrases may have used a word up.
+        if (is_long := np.fromiter(map(len, ids), int) > LONGEST_WORD).any():
+            left_out = f"{counts[is_long].sum():,} tokens of over {LONGEST_WORD:,} characters"
+            log.warning("%s: %s are left out.", name, left_out)
+            enough &= ~is_long
+        found = dict(zip(itertools.compress(ids, enough), counts[enough].tolist(), strict=True))
+        # The second sort is stable, so words of equal count stay in order.
+        ranked = sorted(sorted(found.keys() - known), key=found.__getitem__, reverse=True)
+        if not ranked and ids.keys().isdisjoint(known):
+            raise JaxembError(
+                f"No word in {name} reaches --min-count {min_count}: of {self.tokens:,} tokens "
+                f"read, the most frequent word has a count of {counts.max():,}. "
+                "Lower --min-count or add text."
+            )
+        return ranked
+
+    def check_segmented(self, name: str) -> None:
+        """Refuses text that the default tokenizer would cut into something other than words."""
+        if not self.has_raw_text:
+            return
+        foreign = list(itertools.filterfalse(str.isascii, self.ids))
+
+        def share(words: Iterable[str]) -> float:
+            return self.counts_of(words).sum() / self.tokens
+
+        if (self._tokenizer.name, self._tokenizer.revision) == ("words", Tokenizer.revision):
+            is_japanese = share(filter(_KANA.search, foreign)) > 0.05
+            if is_japanese or share(filter(_THAI_CLAUSE.search, foreign)) > 0.1:
+                language = "Japanese" if is_japanese else "a language without spaces, such as Thai"
+                raise JaxembError(
+                    f"{name} is in {language}, and --tokenizer words can segment only Chinese. Put "
+                    "spaces between the words, as MeCab or PyThaiNLP do, and pass --tokenizer "
+                    "whitespace. Or pass --tokenizer bpe, to learn pieces of words."
+                )
+        are_lines = self.tokens < 1.2 * self.lines
+        if are_lines and share(word for word in self.ids if "," in word) > 0.3:
+            raise JaxembError(
+                f"The lines of {name} have commas and no spaces, so each is one word. "
+                "If commas part the tokens, pass --token-separator ,"
+            )
+        if are_lines or share(filter(_UNSEGMENTED.search, foreign)) > 0.2:
+            log.warning(
+                "Whole lines or clauses became single words, so the text looks unsegmented. "
+                "--tokenizer words segments Chinese; other languages need spaces between words."
+            )
 
     def _encode_tokens(self, lines: list[list[str]]) -> Int[np.ndarray, " N"]:
         ids = array("i")
@@ -87,10 +125,6 @@ class TokenCounter:
             ids.extend(map(self.ids.__getitem__, line))
             ids.append(LINE_END)
         return np.asarray(ids)
-
-    def _encode_text(self, cut: Cut) -> Int[np.ndarray, " N"]:
-        self.saw_raw_text = self.saw_raw_text or cut.has_text
-        return self._pieces.ids_of(cut)
 
     def _encode_pieces(self, pieces: list[str]) -> Int[np.ndarray, " N"]:
         """LINE_END follows the ids of each."""
@@ -111,29 +145,52 @@ class TokenCounter:
             self._forget_rare_words()
         return ids
 
+    def _grow(self) -> None:
+        if self.ids.issued + 1 >= len(self.counts):
+            self.counts = np.pad(self.counts, (0, 2 * self.ids.issued + 2 - len(self.counts)))
+
     def _forget_rare_words(self) -> None:
         """Bounds memory as the C word2vec does. A forgotten word that returns starts afresh."""
-        counts = self.counts[np.fromiter(self.ids.values(), np.int64)]
-        floor = int(np.median(counts))
+        floor = int(np.median(counts := self.word_counts()))
         log.warning(
             "The corpus has over %s distinct words. Those seen at most %d times so far are "
             "forgotten, so the counts of rare words are approximate.",
-            f"{MAX_TYPES:,}",
-            floor,
+            *(f"{MAX_TYPES:,}", floor),
         )
         for word in list(itertools.compress(self.ids, counts <= floor)):
             del self.ids[word]
-        self._pieces.clear()
+        self._cache.clear()
 
 
-# Arrow cuts the text and finds the distinct pieces, outside Python's lock. Python sees only those.
+def size_of(passage: Passage) -> int:
+    """Roughly its bytes. A Python object costs memory of its own, however short it is."""
+    return 8 + len(passage) * (8 if isinstance(passage, list) else 1)
 
 
-_LINE_MARK = "\0"  # No source lets a NUL through, so it can stand for a line end.
-_MAX_PIECES, _MAX_CHARACTERS = 1 << 20, 1 << 24
+def no_words(name: str) -> JaxembError:
+    return JaxembError(f"Found no words in {name}: it is empty, or already used up.")
 
 
-def cut_at_spaces(texts: list[str]) -> Cut:
+class _GrowingIds(dict[str, int]):
+    """Hands a new id to each word that is looked up for the first time."""
+
+    issued = 0
+
+    def __missing__(self, word: str) -> int:
+        self[word] = self.issued
+        self.issued += 1
+        return self.issued - 1
+
+
+class _Pieces(NamedTuple):
+    """Some text's distinct pieces, and Arrow's array of which of them stands at each position."""
+
+    distinct: list[str]
+    order: Any
+    has_text: bool
+
+
+def _split_at_spaces(texts: list[str]) -> _Pieces:
     import pyarrow.compute as pc
 
     data = " ".join(texts).encode().replace(b"\n", f" {_LINE_MARK} ".encode())
@@ -141,41 +198,40 @@ def cut_at_spaces(texts: list[str]) -> Cut:
     found = pc.dictionary_encode(pieces, memory_pool=arrow.pool())
     bounds, letters = arrow.contents(found.dictionary)
     distinct = np.insert(letters, bounds[1:-1], ord(" ")).tobytes().decode().split(" ")
-    return Cut(distinct, found.indices, any(map(str.strip, texts)))
+    return _Pieces(distinct, found.indices, any(map(str.strip, texts)))
 
 
-class PieceTable:
-    """The ids of the pieces so far, end to end. `encode` puts `end` after those of each piece."""
+class _PieceCache:
+    """The ids of the pieces so far, end to end. `encode` puts LINE_END after those of each."""
 
-    def __init__(self, encode: Callable[[list[str]], Int[np.ndarray, " N"]], end: int) -> None:
-        self._encode, self._end = encode, end
+    def __init__(self, encode: Callable[[list[str]], Int[np.ndarray, " N"]]) -> None:
+        self._encode = encode
         self.clear()
 
     def clear(self) -> None:
         self._numbers = collections.defaultdict(itertools.count(1).__next__, {_LINE_MARK: 0})
-        self._ids, self._bounds = np.array([self._end], np.int32), np.array([0, 1], np.int64)
+        self._ids, self._bounds = np.array([LINE_END], np.int32), np.array([0, 1], np.int64)
         self._characters = 0
 
-    def ids_of(self, cut: Cut) -> Int[np.ndarray, " N"]:
-        """With `end` for each line end."""
+    def ids_of(self, pieces: _Pieces) -> Int[np.ndarray, " N"]:
         import pyarrow as pa
         import pyarrow.compute as pc
 
         if len(self._numbers) > _MAX_PIECES or self._characters > _MAX_CHARACTERS:
             self.clear()
-        pieces, known = cut.distinct, len(self._numbers)
-        numbers = np.fromiter(map(self._numbers.__getitem__, pieces), np.int64, len(pieces))
-        self._add(list(itertools.compress(pieces, (numbers >= known).tolist())))
+        distinct, known = pieces.distinct, len(self._numbers)
+        numbers = np.fromiter(map(self._numbers.__getitem__, distinct), np.int64, len(distinct))
+        self._add(list(itertools.compress(distinct, (numbers >= known).tolist())))
 
         # Arrow copies runs of bytes faster than it does lists of numbers.
         ids = arrow.array(pa.large_binary(), len(self._numbers), 4 * self._bounds, self._ids)
-        for order in (arrow.array(pa.int64(), len(numbers), numbers), cut.order):
+        for order in (arrow.array(pa.int64(), len(numbers), numbers), pieces.order):
             ids = pc.take(ids, order, memory_pool=arrow.pool())
         return arrow.contents(ids)[1].view(np.int32)
 
     def _add(self, pieces: list[str]) -> None:
         ids = self._encode(pieces)
-        ends = np.flatnonzero(ids == self._end)
+        ends = np.flatnonzero(ids == LINE_END)
         self._bounds = np.append(self._bounds, len(self._ids) + ends - np.arange(len(ends)))
         self._ids = np.append(self._ids, np.delete(ids, ends))
         self._characters += sum(map(len, pieces))

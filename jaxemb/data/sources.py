@@ -1,33 +1,22 @@
 """Finds the files or the texts that a CORPUS names."""
 
-import dataclasses
 import glob
 import itertools
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxemb.data import tfds
-from jaxemb.data.passages import (
-    Layout,
-    Passage,
-    Seams,
-    file_passages,
-    iterable_passages,
-    record_passages,
-    with_seams,
-)
-from jaxemb.data.prepared import Prepared
+from jaxemb.data import passages, tfds
+from jaxemb.data.passages import Layout, Passage, Seams, with_seams
+from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.errors import JaxembError, check_not_table, excerpt
-from jaxemb.io import buckets
-from jaxemb.io.archives import STDIN, archive_of, display_name
-from jaxemb.io.gcs import Object
-from jaxemb.io.paths import JSON_LINES, Name, is_clutter, is_output, local_path, suffix_of
-from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io import buckets, gcs, paths
+from jaxemb.io.paths import STDIN, Name, PathLike, local_path
+from jaxemb.io.reading import Decoding
 
 CorpusLike = PathLike | Iterable[PathLike] | Iterable[str | Sequence[str]]
 
@@ -53,10 +42,8 @@ class Source:
     passages: Iterator[Passage]
     stamp: list[list[Any]] | None = None
     files: Sequence[Path] = ()
-    prepared: Prepared | None = None  # If that is all of it.
-    remote: Mapping[Path, Object] = dataclasses.field(
-        default_factory=dict
-    )  # Those of `files` yet to be copied.
+    prepared: PreparedCorpus | None = None  # If that is all of it.
+    remote: Mapping[Path, gcs.Object] = field(default_factory=dict)  # `files` yet to be copied.
 
 
 def open_source(
@@ -85,21 +72,19 @@ def open_source(
     check_not_table(corpus, "A corpus")
     items: Iterator[Any] = iter(corpus)
     head = []
-    for item in itertools.islice(
-        items, _PATH_SAMPLE
-    ):  # No more of a generator than it takes to tell.
+    for item in itertools.islice(items, _PATH_SAMPLE):
         head.append(item)
         if not (isinstance(corpus, list | tuple) or are_paths([item])):
-            break
+            break  # No more of a generator is taken than it needs to tell.
+    items = itertools.chain(head, items)
     layout = Layout(decoding, text_field, seams, token_separator)
     if not are_paths(head):
-        return Source("the given texts", iterable_passages(itertools.chain(head, items), layout))
+        return Source("the given texts", passages.iterable_passages(items, layout))
 
-    names = [os.fspath(item) for item in itertools.chain(head, items)]
+    names = list(map(os.fspath, items))
     sets = [tfds.find(name, data_dir, split) for name in names if tfds.is_name(name)]
-    fields = [found.text_field(text_field or "text") for found in sets]
-    folders = {name: Prepared.at(name) for name in names if not tfds.is_name(name)}
-    ready, remote = list(filter(None, folders.values())), dict[Path, Object]()
+    folders = {name: PreparedCorpus.at(name) for name in names if not tfds.is_name(name)}
+    ready, remote = list(filter(None, folders.values())), dict[Path, gcs.Object]()
     plain = (name for name in names if name in folders and not folders[name])
     files = [file for name in plain for file in _expand(name, skip, remote)]
     files = _without(_distinct(files), held_out) if files else []
@@ -108,29 +93,19 @@ def open_source(
         """One remote file at a time, so that all may be larger than the disk."""
         if file in remote:
             buckets.download(remote[file], file)
-        yield from file_passages(file, layout, len(files) > 1)
+        yield from passages.file_passages(file, layout, len(files) > 1)
         buckets.release(file)
 
-    passages = itertools.chain(
+    text = itertools.chain(
         itertools.chain.from_iterable(map(read, files)),
         *(with_seams(one.passages(), seams) for one in ready),
-        *(_texts(found, field, seams) for found, field in zip(sets, fields, strict=True)),
+        *(one.passages(text_field or "text", seams) for one in sets),
     )
     name = _shown(names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
-    others = [[one.summary.get("digest")] for one in ready] + [one.stamp for one in sets]
+    others = [[one.summary.digest] for one in ready] + [one.stamp for one in sets]
     stamp = None if (of_files := _stamp(files, remote)) is None else of_files + others
-    return Source(
-        name, passages, stamp, files, ready[0] if len(names) == len(ready) == 1 else None, remote
-    )
-
-
-def _shown(name: str) -> str:
-    return name if buckets.is_remote(name) or tfds.is_name(name) else display_name(local_path(name))
-
-
-def _texts(found: tfds.DataSet, field: str, seams: Seams) -> Iterator[Passage]:
-    for number, text in enumerate(found.texts(field), 1):
-        yield from record_passages(text, f"{found.name}, record {number}", seams)
+    prepared = ready[0] if len(names) == len(ready) == 1 else None
+    return Source(name, text, stamp, files, prepared, remote)
 
 
 def are_paths(items: list[Any]) -> bool:
@@ -148,6 +123,16 @@ def are_paths(items: list[Any]) -> bool:
     return all(map(_is_short, sample)) and any(" " not in x and _OF_DATA.search(x) for x in sample)
 
 
+def files_named(name: str) -> list[Path]:
+    """Those of a file's name, a folder's or a glob."""
+    return _expand(name, None, {})
+
+
+def _shown(name: str) -> str:
+    is_local = not (buckets.is_remote(name) or tfds.is_name(name))
+    return paths.display_name(local_path(name)) if is_local else name
+
+
 def _is_short(item: str) -> bool:
     return len(item.split()) <= _MOST_WORDS_IN_A_PATH and not _OF_TEXT.search(item)
 
@@ -157,12 +142,7 @@ def _has_the_form_of_a_path(item: str) -> bool:
     return bool(has_mark) or os.path.lexists(item)
 
 
-def files_named(name: str) -> list[Path]:
-    """Those of a file's name, a folder's or a glob."""
-    return _expand(name, None, {})
-
-
-def _expand(given: str, skip: Path | None, remote: dict[Path, Object]) -> list[Path]:
+def _expand(given: str, skip: Path | None, remote: dict[Path, gcs.Object]) -> list[Path]:
     """A remote file gives the place for its copy, and is added to `remote`."""
     if buckets.is_remote(given):
         remote |= (found := {buckets.place_for(file.url): file for file in buckets.matches(given)})
@@ -171,7 +151,7 @@ def _expand(given: str, skip: Path | None, remote: dict[Path, Object]) -> list[P
     # Unlike Path's methods, these do not raise when a long text is given in place of a name.
     if os.path.isdir(name):  # noqa: PTH112
         matches = [pattern]
-    elif pattern == STDIN or os.path.exists(name) or archive_of(pattern):  # noqa: PTH110
+    elif pattern == STDIN or os.path.exists(name) or paths.archive_of(pattern):  # noqa: PTH110
         return [pattern]
     else:
         matches = sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
@@ -210,12 +190,7 @@ def _without(files: list[Path], held_out: Sequence[Path]) -> list[Path]:
 
 
 def _is_run(folder: Path) -> bool:
-    return is_output(lambda name: (folder / name).exists())
-
-
-def _has_records(file: Path) -> bool:
-    """A README beside such files is their data set's card."""
-    return suffix_of(file.name) in {".parquet", ".arrow", *JSON_LINES}
+    return paths.is_output(lambda name: (folder / name).exists())
 
 
 def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -224,12 +199,11 @@ def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     # An earlier run that lies beside the text is not text, and a link may lead back up.
     elif not _is_run(path) and (real := path.resolve()) not in above:
         for child in sorted(path.iterdir()):
-            is_card = child.name == "README.md" and any(map(_has_records, path.rglob("*")))
-            if not (is_clutter(child.name) or is_card):
+            if not paths.is_clutter(child.name):
                 yield from _files_under(child, (*above, real))
 
 
-def _stamp(files: list[Path], remote: Mapping[Path, Object]) -> list[list[Any]] | None:
+def _stamp(files: list[Path], remote: Mapping[Path, gcs.Object]) -> list[list[Any]] | None:
     if not all(file in remote or (file != STDIN and file.is_file()) for file in files):
         return None
 

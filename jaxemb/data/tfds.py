@@ -7,18 +7,20 @@ import itertools
 import logging
 import os
 import re
-import struct
 import sys
 from collections.abc import Iterator
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxemb.data.passages import Passage, Seams, record_passages
 from jaxemb.errors import JaxembError, gist, suggest
 from jaxemb.io.buckets import is_url, readable_path, release
 from jaxemb.io.gcs import as_path
-from jaxemb.io.paths import local_path
+from jaxemb.io.paths import PathLike, local_path
+from jaxemb.io.records import numbered
 
 PREFIX = "tfds:"
 TRAINING, HELD_OUT = "train", "validation"
@@ -30,8 +32,26 @@ _PACKAGES = {"apache_beam": "apache-beam", "bs4": "beautifulsoup4"}
 log = logging.getLogger(__name__)
 
 
-def is_name(name: str | os.PathLike[str]) -> bool:
+def is_name(name: PathLike) -> bool:
     return os.fspath(name).startswith(PREFIX)
+
+
+def find(name: str, data_dir: str | None, split: str) -> "DataSet":
+    """A data set that is not in `data_dir` yet is downloaded and prepared there."""
+    if not (parts := _NAME.fullmatch(name)):
+        raise JaxembError(f"{name!r} is not of the form {PREFIX}NAME[:SPLIT].")
+    tfds = _tfds()
+    if data_dir:
+        data_dir = os.fspath((as_path if is_url(data_dir) else local_path)(data_dir))
+    try:
+        builder = tfds.core.read_only_builder.builder_from_files(parts["name"], data_dir=data_dir)
+    except tfds.core.DatasetNotFoundError:
+        builder = _prepared(parts["name"], data_dir)
+    except Exception as error:
+        raise JaxembError(f"Cannot open {name}: {_first_line(error)}") from None
+    if not parts["split"] and split == HELD_OUT and "dev" in builder.info.splits:
+        split = "dev"
+    return DataSet(name, builder, parts["split"] or split)
 
 
 class DataSet:
@@ -51,22 +71,17 @@ class DataSet:
         sizes = [[Path(file.filename).name, file.skip, file.take] for file in self._files]
         self.stamp = [builder.info.full_name, int(builder.info.dataset_size), sizes]
 
-    def text_field(self, wanted: str) -> str:
-        """`wanted`, or if that is the default and missing, the only field that has text."""
+    def passages(self, field: str, seams: Seams) -> Iterator[Passage]:
+        """Of `field`, or if that is the default and missing, of the only field that has text."""
         fields = list(_text_fields(self._info.features))
-        if wanted in fields:
-            return wanted
-        if wanted == "text" and len(fields) == 1:
-            return fields[0]
-        choice = f"Choose one with --text-field: {', '.join(fields)}." if fields else "It has none."
-        raise JaxembError(f"{self.name} has no text in a field {wanted!r}. {choice}")
-
-    def texts(self, field: str) -> Iterator[Any]:
-        """Each record's text or list of tokens."""
-        for record in self.records():
-            for part in field.split("/"):
-                record = record[part]
-            yield record
+        field = fields[0] if field == "text" and len(fields) == 1 else field
+        if field not in fields:
+            listed = ", ".join(fields)
+            choice = f"Choose one with --text-field: {listed}." if fields else "It has none."
+            raise JaxembError(f"{self.name} has no text in a field {field!r}. {choice}")
+        texts = (functools.reduce(getitem, field.split("/"), one) for one in self.records())
+        placed = numbered(texts, f"{self.name}, record")
+        return (part for place, text in placed for part in record_passages(text, place, seams))
 
     def records(self, *, name_classes: bool = True, no_class: str | None = None) -> Iterator[Any]:
         """Plain Python values. A class that is -1, as a hidden label is, becomes `no_class`."""
@@ -85,16 +100,21 @@ class DataSet:
 
         for file in self._files:
             stop = None if file.take < 0 else file.skip + file.take
-            with _reporting_damage(file.filename):
-                found = 0
-                for payload in itertools.islice(self._payloads(file.filename), file.skip, stop):
+            path, found = readable_path(file.filename), 0
+            try:
+                for payload in itertools.islice(self._payloads(path), file.skip, stop):
                     found += 1
                     yield plain(features.deserialize_example_np(payload), features)
+            except JaxembError:
+                raise
+            except Exception as error:  # Arrow, Riegeli and protobuf each have their own types.
+                raise JaxembError(f"Cannot read {file.filename}: {_first_line(error)}") from None
+            release(path)
             if found < file.take:
                 raise JaxembError(f"{file.filename} is cut off. Prepare {self.name} again.")
 
-    def _payloads(self, name: str) -> Iterator[bytes]:
-        path, format = readable_path(name), getattr(self._info.file_format, "value", "tfrecord")
+    def _payloads(self, path: Path) -> Iterator[bytes]:
+        format = getattr(self._info.file_format, "value", "tfrecord")
         if format == "tfrecord":
             yield from read_records(path)
         elif format == "parquet":
@@ -111,17 +131,27 @@ class DataSet:
                 yield from reader.read(first, min(first + _RECORDS_AT_ONCE, total))
         else:
             raise JaxembError(f"{self.name} is stored as {format}. Prepare it as parquet.")
-        release(path)
 
 
-@contextlib.contextmanager
-def _reporting_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except JaxembError:
-        raise
-    except Exception as error:  # Arrow, Riegeli and protobuf each have their own kinds.
-        raise JaxembError(f"Cannot read {name}: {_first_line(error)}") from None
+def read_records(path: Path) -> Iterator[bytes]:
+    """TFRecord's: each one's length in 8 bytes and then itself, both followed by a checksum.
+
+    TFDS needs TensorFlow for this, and TensorBoard's reader computes its checksums in Python.
+    """
+    import google_crc32c
+
+    def checked(size: int) -> bytes:
+        crc = google_crc32c.value(data := file.read(size))
+        masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+        if file.read(4) != masked.to_bytes(4, "little"):
+            raise JaxembError(f"{path} is damaged or cut off at record {number:,}.")
+        return data
+
+    with path.open("rb") as file:
+        number = 1
+        while file.peek(1):
+            yield checked(int.from_bytes(checked(8), "little"))
+            number += 1
 
 
 def _element(feature: Any) -> Any:
@@ -132,29 +162,8 @@ def _text_fields(feature: Any, path: str = "") -> Iterator[str]:
     if isinstance(feature, _tfds().features.FeaturesDict):
         for name, inner in feature.items():
             yield from _text_fields(inner, f"{path}/{name}" if path else name)
-    elif not hasattr(element := _element(feature), "keys") and element.np_dtype in (
-        np.str_,
-        object,
-    ):
+    elif not hasattr(one := _element(feature), "keys") and one.np_dtype in (np.str_, object):
         yield path
-
-
-def find(name: str, data_dir: str | None, split: str) -> DataSet:
-    """A data set that is not in `data_dir` yet is downloaded and prepared there."""
-    if not (parts := _NAME.fullmatch(name)):
-        raise JaxembError(f"{name!r} is not of the form {PREFIX}NAME[:SPLIT].")
-    tfds = _tfds()
-    if data_dir:
-        data_dir = os.fspath((as_path if is_url(data_dir) else local_path)(data_dir))
-    try:
-        builder = tfds.core.read_only_builder.builder_from_files(parts["name"], data_dir=data_dir)
-    except tfds.core.DatasetNotFoundError:
-        builder = _prepared(parts["name"], data_dir)
-    except Exception as error:
-        raise JaxembError(f"Cannot open {name}: {_first_line(error)}") from None
-    if not parts["split"] and split == HELD_OUT and "dev" in builder.info.splits:
-        split = "dev"
-    return DataSet(name, builder, parts["split"] or split)
 
 
 def _prepared(name: str, data_dir: str | None) -> Any:
@@ -193,10 +202,8 @@ def _builder(name: str, data_dir: str | None) -> Any:
         # Without TensorFlow, TFDS finds its older data sets only once their modules are imported.
         stem = re.split("[/:]", name)[0]
         for module in (f"text.{stem}", f"text.{stem}.{stem}", f"question_answering.{stem}"):
-            if (
-                stem.isidentifier()
-                and Path(*tfds.__path__, *module.split(".")).with_suffix(".py").exists()
-            ):
+            file = Path(*tfds.__path__, module.replace(".", "/") + ".py")
+            if stem.isidentifier() and file.exists():
                 importlib.import_module(f"{tfds.__name__}.{module}")
         return tfds.builder(name, data_dir=data_dir)
 
@@ -219,41 +226,9 @@ def _tfds() -> Any:
     try:
         import tensorflow_datasets as tfds
         from tensorflow_datasets.core import read_only_builder, visibility  # noqa: F401
-        from tensorflow_datasets.core.utils import gcs_utils
     except ImportError as error:
-        raise JaxembError(
-            f"TFDS cannot be imported ({error}). pip install tensorflow-datasets"
-        ) from None
-    # Either would look things up on Cloud Storage, and retry for minutes on a closed network.
-    gcs_utils._is_gcs_disabled = True
+        remedy = "pip install tensorflow-datasets"
+        raise JaxembError(f"TFDS cannot be imported ({error}). {remedy}") from None
+    # The community's are looked up on Cloud Storage, for minutes on a closed network.
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     return tfds
-
-
-# A frame is the payload's length in 8 bytes and then the payload, each followed by its checksum.
-
-
-_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
-
-
-def read_records(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-
-        def checked(size: int, number: int) -> bytes:
-            if _checksum(data := file.read(size)) != file.read(_CHECKSUM.size):
-                raise JaxembError(f"{path} is damaged or cut off at record {number:,}.")
-            return data
-
-        for number in itertools.count(1):
-            if not file.peek(1):
-                return
-            [length] = _LENGTH.unpack(checked(_LENGTH.size, number))
-            yield checked(length, number)
-
-
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset."""
-    import google_crc32c
-
-    crc = google_crc32c.value(data)
-    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -16,10 +16,10 @@ def pool() -> Any:
     return pa.system_memory_pool()
 
 
-def array(kind: Any, length: int, *buffers: Any) -> Any:
+def array(type_: Any, length: int, *buffers: Any) -> Any:
     import pyarrow as pa
 
-    return pa.Array.from_buffers(kind, length, [None, *map(pa.py_buffer, buffers)])
+    return pa.Array.from_buffers(type_, length, [None, *map(pa.py_buffer, buffers)])
 
 
 def strings(encoded: list[bytes]) -> Any:

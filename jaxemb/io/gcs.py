@@ -14,11 +14,12 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from http import HTTPStatus
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from jaxemb.batching import map_ahead
 from jaxemb.errors import JaxembError, TransientError, gist
+from jaxemb.io.paths import PathLike
 
 PREFIX = "gs://"
 SECONDS_OF_PATIENCE = 900.0
@@ -45,88 +46,20 @@ class Object(NamedTuple):
         return self.url.rpartition("/")[2]
 
 
-def checked(url: str | os.PathLike[str]) -> str:
+def checked(url: PathLike) -> str:
     """Without doubled or final slashes."""
     url = os.fspath(url)
     if not re.fullmatch(r"gs://[a-z0-9][\w.-]*(/.*)?", url) or "/../" in url + "/":
         raise JaxembError(f"{url} is not of the form gs://BUCKET/PATH.")
-    return PREFIX + "/".join(
-        part for part in url[len(PREFIX) :].split("/") if part not in ("", ".")
-    )
+    return PREFIX + "/".join(PurePosixPath(url.removeprefix(PREFIX)).parts)
 
 
-def as_path(url: str | os.PathLike[str]) -> Any:
+def as_path(url: PathLike) -> Any:
     """An `epath.Path`, for Orbax and TFDS, whose requests are then as patient as ours."""
     from etils import epath
 
     _configure()
     return epath.Path(checked(url))
-
-
-def _configure() -> None:
-    import fsspec.config
-
-    # Either would bring in a client that the settings below do not reach.
-    os.environ.setdefault("EPATH_USE_TF", "false")
-    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-    settings = fsspec.config.conf.setdefault("gcs", {})
-    settings.setdefault("use_listings_cache", False)  # Other processes write there too.
-    settings.setdefault("session_kwargs", {}).setdefault("middlewares", (_with_backoff,))
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
-
-
-@functools.cache
-def _client() -> Any:
-    _configure()
-    from gcsfs.core import GCSFileSystem
-
-    return GCSFileSystem()
-
-
-async def _with_backoff(request: Any, send: Any) -> Any:
-    """aiohttp's middleware. gcsfs alone gives up after 35 seconds."""
-    import aiohttp
-
-    deadline, tries = time.monotonic() + SECONDS_OF_PATIENCE, 0
-    while True:
-        try:
-            await (response := await send(request)).read()
-            if response.status not in _RETRIED:
-                return response
-            cause = f"status {response.status}"
-        except (aiohttp.ClientError, TimeoutError) as error:
-            cause = gist(error) or type(error).__name__
-        if time.monotonic() > deadline:
-            raise TransientError(
-                f"Cloud Storage is unavailable ({cause}). The same command carries on."
-            )
-        if (tries := tries + 1) == _QUIET_TRIES:
-            minutes = SECONDS_OF_PATIENCE / 60
-            log.warning(
-                "Cloud Storage is unavailable (%s). Trying for %.0f minutes.", cause, minutes
-            )
-        await asyncio.sleep(min(2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))
-
-
-@contextlib.contextmanager
-def reporting_errors(url: object) -> Iterator[None]:
-    try:
-        yield
-    except JaxembError:
-        raise
-    except Exception as error:  # gcsfs, aiohttp and google-auth each have their own kinds.
-        cause = "it does not exist" if isinstance(error, FileNotFoundError) else str(error)
-        if type(error).__name__ == "TransportError":  # google-auth's, on the way to a token.
-            raise TransientError(f"Cannot reach {url}: {gist(cause)}.") from None
-        raise JaxembError(
-            f"Cannot use {url}: {' '.join(cause.split()).rstrip('.')}. Check the name, and that "
-            "`gcloud auth application-default login` or the machine's account gives access."
-        ) from None
-
-
-def _parts(url: str) -> tuple[str, str]:
-    bucket, _, name = url.removeprefix(PREFIX).partition("/")
-    return bucket, name
 
 
 def listing(prefix: str, *, deep: bool = False) -> tuple[list[Object], list[str]]:
@@ -135,7 +68,7 @@ def listing(prefix: str, *, deep: bool = False) -> tuple[list[Object], list[str]
     query = {"prefix": start} | ({} if deep else {"delimiter": "/"})
     objects, folders = [], []
     while True:
-        with reporting_errors(prefix.rstrip("/")):
+        with _reporting_errors(prefix.rstrip("/")):
             page = _client().call("GET", "b/{}/o", bucket, json_out=True, **query)
         folders += [f"{PREFIX}{bucket}/{name[:-1]}" for name in page.get("prefixes", ())]
         for item in page.get("items", ()):
@@ -160,7 +93,7 @@ def objects_at(url: str) -> list[Object]:
 
 def read(url: str) -> bytes | None:
     """None if it does not exist."""
-    with reporting_errors(url), contextlib.suppress(FileNotFoundError):
+    with _reporting_errors(url), contextlib.suppress(FileNotFoundError):
         return _client().call("GET", "b/{}/o/{}", *_parts(url), alt="media")[1]
     return None
 
@@ -172,7 +105,7 @@ def read_ranges(file: Object, ranges: Iterable[range], threads: int) -> Iterator
         is_whole = len(wanted) >= file.size
         headers = {} if is_whole else {"Range": f"bytes={wanted.start}-{wanted.stop - 1}"}
         query = {"alt": "media", "generation": file.generation, "headers": headers}
-        with reporting_errors(file.url):
+        with _reporting_errors(file.url):
             return _client().call("GET", "b/{}/o/{}", *_parts(file.url), **query)[1]
 
     return map_ahead(get, ranges, threads)
@@ -188,27 +121,89 @@ def write(url: str, data: bytes, if_generation: str | None = None) -> str | None
     client, (bucket, name) = _client(), _parts(url)
     address = f"{client.base.removesuffix('storage/v1/')}upload/storage/v1/b/{bucket}/o"
     query = {"uploadType": "media", "name": name, "ifGenerationMatch": if_generation}
-    with reporting_errors(url), contextlib.suppress(FileExistsError):
+    with _reporting_errors(url), contextlib.suppress(FileExistsError):
         return str(client.call("POST", address, data=data, json_out=True, **query)["generation"])
     return None
 
 
 def delete(url: str, if_generation: str | None = None) -> None:
-    with reporting_errors(url), contextlib.suppress(FileNotFoundError, FileExistsError):
+    with _reporting_errors(url), contextlib.suppress(FileNotFoundError, FileExistsError):
         _client().call("DELETE", "b/{}/o/{}", *_parts(url), ifGenerationMatch=if_generation)
 
 
 def copy(url: str, target: str) -> None:
     """Nothing passes through this machine."""
-    with reporting_errors(url):
+    with _reporting_errors(url):
         _client().cp_file(url, target)
 
 
 def upload(file: Path, url: str) -> None:
-    with reporting_errors(url):
+    with _reporting_errors(url):
         _client().put_file(os.fspath(file), url)
 
 
 def check_writable(folder: str) -> None:
     write(probe := f"{folder}/{PROBE}", b"jaxemb")
     delete(probe)
+
+
+@contextlib.contextmanager
+def _reporting_errors(url: object) -> Iterator[None]:
+    try:
+        yield
+    except JaxembError:
+        raise
+    except Exception as error:  # gcsfs, aiohttp and google-auth each have their own kinds.
+        cause = "it does not exist" if isinstance(error, FileNotFoundError) else str(error)
+        if type(error).__name__ == "TransportError":  # google-auth's, on the way to a token.
+            raise TransientError(f"Cannot reach {url}: {gist(cause)}.") from None
+        raise JaxembError(
+            f"Cannot use {url}: {' '.join(cause.split()).rstrip('.')}. Check the name, and that "
+            "`gcloud auth application-default login` or the machine's account gives access."
+        ) from None
+
+
+def _parts(url: str) -> tuple[str, str]:
+    bucket, _, name = url.removeprefix(PREFIX).partition("/")
+    return bucket, name
+
+
+@functools.cache
+def _client() -> Any:
+    _configure()
+    from gcsfs.core import GCSFileSystem
+
+    return GCSFileSystem()
+
+
+def _configure() -> None:
+    import fsspec.config
+
+    # Either would bring in a client that the settings below do not reach.
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    settings = fsspec.config.conf.setdefault("gcs", {})
+    settings.setdefault("use_listings_cache", False)  # Other processes write there too.
+    settings.setdefault("session_kwargs", {}).setdefault("middlewares", (_with_backoff,))
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
+
+
+async def _with_backoff(request: Any, send: Any) -> Any:
+    """aiohttp's middleware. gcsfs alone gives up after 35 seconds."""
+    import aiohttp
+
+    deadline, tries = time.monotonic() + SECONDS_OF_PATIENCE, 0
+    while True:
+        try:
+            await (response := await send(request)).read()
+            if response.status not in _RETRIED:
+                return response
+            cause = f"status {response.status}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = gist(error) or type(error).__name__
+        outage = f"Cloud Storage is unavailable ({cause})."
+        if time.monotonic() > deadline:
+            raise TransientError(f"{outage} The same command carries on.")
+        if (tries := tries + 1) == _QUIET_TRIES:
+            log.warning("%s Trying for %.0f minutes.", outage, SECONDS_OF_PATIENCE / 60)
+        await asyncio.sleep(min(2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))

@@ -1,4 +1,4 @@
-"""The files of data sets on the Hugging Face Hub, named `hf://datasets/OWNER/NAME/PATH`."""
+"""The Hugging Face Hub: models as `hf:NAME`, and data as `hf://datasets/OWNER/NAME/PATH`."""
 
 import contextlib
 import logging
@@ -11,21 +11,61 @@ from typing import Any
 from jaxemb.errors import JaxembError, TransientError, gist
 from jaxemb.io.gcs import Object
 
-DATA_PREFIX = "hf://"
+PREFIX, DATA_PREFIX = "hf:", "hf://"
 
 _URL = re.compile(r"(hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?)(?:/(.*))?")
 
 
-def _parts(url: str) -> tuple[str, str, str | None, str]:
-    """The data set's own URL, its name, any revision, and the path within it."""
-    if not (parts := _URL.fullmatch(url)) or "/../" in url + "/":
-        raise JaxembError(f"{url} is not of the form hf://datasets/OWNER/NAME/PATH.")
-    return parts[1], parts[2], parts[3], parts[4] or ""
+def fetch(name: str, patterns: Sequence[str], *, with_token: bool = True) -> Path:
+    """The cached folder of `hf:NAME` or `hf:NAME@REVISION`, with the files that match."""
+    from huggingface_hub import snapshot_download, utils
+
+    class Bar(utils.tqdm):
+        """Shown only on a terminal, and not for files that are there already."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": None, "delay": 1, "leave": False})
+
+    repository, _, revision = name.removeprefix(PREFIX).partition("@")
+    access: dict[str, Any] = {"revision": revision or None, "token": None if with_token else False}
+    with _reporting_errors(name):
+        folder = snapshot_download(repository, allow_patterns=[*patterns], tqdm_class=Bar, **access)
+    return Path(folder)
+
+
+def listing(prefix: str) -> tuple[list[Object], list[str]]:
+    """As for a bucket. The Hub lists no times, so a file's hash stands for one."""
+    import huggingface_hub as hub
+
+    root, name, revision, folder = _parts(prefix.rpartition("/")[0])
+    with _reporting_errors(prefix.rstrip("/")):
+        found = hub.list_repo_tree(name, folder or None, repo_type="dataset", revision=revision)
+        entries = {url: one for one in found if (url := f"{root}/{one.path}").startswith(prefix)}
+    files = {url: one for url, one in entries.items() if isinstance(one, hub.hf_api.RepoFile)}
+    objects = [Object(url, f.size, zlib.crc32(f.blob_id.encode()) >> 1) for url, f in files.items()]
+    return objects, [url for url in entries if url not in files]
+
+
+def download(url: str, local: Path) -> None:
+    """`local` ends with the file's path in its data set."""
+    import huggingface_hub as hub
+
+    _, name, revision, path = _parts(url)
+    with _reporting_errors(url):
+        root = local.parents[path.count("/")]
+        hub.hf_hub_download(name, path, repo_type="dataset", revision=revision, local_dir=root)
+
+
+def check_public(url: str) -> None:
+    """That it can be read without a token."""
+    import huggingface_hub as hub
+
+    with _reporting_errors(url):
+        hub.auth_check(_parts(url)[1], repo_type="dataset", token=False)
 
 
 @contextlib.contextmanager
-def reporting_errors(name: str) -> Iterator[None]:
-    """For any request to the Hub."""
+def _reporting_errors(name: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each request.
@@ -50,61 +90,8 @@ def reporting_errors(name: str) -> Iterator[None]:
         ) from None
 
 
-def listing(prefix: str) -> tuple[list[Object], list[str]]:
-    """As for a bucket. The Hub lists no times, so a file's hash stands for one."""
-    import huggingface_hub as hub
-
-    root, name, revision, folder = _parts(prefix.rpartition("/")[0])
-    with reporting_errors(prefix.rstrip("/")):
-        found = hub.list_repo_tree(name, folder or None, repo_type="dataset", revision=revision)
-        entries = {url: one for one in found if (url := f"{root}/{one.path}").startswith(prefix)}
-    files = {url: one for url, one in entries.items() if isinstance(one, hub.hf_api.RepoFile)}
-    objects = [
-        Object(url, one.size, zlib.crc32(one.blob_id.encode()) >> 1) for url, one in files.items()
-    ]
-    return objects, [url for url in entries if url not in files]
-
-
-def download(url: str, local: Path) -> None:
-    """`local` ends with the file's path in its data set."""
-    import huggingface_hub as hub
-
-    _, name, revision, path = _parts(url)
-    with reporting_errors(url):
-        root = local.parents[path.count("/")]
-        hub.hf_hub_download(name, path, repo_type="dataset", revision=revision, local_dir=root)
-
-
-def check_public(url: str) -> None:
-    """That it can be read without a token."""
-    import huggingface_hub as hub
-
-    with reporting_errors(url):
-        hub.auth_check(_parts(url)[1], repo_type="dataset", token=False)
-
-
-PREFIX = "hf:"
-
-
-def fetch(name: str, patterns: Sequence[str], *, with_token: bool = True) -> Path:
-    """The cached folder of `hf:NAME` or `hf:NAME@REVISION`, with the files that match."""
-    import huggingface_hub
-    from huggingface_hub import utils
-
-    class Bar(utils.tqdm):
-        """Shown only on a terminal, and not for files that are there already."""
-
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": None, "delay": 1, "leave": False})
-
-    repository, _, revision = name.removeprefix(PREFIX).partition("@")
-    with reporting_errors(name):
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository,
-                revision=revision or None,
-                allow_patterns=list(patterns),
-                tqdm_class=Bar,
-                token=None if with_token else False,
-            )
-        )
+def _parts(url: str) -> tuple[str, str, str | None, str]:
+    """The data set's own URL, its name, any revision, and the path within it."""
+    if not (parts := _URL.fullmatch(url)) or "/../" in url + "/":
+        raise JaxembError(f"{url} is not of the form hf://datasets/OWNER/NAME/PATH.")
+    return parts[1], parts[2], parts[3], parts[4] or ""

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from jaxemb.errors import JaxembError
 
+PathLike = str | os.PathLike[str]
+
+STDIN = Path("-")
 JSON_LINES = {".jsonl", ".ndjson"}
 TABLES = {".csv", ".tsv", ".tab"}
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
@@ -15,6 +18,7 @@ PREPARED = "prepared.json"
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "_SUCCESS", "_metadata", "_common_metadata"}
 _CLUTTER |= {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_CLUTTER |= {stem + end for stem in ("README", "LICENSE", "LICENCE") for end in ("", ".md", ".txt")}
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Name:
         return self.text
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
+def local_path(path: PathLike) -> Path:
     """`path` with `~` expanded. A URL is refused, lest `gs://a` become a folder named `gs:`."""
     if not os.fspath(path):  # Path("") would be the current folder.
         raise JaxembError("A path is empty. If it comes from a variable, check that it is set.")
@@ -39,6 +43,26 @@ def local_path(path: str | os.PathLike[str]) -> Path:
         return Path(path)
 
 
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def archive_of(path: Path) -> Path | None:
+    """In `glove.zip/glove.50d.txt`, the file that has the member."""
+    return next(filter(os.path.isfile, path.parents), None)
+
+
+def visible_files(folder: Path, *patterns: str) -> list[Path]:
+    """Those that match, in order, without hidden ones such as macOS leaves beside each copy."""
+    found = {file for pattern in patterns for file in folder.glob(pattern)}
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+
+
+def plain_or_compressed(path: Path) -> Path | None:
+    named = (path.with_name(path.name + suffix) for suffix in ("", *COMPRESSED_SUFFIXES))
+    return next(filter(Path.exists, named), None)
+
+
 def suffix_of(name: str) -> str:
     """The one that tells a file's format, before any of a compressor."""
     stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122
@@ -46,7 +70,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_clutter(name: str) -> bool:
-    """Whether it is hidden, or what a file manager or a writer of shards leaves in a folder."""
+    """What lies beside the data in a folder, a bucket or an archive, and is read only if named."""
     return (name.startswith(".") and name != "..") or name in _CLUTTER
 
 

@@ -1,22 +1,33 @@
-"""Delimited text as people save it. Every reader finds its separator, cells and header here."""
+"""Delimited text as people save it: its separator, cells and header, and the column of texts."""
 
 import collections
 import csv
+import itertools
 import logging
 import re
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.io.archives import Entry, only_entry
-from jaxemb.io.reading import Decoding, decode_blocks, split_lines
-from jaxemb.io.records import content_of, is_arrow
+from jaxemb.io.paths import TABLES
+from jaxemb.io.reading import Decoding, Entry, decode_blocks, only_entry, split_lines
+from jaxemb.io.records import Content, Damaged, Records, content_of, is_arrow, unprinted
 
 MOST_TITLES = 8  # Lines above the data that any reader passes over.
 SEPARATORS, SPACES, ONE_COLUMN = "\t;,|", " ", "\x1f"
 YEAR = re.compile(r"(19|20)\d\d")  # A title may end in one, which is no value.
+# The likeliest first.
+TEXT_NAMES = (
+    *("text", "sentence", "texta", "review", "reviewtext", "content", "tweet", "comment"),
+    *("commenttext", "document", "body", "message", "utterance", "phrase", "question", "query"),
+    *("input", "文本", "内容", "评论", "句子"),
+)
 
+_CORPUS_NAMES = {*TEXT_NAMES, "abstract", "article", "paragraph", "passage", "tokens", "正文"}
+_PROSE = {".txt", ".text", ".md"}
+_SAMPLED_ROWS = 30
 _SAMPLE, _LONGEST_CELL = 1 << 16, 1 << 27  # Characters.
 _STATED = re.compile(r"sep=(.)$", re.MULTILINE)  # Excel's.
 # Between tabs, a quotation mark with a space after it is a token.
@@ -131,10 +142,6 @@ def has_only_csv_quotes(text: str) -> bool:
     return '"' not in _QUOTED.sub("", text)
 
 
-def _cells(lines: Iterable[str], separator: str) -> list[str]:
-    return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True))
-
-
 def find_header(rows: Sequence[Row], is_header: Callable[[list[str]], object]) -> int | None:
     """Which of the first rows it is. `is_header` is given a row's plain names."""
     top = enumerate(rows[: MOST_TITLES + 1])
@@ -186,3 +193,94 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> tuple[list[Row
     with only_entry(path) as entry:
         text = "\n".join(table_lines(entry, decoding))
     return rows_of(text, lambda cells: sum(map(bool, cells)) >= columns, SEPARATORS + SPACES)
+
+
+def text_field_among(names: Sequence[str], field: str | None, place: str) -> str:
+    """The one that `field` names. Without that, `text`, or else the only one of a usual name."""
+    if len(found := _text_fields(names, field)) != 1:
+        raise _no_field(names, field, place)
+    return found[0]
+
+
+def text_column(entry: Entry, content: Content, field: str | None) -> Records | None:
+    """A corpus's texts, with None for an empty row. None if the file is not a table.
+
+    The suffix says whether it is, or else `field` and a header that has the text's name.
+    """
+    start, is_table = content.start, entry.suffix in TABLES
+    if entry.suffix in _PROSE and not field:
+        return None
+    even = find_separator(start, least=0.5 if is_table else 0.75)
+    if not (even or is_table):
+        return None
+    separator = even or ("," if entry.suffix == ".csv" else "\t")
+    sampled = split_rows(start.split("\n"), separator, start)
+    top = list(itertools.islice((row for row in sampled if row.is_filled), _SAMPLED_ROWS))
+    header = _text_header(top, field, is_even=bool(even))
+    if header is not None and (is_table or top[header].cells[1:]):
+        names = top[header].cells
+        column, width = names.index(text_field_among(names, field, entry.name)), len(names)
+        pass_over(entry.name, top[:header])
+    elif not is_table:
+        return None
+    elif even and field and field.isdecimal() and 0 < int(field) <= len(top[-1].cells):
+        column, width = int(field) - 1, len(top[-1].cells)
+    elif not field and _is_prose(top, is_even=bool(even)):
+        column, width = 0, 1
+    else:
+        more = " Without a header, give its number. For rows of tokens, pass --token-separator."
+        raise _no_field(top[0].cells if top else [], field, entry.name, more)
+    rows = split_rows(split_lines(content.blocks), separator if width > 1 else ONE_COLUMN, start)
+    if header is not None:
+        next(row for row in rows if row.place == top[header].place)
+    return ((row.place, _text_in(row, column, width, separator)) for row in rows)
+
+
+def _cells(lines: Iterable[str], separator: str) -> list[str]:
+    return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True))
+
+
+def _text_fields(names: Sequence[str], field: str | None) -> list[str]:
+    wanted = field or "text"
+    alike = [name for name in names if plain_name(name) == plain_name(wanted)]
+    usual = [name for name in names if plain_name(name) in _CORPUS_NAMES and not field]
+    return [wanted] if wanted in names else alike[:1] or usual
+
+
+def _no_field(names: Sequence[str], field: str | None, place: str, more: str = "") -> JaxembError:
+    listed = ", ".join(excerpt(str(name), 30) for name in names[:12])
+    return JaxembError(
+        f"{place} has no field or column {field or 'text'!r}. "
+        f"Choose one with --text-field: {listed}.{more}"
+    )
+
+
+def _text_header(top: list[Row], field: str | None, *, is_even: bool) -> int | None:
+    """A usual name counts only down to the first full row. Below that it is data."""
+    width = statistics.mode([len(row.cells) for row in top] or [1])
+    full = next((n for n, row in enumerate(top) if len(row.trimmed().cells) >= width), 0)
+    for least in (2, 1) if is_even else (1,):
+        for last, name in ((MOST_TITLES, field or "text"), (min(full, MOST_TITLES), field)):
+            for number, row in enumerate(top[: last + 1]):
+                if len(row.cells) >= least and _text_fields(row.cells, name):
+                    return number
+    return None
+
+
+def _is_prose(rows: list[Row], *, is_even: bool) -> bool:
+    """A sentence on each line, in which a space follows a comma, as in no CSV writer's."""
+    rests = (cell for row in rows for cell in row.cells[1:])
+    tight = [cell for cell in rests if not re.match(r" |\d{3}\D", cell)]
+    if is_even:
+        return len({len(row.cells) for row in rows}) > 1 and not tight
+    return sum(cell[:1].isascii() for cell in tight) <= len(rows) / 2
+
+
+def _text_in(row: Row, column: int, width: int, separator: str) -> object:
+    """Its text, or the tokens that were printed there."""
+    if row.fault or any(map(str.strip, row.cells[width:])):
+        advice = f"Put quotation marks around a text that holds {separator!r}"
+        return Damaged(row.fault or f"has more cells than its header. {advice}")
+    tokens = unprinted(text := "".join(row.cells[column : column + 1]).strip())
+    is_list = isinstance(tokens, list) and {*map(type, tokens)} <= {str, int}
+    return (tokens if is_list else text) if row.is_filled else None

@@ -40,71 +40,6 @@ _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 
 @contextlib.contextmanager
-def reporting_write_errors(path: Path) -> Iterator[None]:
-    """Turns a full disk, a read-only folder and the like into a message that names `path`."""
-    try:
-        yield
-    except OSError as error:
-        raise JaxembError(
-            f"Cannot write {path}: {error.strerror or error}. "
-            "Mend that or choose another place, then run the command again."
-        ) from None
-
-
-def check_free(path: Path, *, overwrite: bool) -> None:
-    """Raises unless a file may be written at `path`."""
-    if path == Path("-"):
-        raise JaxembError("Outputs cannot go to standard output. Give the name of a file.")
-    if path.is_dir():
-        raise JaxembError(f"{path} is a folder. Give the name of a file.")
-    if path.exists() and not path.is_file():
-        raise JaxembError(f"{path} is a device or a pipe. Give the name of a regular file.")
-    if path.exists() and not overwrite:
-        raise JaxembError(f"{path} exists. Pass --overwrite to replace it.")
-
-
-def check_room(folder: Path, size: int) -> None:
-    """Raises OSError if the disk, or the user's quota on it, cannot take `size` more bytes."""
-    if not hasattr(os, "posix_fallocate"):
-        return
-    with tempfile.TemporaryFile(dir=folder) as probe:
-        try:
-            os.posix_fallocate(probe.fileno(), 0, size)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # Else it cannot tell.
-                raise
-
-
-class _Terminated(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def _tidy_on_termination() -> Iterator[None]:
-    """Lets `finally` run before SIGTERM ends the process, unless the program handles that."""
-
-    def stop(number: int, frame: object) -> None:
-        raise _Terminated
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    except _Terminated:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _partial_name(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-
-
-@contextlib.contextmanager
 def atomic_file(path: Path, *, overwrite: bool = False, raw: bool = False) -> Iterator[IO[bytes]]:
     """Opens a file that becomes `path` on success. Unless `raw`, .gz, .bz2 or .xz compresses."""
     check_free(path, overwrite=overwrite)
@@ -161,3 +96,68 @@ def write_json(path: Path, value: Any, *, indent: int | None = 2) -> None:
     with atomic_file(path, overwrite=True) as file:
         # A file name that is not UTF-8 holds surrogates, and JSON has an escape for those.
         file.write(text.encode(errors="backslashreplace"))
+
+
+@contextlib.contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Turns a full disk, a read-only folder and the like into a message that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise JaxembError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Mend that or choose another place, then run the command again."
+        ) from None
+
+
+def check_free(path: Path, *, overwrite: bool) -> None:
+    """Raises unless a file may be written at `path`."""
+    if path == Path("-"):
+        raise JaxembError("Outputs cannot go to standard output. Give the name of a file.")
+    if path.is_dir():
+        raise JaxembError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        raise JaxembError(f"{path} is a device or a pipe. Give the name of a regular file.")
+    if path.exists() and not overwrite:
+        raise JaxembError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def check_room(folder: Path, size: int) -> None:
+    """Raises OSError if the disk, or the user's quota on it, cannot take `size` more bytes."""
+    if not hasattr(os, "posix_fallocate"):
+        return
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            os.posix_fallocate(probe.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # Else it cannot tell.
+                raise
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _tidy_on_termination() -> Iterator[None]:
+    """Lets `finally` run before SIGTERM ends the process, unless the program handles that."""
+
+    def stop(number: int, frame: object) -> None:
+        raise _Terminated
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

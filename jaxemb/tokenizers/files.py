@@ -1,17 +1,18 @@
 """Tokenizers on disk, in the files that transformers reads and writes."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer as Backend
+from tokenizers import models, normalizers
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.io.paths import check_inside
 from jaxemb.io.reading import Decoding, read_blocks, read_json_object, read_lines
 from jaxemb.io.writing import atomic_file, write_json
-from jaxemb.tokenizers.subwords import SPELLINGS, Subwords
+from jaxemb.tokenizers.subwords import SPELLINGS, Subwords, byte_level, word_piece
 
 WHOLE, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 WORD_PIECES, BPE_TOKENS, BPE_MERGES = "vocab.txt", "vocab.json", "merges.txt"
@@ -20,29 +21,12 @@ FILES = (WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES, *OLDER_SETTINGS)
 
 _MOST_IDS = 1 << 24
 _BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
-# What transformers calls the settings of BERT's normaliser, and their defaults there.
+# What transformers calls the settings of BERT's normaliser.
 _BERT_SETTINGS = {
-    "lowercase": ("do_lower_case", True),
-    "strip_accents": ("strip_accents", None),
-    "handle_chinese_chars": ("tokenize_chinese_chars", True),
+    "lowercase": "do_lower_case",
+    "strip_accents": "strip_accents",
+    "handle_chinese_chars": "tokenize_chinese_chars",
 }
-
-
-def word_piece(tokens: dict[str, int], unknown: str, **normalizing: Any) -> tokenizers.Tokenizer:
-    """BERT's pipeline."""
-    backend = tokenizers.Tokenizer(models.WordPiece(tokens, unk_token=unknown))
-    backend.normalizer = normalizers.BertNormalizer(**normalizing)
-    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    backend.decoder = decoders.WordPiece()
-    return backend
-
-
-def byte_level(model: models.BPE, *, prefix_space: bool = False) -> tokenizers.Tokenizer:
-    """GPT-2's pipeline."""
-    backend = tokenizers.Tokenizer(model)
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
-    backend.decoder = decoders.ByteLevel()
-    return backend
 
 
 def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
@@ -55,16 +39,16 @@ def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
     if path.is_dir() and not with_model:  # A model's folder has been checked as a whole.
         check_inside(path, (file.with_name(name) for name in FILES))
     settings = _settings(file.parent) if file.name in FILES else {}
-    kind = str(settings.get("tokenizer_class") or "").removesuffix("Fast")
-    if not _is_json(file):
-        _check_class(file, kind, _BERT_CLASSES)
+    class_name = str(settings.get("tokenizer_class") or "").removesuffix("Fast")
+    if not (is_json := _is_json(file)):
+        _check_class(file, class_name, _BERT_CLASSES)
         backend = _from_word_pieces(file, settings, with_model)
     elif isinstance((record := read_json_object(file)).get("model"), dict):
-        backend = _built(file, lambda: tokenizers.Tokenizer.from_str(json.dumps(record)))
-        if kind in _BERT_CLASSES or (with_model and not kind):
+        backend = _built(file, lambda: Backend.from_str(json.dumps(record)))
+        if class_name in _BERT_CLASSES or (with_model and not class_name):
             _follow_bert_settings(backend, settings)
     else:
-        _check_class(file, kind, ("GPT2Tokenizer",))
+        _check_class(file, class_name, ("GPT2Tokenizer",))
         backend = _from_merges(file, record, settings)
     if not backend.get_vocab_size():
         raise JaxembError(f"{file} holds no tokens.")
@@ -75,7 +59,7 @@ def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
     specials = _specials(backend, settings)
     _add_tokens(backend, specials, settings)
     subwords = Subwords(backend, specials)
-    if not _is_json(file) and {"cls_token", "sep_token"} <= specials.keys():
+    if not is_json and {"cls_token", "sep_token"} <= specials.keys():
         subwords.add_bert_frame()
     return subwords
 
@@ -84,7 +68,7 @@ def write_subwords(subwords: Subwords, folder: Path, **settings: Any) -> None:
     """Writes what `AutoTokenizer.from_pretrained(folder)` turns into the very same pipeline."""
     normalizer = subwords.backend.normalizer
     if isinstance(normalizer, normalizers.BertNormalizer):
-        settings |= {name: getattr(normalizer, own) for own, (name, _) in _BERT_SETTINGS.items()}
+        settings |= {name: getattr(normalizer, own) for own, name in _BERT_SETTINGS.items()}
     with atomic_file(folder / WHOLE, overwrite=True) as file:
         file.write(subwords.backend.to_str().encode())
     about = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
@@ -114,23 +98,21 @@ def _settings(folder: Path) -> dict[str, Any]:
     return specials | read(SETTINGS) | {"added": added}
 
 
-def _check_class(file: Path, kind: str, known: tuple[str, ...]) -> None:
-    if kind and kind not in (*known, "PreTrainedTokenizer"):
+def _check_class(file: Path, class_name: str, known: tuple[str, ...]) -> None:
+    if class_name and class_name not in (*known, "PreTrainedTokenizer"):
         raise JaxembError(
-            f"{file} belongs to a {excerpt(kind)}, which jaxemb reads only from a {WHOLE}."
+            f"{file} belongs to a {excerpt(class_name)}, which jaxemb reads only from a {WHOLE}."
         )
 
 
-def _built(file: Path, build: Any) -> tokenizers.Tokenizer:
+def _built(file: Path, build: Callable[[], Backend]) -> Backend:
     try:
         return build()
     except Exception as error:  # The library raises nothing more exact.
         raise JaxembError(f"{file} is not a tokenizer that can be read: {error}.") from None
 
 
-def _from_word_pieces(
-    file: Path, settings: dict[str, Any], with_model: bool
-) -> tokenizers.Tokenizer:
+def _from_word_pieces(file: Path, settings: dict[str, Any], with_model: bool) -> Backend:
     """A token's id is its line, so only a line feed ends one, and nothing is trimmed."""
     text = "".join(read_blocks(file, Decoding(exact=True, any_line_end=False, flag=None)))
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
@@ -144,23 +126,19 @@ def _from_word_pieces(
     return backend
 
 
-def _follow_bert_settings(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
+def _follow_bert_settings(backend: Backend, settings: dict[str, Any]) -> None:
     """transformers lets these override what tokenizer.json says."""
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
-        for own, (name, _) in _BERT_SETTINGS.items():
+        for own, name in _BERT_SETTINGS.items():
             if settings.get(name) is not None:
                 setattr(backend.normalizer, own, bool(settings[name]))
 
 
-def _from_merges(
-    file: Path, tokens: dict[str, Any], settings: dict[str, Any]
-) -> tokenizers.Tokenizer:
+def _from_merges(file: Path, tokens: dict[str, Any], settings: dict[str, Any]) -> Backend:
     if not (merges := file.with_name(BPE_MERGES)).is_file():
         raise JaxembError(f"{file} is not a {WHOLE}, nor a {BPE_TOKENS} with {merges} beside it.")
     lines = read_lines(merges, Decoding(flag=None))
-    pairs: Any = [
-        tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")
-    ]
+    pairs: Any = [tuple(one.split(" ")) for one in lines if one and not one.startswith("#version")]
     space = bool(settings.get("add_prefix_space"))
     return _built(file, lambda: byte_level(models.BPE(tokens, pairs), prefix_space=space))
 
@@ -173,7 +151,7 @@ def _spelling(token: Any) -> str | None:
     return token
 
 
-def _specials(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> dict[str, str]:
+def _specials(backend: Backend, settings: dict[str, Any]) -> dict[str, str]:
     found = {}
     for role, usual in SPELLINGS.items():
         known = (token for token in usual if backend.token_to_id(token) is not None)
@@ -182,15 +160,13 @@ def _specials(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> dict[s
     return found
 
 
-def _add_tokens(
-    backend: tokenizers.Tokenizer, specials: dict[str, str], settings: dict[str, Any]
-) -> None:
+def _add_tokens(backend: Backend, specials: dict[str, str], settings: dict[str, Any]) -> None:
     """Those that a tokenizer.json has already keep their own rules."""
     has = {token.content for token in backend.get_added_tokens_decoder().values()}
     by_id = {str(id_): token for token, id_ in settings.get("added", {}).items()}
     if isinstance(decoder := settings.get("added_tokens_decoder"), dict):
         by_id |= {id_: _spelling(token) for id_, token in decoder.items()}
-    lists = (settings.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
+    lists = map(settings.get, ("additional_special_tokens", "extra_special_tokens"))
     extra = [_spelling(token) for tokens in lists if isinstance(tokens, list) for token in tokens]
     special = [token for token in (*specials.values(), *extra) if token and token not in has]
     for _, token in sorted(by_id.items(), key=lambda item: item[0].zfill(12)):

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -60,6 +60,7 @@ class Vocabulary:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
+        """From each word to its id."""
         return {word: id_ for id_, word in enumerate(self.words)}
 
     @functools.cached_property
@@ -79,9 +80,8 @@ class Vocabulary:
 
     def check_more_than_markers(self) -> None:
         if len(self) <= 2:
-            raise JaxembError(
-                "The vocabulary has only <unk> and </s>. Lower --min-count, or add text."
-            )
+            advice = "Lower --min-count, or add text."
+            raise JaxembError(f"The vocabulary has only <unk> and </s>. {advice}")
 
     def with_markers(self, *, unknown: int, line_ends: int) -> "Vocabulary":
         """Gives each marker one row, and adds to its count the tokens that it stands for."""
@@ -111,7 +111,12 @@ class Vocabulary:
             if len(record["words"]) != len(counts):
                 raise ValueError("its words and counts differ in number")
             earlier = np.array(record.get("earlier", []), np.int64)
-            tokenizer = _stored_tokenizer(record, folder)
+            base = None
+            if record["tokenizer"] == SUBWORDS:
+                from jaxemb.tokenizers.files import read_subwords
+
+                base = subword_tokenizer(read_subwords(folder))
+            tokenizer = stored_tokenizer(record, base)
             return cls(tokenizer, record["words"], counts, record.get("rare", []), earlier)
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise JaxembError(f"{folder / _FILE} is missing or damaged ({error}).") from None
@@ -125,11 +130,3 @@ def log_shares(counts: Int[np.ndarray, " V"], rows: int = 0) -> Float[np.ndarray
 
 def unigram_loss(counts: Int[np.ndarray, " V"]) -> float:
     return -float(np.average(log_shares(counts), weights=counts))
-
-
-def _stored_tokenizer(about: dict[str, Any], folder: Path) -> Tokenizer:
-    if about["tokenizer"] != SUBWORDS:
-        return stored_tokenizer(about)
-    from jaxemb.tokenizers.files import read_subwords
-
-    return stored_tokenizer(about, subword_tokenizer(read_subwords(folder)))

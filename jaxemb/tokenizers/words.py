@@ -25,6 +25,7 @@ PIECE_END = "\0"  # No source lets a NUL through.
 
 Pairs = frozenset[tuple[str, str]]
 
+_MOST_TOKENS, _MOST_CHARACTERS = 12, 16  # In a listed word such as `c++`, and in a Chinese one.
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
 _POSSESSIVE = rf"['’][sS](?!{_LETTER})"
 _WORD = regex.compile(
@@ -50,7 +51,7 @@ _ASCII_WORD = r"""
 """
 _split_ascii = re.compile(_ASCII_WORD, re.VERBOSE | re.ASCII).findall
 _split_ascii_pieces = re.compile(_ASCII_WORD + r"| \0", re.VERBOSE | re.ASCII).findall
-_HAN = regex.compile(r"\p{Han}")
+_HAN, _HAN_RUN = regex.compile(r"\p{Han}"), regex.compile(r"\p{Han}{3,}")
 _CHINESE = r"[\p{Han}\u3001-\u303f\uff01-\uff5e]"
 _SPACE_IN_CHINESE = regex.compile(rf"(?<={_CHINESE}) | (?={_CHINESE})")
 _CHARACTER = regex.compile(r"(?=\S)\X")
@@ -58,52 +59,6 @@ _CHARACTER = regex.compile(r"(?=\S)\X")
 # Chinese text writes Latin letters and digits at full width as often as not.
 _FULL_WIDTH = {ord(c) + 0xFEE0: c for c in "0123456789abcdefghijklmnopqrstuvwxyz."}
 _PLAIN_FORMS = _FULL_WIDTH | {ord("’"): "'", ord("\u00ad"): ""}
-
-
-def _split_words(text: str) -> list[str]:
-    if text.isascii():
-        return _split_ascii(text)
-    tokens = _WORD.findall(text)
-    if not has_chinese(text):
-        return tokens
-    return [word for run in tokens for word in (split_han(run) if _HAN.match(run) else [run])]
-
-
-def split_han(run: str) -> list[str]:
-    """The words of a run of Chinese characters."""
-    import rjieba  # It loads a dictionary, which text without Chinese never needs.
-
-    return rjieba.cut(run)
-
-
-def has_chinese(text: str) -> bool:
-    return bool(_HAN.search(text))
-
-
-def is_mostly_chinese(words: list[str]) -> bool:
-    """Judged by a few hundred from all over the list."""
-    sample = words[:: 1 + len(words) // 500]
-    return 2 * sum(map(has_chinese, sample)) > len(sample)
-
-
-def _join_words(words: list[str]) -> str:
-    """Chinese is written without spaces, which would also stand badly around its punctuation."""
-    return _SPACE_IN_CHINESE.sub("", " ".join(words))
-
-
-def fold(token: str) -> str:
-    """One spelling for all that differ only in case, width or how an accent is encoded."""
-    if token.isascii():
-        return token.lower()
-    return _fold_keeping_dots(token).replace("i\u0307", "i")  # The lower case of İ has two dots.
-
-
-def _fold_keeping_dots(token: str) -> str:
-    return unicodedata.normalize("NFC", token.lower().translate(_PLAIN_FORMS))
-
-
-def _fold_ascii_pieces(text: str) -> list[str]:
-    return _split_ascii_pieces(text.lower())
 
 
 @dataclass(frozen=True)
@@ -145,6 +100,52 @@ class Tokenizer:
         return about | {"phrases": list(map(sorted, self.phrases))}
 
 
+def fold(token: str) -> str:
+    """One spelling for all that differ only in case, width or how an accent is encoded."""
+    if token.isascii():
+        return token.lower()
+    return _fold_keeping_dots(token).replace("i\u0307", "i")  # The lower case of İ has two dots.
+
+
+def has_chinese(text: str) -> bool:
+    return bool(_HAN.search(text))
+
+
+def is_mostly_chinese(words: list[str]) -> bool:
+    """Judged by a few hundred from all over the list."""
+    sample = words[:: 1 + len(words) // 500]
+    return 2 * sum(map(has_chinese, sample)) > len(sample)
+
+
+def split_han(run: str) -> list[str]:
+    """The words of a run of Chinese characters."""
+    import rjieba  # It loads a dictionary, which text without Chinese never needs.
+
+    return rjieba.cut(run)
+
+
+def _split_words(text: str) -> list[str]:
+    if text.isascii():
+        return _split_ascii(text)
+    tokens = _WORD.findall(text)
+    if not has_chinese(text):
+        return tokens
+    return [word for run in tokens for word in (split_han(run) if _HAN.match(run) else [run])]
+
+
+def _join_words(words: list[str]) -> str:
+    """Chinese is written without spaces, which would also stand badly around its punctuation."""
+    return _SPACE_IN_CHINESE.sub("", " ".join(words))
+
+
+def _fold_keeping_dots(token: str) -> str:
+    return unicodedata.normalize("NFC", token.lower().translate(_PLAIN_FORMS))
+
+
+def _fold_ascii_pieces(text: str) -> list[str]:
+    return _split_ascii_pieces(text.lower())
+
+
 TOKENIZERS = {
     "words": Tokenizer("words", _split_words, fold, _join_words, in_bulk=_fold_ascii_pieces),
     LISTED: Tokenizer(LISTED, _split_words, fold, _join_words, in_bulk=_fold_ascii_pieces),
@@ -167,6 +168,25 @@ def separated_by(separator: str) -> Tokenizer:
     return Tokenizer("whitespace", split, join=separator.join, separator=separator)
 
 
+def subword_tokenizer(subwords: "Subwords") -> Tokenizer:
+    """The view of a word-level model, to which each piece is a word."""
+    normalizer = subwords.backend.normalizer
+
+    def split(text: str) -> list[str]:
+        spaced = "".join(f" {word}" for word in text.split())
+        ids = subwords.backend.encode(spaced, add_special_tokens=False).ids
+        return [subwords.labels[id_] for id_ in ids if subwords.labels[id_] != " "]
+
+    def normalize(word: str) -> str:
+        keep = not normalizer or word in subwords.specials.values() or word.startswith("<")
+        return word if keep else normalizer.normalize_str(word).strip()
+
+    def join(labels: list[str]) -> str:
+        return " ".join(labels).replace(" ##", "")
+
+    return Tokenizer(SUBWORDS, split, normalize, join, subwords=subwords)
+
+
 def stored_tokenizer(about: Mapping[str, Any], base: Tokenizer | None = None) -> Tokenizer:
     """The one whose `as_json` gave `about`. `base` is needed unless it is built in."""
     if separator := about.get("separator"):
@@ -176,10 +196,6 @@ def stored_tokenizer(about: Mapping[str, Any], base: Tokenizer | None = None) ->
     passes = about.get("phrases", ())
     phrases = tuple(frozenset((str(a), str(b)) for a, b in pairs) for pairs in passes)
     return dataclasses.replace(base, normalize=normalize, revision=revision, phrases=phrases)
-
-
-_MOST_TOKENS, _MOST_CHARACTERS = 12, 16  # In such a word, and in a Chinese one.
-_HAN_RUN = regex.compile(r"\p{Han}{3,}")
 
 
 def keeping_listed(tokenizer: Tokenizer, words: Collection[str]) -> Callable[[str], list[str]]:
@@ -233,22 +249,3 @@ def _edges_of_new_words(text: str, words: Collection[str]) -> Iterator[int]:
             if stop > start + 1 and len(split_han(text[start:stop])) > 1:
                 yield from (start, stop)
             start = stop
-
-
-def subword_tokenizer(subwords: "Subwords") -> Tokenizer:
-    """The view of a word-level model, to which each piece is a word."""
-    normalizer = subwords.backend.normalizer
-
-    def split(text: str) -> list[str]:
-        spaced = "".join(f" {word}" for word in text.split())
-        ids = subwords.backend.encode(spaced, add_special_tokens=False).ids
-        return [subwords.labels[id_] for id_ in ids if subwords.labels[id_] != " "]
-
-    def normalize(word: str) -> str:
-        keep = not normalizer or word in subwords.specials.values() or word.startswith("<")
-        return word if keep else normalizer.normalize_str(word).strip()
-
-    def join(labels: list[str]) -> str:
-        return " ".join(labels).replace(" ##", "")
-
-    return Tokenizer(SUBWORDS, split, normalize, join, subwords=subwords)

@@ -7,7 +7,7 @@ import pytest
 from jaxemb import JaxembError
 from jaxemb.data import corpus as corpus_module
 from jaxemb.data import counting
-from jaxemb.data.counting import LINE_END
+from jaxemb.data.corpus import LINE_END
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from tests.helpers import make_corpus, stored_lines, topic_lines
 

@@ -17,13 +17,14 @@ from jaxemb import JaxembError
 from jaxemb.data.passages import file_texts
 from jaxemb.finetuning.files.examples import Wanted
 from jaxemb.finetuning.files.reading import read_examples
-from jaxemb.io import archives
+from jaxemb.io import gcs, reading
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer, stored_tokenizer
 from tests.helpers import make_corpus, stored_lines
 
 TEXTS = ["otters swim", "café au lait"]
 RECORDS = [{"id": n, "text": text, "label": "ab"[n]} for n, text in enumerate(TEXTS)]
+AS_BYTES = [record | {"text": record["text"].encode(), "image": b"\xff"} for record in RECORDS]
 JSON_LINES = "".join(json.dumps(record) + "\n" for record in RECORDS).encode()
 QUICK = {"dim": 4, "steps": 2, "min_count": 1, "devices": 1, "progress": False}
 
@@ -64,6 +65,7 @@ def lines(folder, corpus, **options):
 
 LABELLED = {
     "a.parquet": by_arrow("parquet"),
+    "bytes.parquet": by_arrow("parquet", AS_BYTES),
     "file.arrow": by_arrow("file"),
     "stream.arrow": by_arrow("stream"),
     "a.jsonl.zst": pa.compress(JSON_LINES, "zstd", asbytes=True),
@@ -121,6 +123,32 @@ def test_a_data_sets_folder_of_shards(tmp_path):
     with pytest.raises(JaxembError, match="not the numbered shards"):
         read_examples(folder, Wanted("classify"))
     assert len(read_examples(f"{folder}/data-*", Wanted("classify")).items) == 2
+
+
+def test_a_column_of_bytes_is_decoded_like_any_text(tmp_path):
+    records = [{"text": [b"a"]}, {"text": [b"\xe9"]}]
+    path = saved(tmp_path, "a.parquet", by_arrow("parquet", records))
+    with pytest.raises(JaxembError, match=r"a\.parquet, row 2 is not valid utf-8.*--encoding"):
+        lines(tmp_path, path)
+    assert lines(tmp_path, path, decoding=Decoding("cp1252")) == ["a", "é"]
+    assert lines(tmp_path, path, decoding=Decoding(lenient=True)) == ["a", r"\xe9"]
+
+
+@pytest.mark.parametrize("where", ["folder", "archive", "bucket"])
+def test_a_readme_or_a_licence_is_read_only_if_named(tmp_path, request, where):
+    files, root = {"README.md": b"a card", "LICENSE": b"terms", "a.txt": b"text"}, tmp_path / "set"
+    if where == "archive":
+        root.write_bytes(zipped(**files))
+    elif where == "folder":
+        root.mkdir()
+        for name, content in files.items():
+            saved(root, name, content)
+    else:
+        root = request.getfixturevalue("bucket")
+        for name, content in files.items():
+            gcs.write(f"{root}/{name}", content)
+    assert lines(tmp_path, root) == ["text"]
+    assert lines(tmp_path, f"{root}/README.md") == ["a card"]
 
 
 def test_wikiextractors_tags_alone_part_documents(tmp_path):
@@ -187,7 +215,7 @@ def test_a_doubt_is_refused_with_its_remedy(tmp_path, name, content, message):
 def test_a_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch, pack):
     path = saved(tmp_path, "packed", pack(a=b"a b\n" * 10**6))
     assert len(list(file_texts(path, Decoding(), None))) == 10**6
-    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED", 10**6)
+    monkeypatch.setattr(reading, "_ALWAYS_ALLOWED", 10**6)
     with pytest.raises(JaxembError, match="over 200 times its size"):
         next(file_texts(path, Decoding(), None))
 

@@ -10,11 +10,10 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError, models
-from jaxemb.api import prepare
 from jaxemb.api.train import Request
 from jaxemb.config import read_settings
-from jaxemb.data import token_files
-from jaxemb.data.counting import LINE_END
+from jaxemb.data import prepared, preparing
+from jaxemb.data.corpus import LINE_END, LocalIds
 from jaxemb.io import gcs
 from jaxemb.runs.directory import Run
 from tests.bucket_server import Handler
@@ -43,7 +42,7 @@ def text(made_once):
 def words(text, made_once):
     def make(folder):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(prepare, "SHARD_CHARACTERS", 300)
+            patch.setattr(preparing, "SHARD_CHARACTERS", 300)
             jaxemb.prepare(text, out=folder, workers=2)
         assert len(list((folder / "text").iterdir())) > 3
 
@@ -125,16 +124,16 @@ def test_a_run_on_a_bucket_reads_by_ranges_and_carries_on(
 @pytest.mark.parametrize("free", [0, 10**12])
 def test_ranges_give_the_ids_of_the_file(bucket, tmp_path, monkeypatch, free):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(free))
-    monkeypatch.setattr(token_files, "_KEPT_BLOCK", 4096)
+    monkeypatch.setattr(prepared, "_KEPT_BLOCK", 4096)
     (ids := np.arange(100_001, dtype="<i4")).tofile(tmp_path / "ids")
     gcs.upload(tmp_path / "ids", f"{bucket}/ids")
-    remote = token_files.RemoteIds(gcs.find(f"{bucket}/ids"))
+    remote = prepared.RemoteIds(gcs.find(f"{bucket}/ids"))
     Handler.requests.clear()
     positions = np.array([[-1, 5, 1023, 1024], [70_000, 100_000, 200_000, 5]])
     assert (remote.take(positions) == positions.clip(0, 100_000)).all()
     asked = [[*map(int, wanted[6:].split("-"))] for *_, wanted in Handler.requests]
     assert len(asked) == 3 and sum(last - first for first, last in asked) < ids.nbytes / 5
-    for file in (remote, token_files.LocalIds(tmp_path / "ids")):
+    for file in (remote, LocalIds(tmp_path / "ids")):
         assert (file.read(4000, 96_001) == ids[4000:]).all()
         assert file.spans(np.array([100_000, 9]), 2).tolist() == [[100_000, LINE_END], [9, 10]]
     Handler.requests.clear()

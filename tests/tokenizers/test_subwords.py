@@ -7,20 +7,20 @@ import jaxemb
 from jaxemb import JaxembError
 from jaxemb.data import passages
 from jaxemb.tokenizers.files import read_subwords, write_subwords
-from jaxemb.tokenizers.training import train_subwords
+from jaxemb.tokenizers.subwords import train_subwords
 from tests.helpers import subword_corpus, topic_lines
 
 TEXT = "The  playful players\tplayed.\n\n 使用语言模型 isn't Café's  \n" * 3
 SPECIALS = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"
 
 
-def learn(kind, text=TEXT, size=300, causal=True):
+def learn(algorithm, text=TEXT, size=300, causal=True):
     settings = {"text_bytes": len(text), "min_count": 1, "lowercase": None, "causal": causal}
-    return train_subwords(kind, [text], size=size, **settings)
+    return train_subwords(algorithm, [text], size=size, **settings)
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected"),
+    ("algorithm", "expected"),
     [
         ("bpe", "The played\n模型 Ω"),
         ("chars", "The played\n模型 [UNK]"),
@@ -30,19 +30,21 @@ def learn(kind, text=TEXT, size=300, causal=True):
     ],
 )
 def test_a_learnt_tokenizer_is_the_same_on_disk_and_in_transformers(
-    peers, tmp_path, kind, expected
+    peers, tmp_path, algorithm, expected
 ):
-    write_subwords(subwords := learn(kind), tmp_path)
+    write_subwords(subwords := learn(algorithm), tmp_path)
     [ids] = subwords.ids([text := "The played\n模型 Ω"])
     assert subwords.decode(ids) == expected and len(set(subwords.labels)) == len(subwords)
     assert read_subwords(tmp_path).ids([text]) == [ids]
     assert peers.transformers.AutoTokenizer.from_pretrained(tmp_path)(text).input_ids == ids
 
 
-@pytest.mark.parametrize(("kind", "size"), [("bpe", 280), ("wordpiece", 60), ("wordpiece", 20)])
-def test_the_same_text_gives_the_same_ids_and_no_more_than_asked(kind, size):
+@pytest.mark.parametrize(
+    ("algorithm", "size"), [("bpe", 280), ("wordpiece", 60), ("wordpiece", 20)]
+)
+def test_the_same_text_gives_the_same_ids_and_no_more_than_asked(algorithm, size):
     text = TEXT + " ".join(topic_lines(20))
-    first, *others = (learn(kind, text, size).tokens for _ in range(6))
+    first, *others = (learn(algorithm, text, size).tokens for _ in range(6))
     assert all(other == first for other in others) and len(first) == size
 
 
@@ -101,10 +103,12 @@ def test_a_given_tokenizer_gains_the_special_tokens_that_it_lacks(tmp_path):
     assert subwords.frame == ([len(gpts) + 1], [len(gpts) + 2])
 
 
-@pytest.mark.parametrize("kind", ["bpe", "wordpiece"])
-def test_a_word_level_model_takes_pieces_for_words(tmp_path, kind):
+@pytest.mark.parametrize("algorithm", ["bpe", "wordpiece"])
+def test_a_word_level_model_takes_pieces_for_words(tmp_path, algorithm):
     lines = iter(topic_lines(50))
-    jaxemb.train("word2vec", lines, out=tmp_path, tokenizer=kind, preset="tiny", steps=5, devices=1)
+    jaxemb.train(
+        "word2vec", lines, out=tmp_path, tokenizer=algorithm, preset="tiny", steps=5, devices=1
+    )
     model = jaxemb.load(tmp_path)
     pieces = model._lexicon.table.tokenizer("cat1 tea0")
     assert "".join(pieces).replace("#", "") == "cat1tea0"
