@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from jaxemb.errors import JaxembError, check_choice, suggest
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import Decoding, PathLike, read_blocks
+from jaxemb.io.paths import PathLike, local_path
+from jaxemb.io.reading import Decoding, read_blocks
 
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")

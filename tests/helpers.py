@@ -14,9 +14,8 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxemb import models
-from jaxemb.data.corpus import UNKNOWN, build_corpus
-from jaxemb.data.counting import LINE_END
-from jaxemb.data.reading import Reader
+from jaxemb.data.corpus import LINE_END, UNKNOWN
+from jaxemb.data.reading import Reader, build_corpus
 from jaxemb.data.sources import open_source
 from jaxemb.distributed.parallel import AXIS
 from jaxemb.io.reading import Decoding

@@ -10,7 +10,7 @@ import pytest
 
 import jaxemb
 from jaxemb.io.reading import Decoding
-from jaxemb.tokenizers.training import train_subwords
+from jaxemb.tokenizers.subwords import train_subwords
 from jaxemb.tokenizers.words import TOKENIZERS
 from jaxemb.vectors.formats import read_vectors, write_vectors
 from jaxemb.vectors.table import VectorTable

@@ -12,7 +12,7 @@ from experiments.benchmarks.inputs import VECTOR_DIM, VECTOR_ROWS, Inputs
 from experiments.benchmarks.processes import Command, measure
 from experiments.benchmarks.racing import JAXEMB, OURS, Lap, Race, Side
 from experiments.benchmarks.tables import GENSIM
-from jaxemb.data.corpus import build_corpus
+from jaxemb.data.reading import build_corpus
 from jaxemb.data.sources import open_source
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer

@@ -23,8 +23,8 @@ from jaxemb.finetuning.frozen_probe import probe
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.senses import find_uses
 from jaxemb.inference.words import common_words
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io.paths import PathLike, local_path
+from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer
 
 _TIMED_TEXTS, _TIMED_WORDS, _TIMED_SECONDS = 100, 20, 0.2

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from jaxemb.api.compare import compare
 from jaxemb.api.model import Model
 from jaxemb.api.train import train
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.writing import atomic_file
 
 PACKAGES = ("numpy", "scipy", "jax")

@@ -10,8 +10,7 @@ from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_choice
 from jaxemb.inference.distillation import distil
 from jaxemb.inference.words import Lexicon
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.writing import check_free
 from jaxemb.vectors.formats import write_vectors
 from jaxemb.vectors.options import HF, SENTENCES, DistilOptions, format_for

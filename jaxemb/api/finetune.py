@@ -15,7 +15,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.files.examples import Examples
 from jaxemb.finetuning.files.reading import ExamplesLike, read_task
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike
 from jaxemb.runs.directory import RunRecord
 from jaxemb.runs.resume import check_spared, open_run
 from jaxemb.trained import Trained, checksum

@@ -8,8 +8,7 @@ from jaxemb.cluster.config import read_experiment
 from jaxemb.cluster.launch import Launch
 from jaxemb.cluster.tpu import launcher
 from jaxemb.errors import JaxembError
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike, local_path
 
 _LAUNCHERS = {"local": local.run, "tpu": launcher.run, "slurm": slurm.run, "skypilot": skypilot.run}
 

@@ -19,8 +19,8 @@ from jaxemb.finetuning.predictor import Predictor
 from jaxemb.huggingface.settings import is_published
 from jaxemb.inference.words import Lexicon
 from jaxemb.io import buckets, hub
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import Decoding, PathLike, visible_files
+from jaxemb.io.paths import PathLike, local_path, visible_files
+from jaxemb.io.reading import Decoding
 from jaxemb.runs.bucket import BucketRun
 from jaxemb.runs.directory import CUSTOM, Run, RunRecord
 from jaxemb.tokenizers.vocabulary import Vocabulary

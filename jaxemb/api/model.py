@@ -25,9 +25,8 @@ from jaxemb.inference.embedding import Embedder, Layer
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.inference.senses import Sense, find_uses, group_uses
 from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
-from jaxemb.io.archives import display_name
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io.paths import PathLike, display_name, local_path
+from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
 from jaxemb.vectors.queries import aligned, check_top, shared_words
 from jaxemb.vectors.table import unit

@@ -24,8 +24,7 @@ from jaxemb.finetuning.files.reading import read_task
 from jaxemb.finetuning.model import Prepared, TaskModel
 from jaxemb.finetuning.tuning import Lesson, set_up
 from jaxemb.io import buckets
-from jaxemb.io.paths import Name, local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import Name, PathLike, local_path
 from jaxemb.runs.directory import Run
 from jaxemb.training.dispatch import with_steps_per_call
 from jaxemb.training.learner import Job

@@ -15,13 +15,13 @@ from jaxemb.api.load import load_run
 from jaxemb.api.model import Model
 from jaxemb.config import TrainConfig, flag, is_tokenizer_file, read_settings, stored_settings
 from jaxemb.data.corpus import Corpus, CorpusSummary, holds
-from jaxemb.data.prepared import Prepared
+from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.data.reading import Encode, Reader, given_subwords
 from jaxemb.data.sources import CorpusLike, Source
 from jaxemb.data.tfds import HELD_OUT
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike
 from jaxemb.runs.directory import Run
 from jaxemb.runs.resume import Attempt, open_run
 from jaxemb.tokenizers.vocabulary import Vocabulary
@@ -355,11 +355,11 @@ def _join(attempt: Attempt, request: Request, rare: list[str], prepared: str | N
     vocabulary, summary = Vocabulary.load(run.tokenizer), stored_settings(CorpusSummary, stored)
     corpus = Corpus(run.tokens, vocabulary, summary)
     if prepared:
-        if not (found := Prepared.at(prepared)):
+        if not (found := PreparedCorpus.at(prepared)):
             raise JaxembError(
                 f"There is no {prepared} here, and every host reads a prepared corpus."
             )
-        corpus = Corpus.of_prepared(found, run.tokens, vocabulary, summary)
+        corpus = found.corpus(run.tokens, vocabulary, summary)
     corpus = dataclasses.replace(corpus, counts=stored["counts"] and run.path / stored["counts"])
     held_out, its_words = stored["valid"], dataclasses.replace(vocabulary, rare=rare)
     valid = held_out and Corpus(run.held_out, its_words, stored_settings(CorpusSummary, held_out))

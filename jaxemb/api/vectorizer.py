@@ -10,7 +10,7 @@ from jaxemb.api.load import load
 from jaxemb.api.model import Model
 from jaxemb.errors import JaxembError
 from jaxemb.inference.alignment import Text
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike
 
 try:
     from sklearn.base import BaseEstimator, TransformerMixin

@@ -12,7 +12,7 @@ from typing import Any, cast
 from jaxemb.cluster.config import Experiment
 from jaxemb.cluster.launch import Launch, Report, last_error
 from jaxemb.config import LEARNT_TOKENIZERS, TrainConfig
-from jaxemb.data.prepared import SHARD_CHARACTERS, Prepared
+from jaxemb.data.prepared import SHARD_CHARACTERS, PreparedCorpus
 from jaxemb.data.reading import Reader
 from jaxemb.data.sources import open_source
 from jaxemb.data.tfds import HELD_OUT
@@ -87,7 +87,7 @@ def _check_inputs(experiment: Experiment) -> None:
     settings, sends_token = experiment.settings, experiment.options.send_hf_token
     size = 0  # Of the text that a worker has to tokenise.
     for name in filter(buckets.is_remote, itertools.chain(*experiment.inputs.values())):
-        if prepared := Prepared.at(name):
+        if prepared := PreparedCorpus.at(name):
             prepared.ids()
             size += 0 if _suits(prepared, experiment) else prepared.shards * SHARD_CHARACTERS
         else:
@@ -117,7 +117,7 @@ def _check_room(experiment: Experiment, size: int) -> None:
     log.warning("%s, or the chips stand idle while one host tokenises it.", advice)
 
 
-def _suits(prepared: Prepared, experiment: Experiment) -> bool:
+def _suits(prepared: PreparedCorpus, experiment: Experiment) -> bool:
     model = Reader(cast(TrainConfig, experiment.config), experiment.model).prepared_for
     settings = prepared.settings.items()
     return prepared.model == model and all(experiment.settings.get(k, v) == v for k, v in settings)

@@ -21,7 +21,8 @@ from jaxemb.evaluation.wic import read_splits, score_wic
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.words import Lexicon, common_words
 from jaxemb.io.buckets import readable_path
-from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io.paths import PathLike
+from jaxemb.io.reading import Decoding
 from jaxemb.vectors.queries import check_restrict
 
 _SUBWORDS = "a word is the mean of its pieces, which answers walk : walking even untrained"

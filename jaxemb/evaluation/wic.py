@@ -17,10 +17,9 @@ from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.evaluation.scores import Outcomes, Score, SectionScore
 from jaxemb.inference.alignment import Use
 from jaxemb.inference.embedding import Embedder, embed_uses
-from jaxemb.io.archives import only_entry
 from jaxemb.io.buckets import readable_path
-from jaxemb.io.paths import COMPRESSED_SUFFIXES
-from jaxemb.io.reading import Decoding, PathLike, plain_or_compressed, visible_files
+from jaxemb.io.paths import COMPRESSED_SUFFIXES, PathLike, plain_or_compressed, visible_files
+from jaxemb.io.reading import Decoding, only_entry
 from jaxemb.io.records import content_of, intact
 from jaxemb.io.tables import pass_over, rows_of
 

@@ -13,8 +13,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.errors import JaxembError
 from jaxemb.huggingface.settings import Stored
-from jaxemb.io.archives import identify
 from jaxemb.io.paths import check_inside
+from jaxemb.io.reading import identify
 from jaxemb.task import Task
 from jaxemb.trained import Params, Trained
 

@@ -15,9 +15,8 @@ from jaxemb.data.passages import file_texts
 from jaxemb.errors import JaxembError, UnknownWordError, check_not_table, check_string, excerpt
 from jaxemb.inference.alignment import Text, Use, given_words, locate_words
 from jaxemb.inference.embedding import Embedder, embed_uses
-from jaxemb.io.archives import display_name
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import Decoding, PathLike
+from jaxemb.io.paths import PathLike, display_name, local_path
+from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.vectors.table import unit
 

@@ -18,8 +18,7 @@ from jaxemb.batching import map_ahead
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.io import buckets, gcs
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.writing import PARTIAL_SUFFIX, atomic_file
 from jaxemb.runs.directory import REPLACED, Run, RunRecord
 

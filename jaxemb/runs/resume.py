@@ -16,8 +16,7 @@ from jaxemb.config import Config, RunConfig, flag, is_tokenizer_file
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.io import buckets, gcs
-from jaxemb.io.paths import local_path
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike, local_path
 from jaxemb.runs.bucket import run_to_train
 from jaxemb.runs.directory import Run, RunRecord
 from jaxemb.version import __version__

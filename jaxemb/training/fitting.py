@@ -14,7 +14,7 @@ from jaxemb.data.batches import Batches
 from jaxemb.distributed import hosts
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
-from jaxemb.io.reading import PathLike
+from jaxemb.io.paths import PathLike
 from jaxemb.runs import checkpoints
 from jaxemb.runs.directory import CUSTOM, Run
 from jaxemb.runs.resume import Attempt, open_run

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxemb.batching import round_up
-from jaxemb.data.token_files import Ids
+from jaxemb.data.corpus import Ids
 from jaxemb.distributed.parallel import AXIS, Hardware
 from jaxemb.training.learner import Job, State, Steps, Sums
 from jaxemb.training.sharding import held

@@ -12,8 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.io.archives import BLOCK_SIZE, FASTTEXT, FASTTEXT_MAGIC
-from jaxemb.io.reading import Decoding
+from jaxemb.io.reading import BLOCK_SIZE, FASTTEXT, FASTTEXT_MAGIC, Decoding
 from jaxemb.vectors.ngrams import LONGEST_NGRAM, Ngrams
 from jaxemb.vectors.rows import (
     MAX_DIM,

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from jaxemb.errors import JaxembError, check_choice
-from jaxemb.io.archives import Entry, is_npz, only_entry
-from jaxemb.io.reading import Decoding
+from jaxemb.io.reading import Decoding, Entry, is_npz, only_entry
 from jaxemb.io.tables import table_lines
 from jaxemb.io.writing import atomic_file, atomic_folder
 from jaxemb.vectors import array_formats, binary_formats, text_format

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from jaxemb.batching import batches_by_size, map_ahead
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.io import arrow, tables
-from jaxemb.io.archives import BLOCK_SIZE
+from jaxemb.io.reading import BLOCK_SIZE
 from jaxemb.io.tables import Row, check_commas
 from jaxemb.vectors.rows import check_dim, check_row_count, checked_table, keys_without_spaces
 from jaxemb.vectors.table import VectorTable

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import jaxemb
 from jaxemb import models
-from jaxemb.data.corpus import Corpus
-from jaxemb.data.token_files import LocalIds
+from jaxemb.data.corpus import Corpus, LocalIds
 from jaxemb.distributed import hosts
 from jaxemb.models.glove.counts import Counts
 from tests.helpers import topic_lines

@@ -15,7 +15,7 @@ from jaxemb.inference.generation import (
     word_codec,
 )
 from jaxemb.inference.options import GenerationOptions
-from jaxemb.tokenizers.training import train_subwords
+from jaxemb.tokenizers.subwords import train_subwords
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.tokenizers.words import get_tokenizer
 

@@ -2,7 +2,7 @@
 
 import re
 
-from jaxemb.data.columns import TEXT_NAMES
+from jaxemb.io.tables import TEXT_NAMES
 
 TEXT = TEXT_NAMES
 PAIRS = (

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxemb.data import tfds
 from jaxemb.data.sources import files_named
@@ -21,17 +21,12 @@ from jaxemb.finetuning.files.labels import with_final_labels
 from jaxemb.finetuning.files.rows import examples_of_table
 from jaxemb.finetuning.files.summary import check_labels, task_of, wanted_for
 from jaxemb.finetuning.files.tables import Table, copa_table, with_header
-from jaxemb.io.archives import Entry, archive_of, entries, only_entry
 from jaxemb.io.buckets import is_remote, readable_path
-from jaxemb.io.paths import TABLES
-from jaxemb.io.reading import Decoding, PathLike, split_lines
+from jaxemb.io.paths import TABLES, PathLike, archive_of
+from jaxemb.io.reading import Decoding, Entry, entries, only_entry, split_lines
 from jaxemb.io.records import class_names, content_of, numbered
 from jaxemb.io.tables import ONE_COLUMN, Row, find_header, find_separator, plain_name, split_rows
 from jaxemb.task import Task
-
-if TYPE_CHECKING:
-    pass
-
 
 ExamplesLike = PathLike | Iterable[Any]
 

@@ -15,8 +15,8 @@ from jaxemb.config import flag
 from jaxemb.distributed.parallel import check_memory
 from jaxemb.errors import JaxembError, UnableError, excerpt
 from jaxemb.huggingface.settings import Stored
-from jaxemb.io.paths import check_inside
-from jaxemb.io.reading import Decoding, plain_or_compressed, read_lines, visible_files
+from jaxemb.io.paths import check_inside, plain_or_compressed, visible_files
+from jaxemb.io.reading import Decoding, read_lines
 from jaxemb.io.writing import atomic_folder, write_json
 from jaxemb.models.elmo.config import ELMoConfig, filters_text
 from jaxemb.models.elmo.encoder import CHARACTERS

@@ -9,8 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxemb.batching import batches_by_size, power_of_two
 from jaxemb.data.batches import NOTHING
-from jaxemb.data.corpus import UNKNOWN, Corpus
-from jaxemb.data.counting import LINE_END
+from jaxemb.data.corpus import LINE_END, UNKNOWN, Corpus
 from jaxemb.models.elmo import encoder
 from jaxemb.models.elmo.model import ELMo
 from jaxemb.tokenizers.vocabulary import UNKNOWN_WORD, Vocabulary

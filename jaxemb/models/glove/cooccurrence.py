@@ -15,8 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 
 from jaxemb.batching import ranges_by_size
-from jaxemb.data.corpus import UNKNOWN, Corpus
-from jaxemb.data.counting import LINE_END
+from jaxemb.data.corpus import LINE_END, UNKNOWN, Corpus
 
 # Up to this window 1/k is exact. Beyond it, a weight may be off by a part in two million.
 _SCALE = math.lcm(*range(1, 23))

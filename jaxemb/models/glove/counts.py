@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxemb.data.token_files import LocalIds
+from jaxemb.data.corpus import LocalIds
 from jaxemb.errors import JaxembError
 from jaxemb.io.writing import atomic_file
 from jaxemb.models.glove.cooccurrence import Rows

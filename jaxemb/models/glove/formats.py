@@ -16,8 +16,7 @@ from jaxemb.data.corpus import Corpus, CorpusSummary
 from jaxemb.data.sources import Source
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.io import buckets
-from jaxemb.io.archives import open_bytes
-from jaxemb.io.reading import MARKS, Decoding, read_lines
+from jaxemb.io.reading import MARKS, Decoding, open_bytes, read_lines
 from jaxemb.io.writing import atomic_file
 from jaxemb.models.glove.config import GloVeConfig
 from jaxemb.models.glove.cooccurrence import ENTRY, Rows, entries_at_once, sum_on_disk

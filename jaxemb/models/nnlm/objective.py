@@ -10,8 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxemb.data.batches import Windows
-from jaxemb.data.corpus import Corpus
-from jaxemb.data.counting import LINE_END
+from jaxemb.data.corpus import LINE_END, Corpus
 from jaxemb.models.nnlm.model import NNLM
 from jaxemb.nn.dropout import row_keys
 from jaxemb.nn.losses import Sampler, summed

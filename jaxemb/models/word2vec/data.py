@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxemb.data.corpus import Corpus
-from jaxemb.data.counting import LINE_END
+from jaxemb.data.corpus import LINE_END, Corpus
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.word2vec.config import ResolvedWord2Vec
 from jaxemb.tokenizers.vocabulary import Vocabulary
