@@ -199,7 +199,8 @@ def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     # An earlier run that lies beside the text is not text, and a link may lead back up.
     elif not _is_run(path) and (real := path.resolve()) not in above:
         for child in sorted(path.iterdir()):
-            if not paths.is_clutter(child.name):
+            beside = (other.name for other in path.rglob("*"))
+            if not (paths.is_clutter(child.name) or paths.is_card(child.name, beside)):
                 yield from _files_under(child, (*above, real))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from jaxemb.errors import JaxembError
 from jaxemb.io import gcs, hub
 from jaxemb.io.gcs import Object
-from jaxemb.io.paths import PathLike, cache, is_clutter, is_output, local_path
+from jaxemb.io.paths import PathLike, cache, is_card, is_clutter, is_output, local_path
 from jaxemb.io.writing import atomic_file
 
 _SMALL = 1 << 20  # Such a file may change twice in a second, and is simply copied each time.
@@ -64,7 +64,7 @@ def matches(url: str) -> list[Object]:
     is_root = fixed.count("/") <= (2 if is_url(url) else 4)
     if not (found := list(walk(fixed + "/" * is_root))):
         raise JaxembError(f"No such file or folder: {url}.")
-    return found
+    return [file for file in found if not is_card(file.name, (other.name for other in found))]
 
 
 def place_for(url: str, purpose: str = "copies") -> Path:

@@ -18,7 +18,6 @@ PREPARED = "prepared.json"
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "_SUCCESS", "_metadata", "_common_metadata"}
 _CLUTTER |= {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
-_CLUTTER |= {stem + end for stem in ("README", "LICENSE", "LICENCE") for end in ("", ".md", ".txt")}
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,12 @@ def suffix_of(name: str) -> str:
 def is_clutter(name: str) -> bool:
     """What lies beside the data in a folder, a bucket or an archive, and is read only if named."""
     return (name.startswith(".") and name != "..") or name in _CLUTTER
+
+
+def is_card(name: str, beside: Iterable[str]) -> bool:
+    """Beside files of records, a README describes the data set. Beside text, it may be text."""
+    records = {".parquet", ".arrow", *JSON_LINES}
+    return name == "README.md" and any(suffix_of(other) in records for other in beside)
 
 
 def is_output(has: Callable[[str], bool]) -> bool:

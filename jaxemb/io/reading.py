@@ -28,6 +28,8 @@ from jaxemb.io.paths import STDIN, archive_of, display_name, is_clutter, suffix_
 from jaxemb.io.writing import reporting_write_errors
 
 BLOCK_SIZE = 1 << 20
+# An archive is streamed, so these are passed over whatever lies beside them.
+_ABOUT = re.compile(r"(^|/)(README|LICEN[CS]E)(\.md|\.txt)?$")
 
 MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF8: "utf-8"}
 MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -168,7 +170,8 @@ def entries(path: Path) -> Generator[Entry]:
         allowance = Allowance(file)
         for member, open_member in members or ():
             is_matched = pattern == "." or fnmatch.fnmatchcase(f"{member}/", f"{pattern}/*")
-            if pattern == member or (is_matched and not any(map(is_clutter, Path(member).parts))):
+            is_text = not (_ABOUT.search(member) or any(map(is_clutter, Path(member).parts)))
+            if pattern == member or (is_matched and is_text):
                 with _reporting_damage(name := f"{whole.name}/{member}"):
                     inner = io.BufferedReader(_Unpacking(open_member(), name), BLOCK_SIZE)
                 is_found = True

@@ -135,8 +135,9 @@ def test_a_column_of_bytes_is_decoded_like_any_text(tmp_path):
 
 
 @pytest.mark.parametrize("where", ["folder", "archive", "bucket"])
-def test_a_readme_or_a_licence_is_read_only_if_named(tmp_path, request, where):
-    files, root = {"README.md": b"a card", "LICENSE": b"terms", "a.txt": b"text"}, tmp_path / "set"
+@pytest.mark.parametrize("other", [{"a.txt": b"text"}, {"a.jsonl": b'{"text": "text"}'}])
+def test_a_data_sets_card_is_read_only_if_named(tmp_path, request, where, other):
+    files, root = {"README.md": b"a card"} | other, tmp_path / "set"
     if where == "archive":
         root.write_bytes(zipped(**files))
     elif where == "folder":
@@ -147,7 +148,8 @@ def test_a_readme_or_a_licence_is_read_only_if_named(tmp_path, request, where):
         root = request.getfixturevalue("bucket")
         for name, content in files.items():
             gcs.write(f"{root}/{name}", content)
-    assert lines(tmp_path, root) == ["text"]
+    is_text = "a.txt" in other and where != "archive"
+    assert [*filter(None, lines(tmp_path, root))] == ["a card"] * is_text + ["text"]
     assert lines(tmp_path, f"{root}/README.md") == ["a card"]
 
 
