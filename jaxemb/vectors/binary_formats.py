@@ -1,6 +1,5 @@
-"""word2vec's binary format: a `rows dim` line, then each key, a space and `dim` float32 values."""
+"""The .bin files of word2vec and of fastText."""
 
-import io
 import logging
 import mmap
 import re
@@ -12,27 +11,25 @@ from typing import IO, Any
 import numpy as np
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.io.archives import BLOCK_SIZE, FASTTEXT, FASTTEXT_MAGIC
+from jaxemb.io.archives import BLOCK_SIZE, FASTTEXT_MAGIC
 from jaxemb.io.reading import Decoding
-from jaxemb.vectors.ngrams import LONGEST_NGRAM, Ngrams
-from jaxemb.vectors.rows import (
-    MAX_DIM,
-    check_dim,
-    check_row_count,
-    checked_table,
-    keys_without_spaces,
-)
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import LONGEST_NGRAM, Ngrams, VectorTable
+from jaxemb.vectors.text_format import MAX_DIM, check_dim, check_row_count
 
 _HEADER = re.compile(rb" *([0-9]{1,19}) +([0-9]{1,9}) *\r?\n")
 _TEXT_ROW = re.compile(rb"\s*[^\r\n]*[ \t][-+]?[0-9][-+.,eE0-9]*[ \t]*(\r|\n|\Z)")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _MAX_KEY_BYTES = 1 << 16
 
+_NEWEST_VERSION, _SUPERVISED = 12, 3
+_ENTRY = re.compile(rb"([^\0]{0,65536})\0(.{8})[\0\1]", re.DOTALL)  # A word, its count and type.
+_LINE_END = b"</s>"
+_USUAL_INVALID_SHARE = 0.01
+
 log = logging.getLogger(__name__)
 
 
-def is_binary(head: bytes) -> bool:
+def is_word2vec(head: bytes) -> bool:
     """Whether a file that starts with `head` has a header and then something other than text."""
     if not (header := _HEADER.match(head)):
         return False
@@ -43,31 +40,29 @@ def is_binary(head: bytes) -> bool:
     return bool(_CONTROL.search(body)) or "\ufffd" in body.decode(errors="replace")[:-1]
 
 
-def read_binary(stream: io.BufferedReader, name: str, decoding: Decoding) -> VectorTable:
+def read_word2vec(stream: IO[bytes], name: str, decoding: Decoding) -> VectorTable:
+    """A `rows dim` line, then each key, a space and `dim` float32 values."""
     promised, dim = map(int, stream.readline().split())
     check_dim(name, dim)
     words: list[str] = []
-    invalid_rows: list[int] = []
-    data = bytearray()  # It grows with what is really there, whatever the header claims.
-    for key, values in _records(stream, name, promised, 4 * dim):
+    invalid_row, data = 0, bytearray()  # It grows with what is there, whatever the header claims.
+    for row, (key, values) in enumerate(_records(stream, name, promised, 4 * dim), 1):
         try:
             words.append(key.decode(decoding.encoding))
         except UnicodeError:
             if not decoding.lenient:
-                raise decoding.refusal(f"{name}, row {len(words) + 1}: {key[:60]!r}") from None
+                raise decoding.refusal(f"{name}, row {row}: {key[:60]!r}") from None
             words.append(key.decode(decoding.encoding, "backslashreplace"))
-            invalid_rows.append(len(words))
+            invalid_row = invalid_row or row
         data += values
-    if invalid_rows:
-        log.warning(
-            "%s, row %d has invalid bytes, which are kept as escapes.", name, invalid_rows[0]
-        )
+    if invalid_row:
+        log.warning("%s, row %d has invalid bytes, which are kept as escapes.", name, invalid_row)
     check_row_count(name, promised, words)
-    return checked_table(name, words, np.frombuffer(data, "<f4").reshape(-1, dim))
+    return VectorTable(words, np.frombuffer(data, "<f4").reshape(-1, dim))
 
 
 def _records(
-    stream: io.BufferedReader, name: str, promised: int, size: int
+    stream: IO[bytes], name: str, promised: int, size: int
 ) -> Iterator[tuple[bytes, bytes]]:
     buffer, start, rows = b"", 0, 0
     while block := stream.read(BLOCK_SIZE):
@@ -85,52 +80,38 @@ def _records(
         )
 
 
-def write_binary(table: VectorTable, file: IO[bytes]) -> None:
+def write_word2vec(table: VectorTable, file: IO[bytes]) -> None:
     if len(longest := max(table.words, key=len, default="")) > _MAX_KEY_BYTES // 8:
         raise JaxembError(f"{excerpt(longest)} is too long for this format. Use safetensors.")
     file.write(f"{len(table.words)} {table.dim}\n".encode())
-    vectors = table.vectors.astype("<f4", copy=False)
-    for key, vector in zip(keys_without_spaces(table.words), vectors, strict=True):
+    for key, vector in zip(table.words, table.vectors.astype("<f4", copy=False), strict=True):
         file.write(key.encode() + b" " + vector.tobytes() + b"\n")
 
 
-_NEWEST_VERSION, _SUPERVISED = 12, 3
-_ENTRY = re.compile(rb"([^\0]{0,65536})\0(.{8})[\0\1]", re.DOTALL)  # A word, its count and kind.
-_LINE_END = b"</s>"
-_USUAL_INVALID_SHARE = 0.01
-
-
-def is_fasttext(head: bytes) -> bool:
-    return bool(re.match(FASTTEXT, head, re.DOTALL))
-
-
 def read_fasttext(path: Path, name: str, decoding: Decoding) -> VectorTable:
-    """The n-grams stay on disk, and are read by memory map."""
+    """Settings, words, then a row for each word and each bucket of n-grams, which stay on disk."""
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    try:
-        return _read(data, name, decoding)
-    except struct.error:
-        raise _damaged(name, "it ends early") from None
 
-
-def _read(data: mmap.mmap, name: str, decoding: Decoding) -> VectorTable:
     def take(layout: str) -> tuple[Any, ...]:
-        return struct.unpack(f"<{layout}", data.read(struct.calcsize(f"<{layout}")))
+        try:
+            return struct.unpack(layout, data.read(struct.calcsize(layout)))
+        except struct.error:
+            raise _damaged(name, "it ends early") from None
 
     has_version = data[:4] == FASTTEXT_MAGIC
-    version = take("2i")[1] if has_version else 0
+    version = take("<2i")[1] if has_version else 0
     if version > _NEWEST_VERSION:
         raise JaxembError(f"{name} has fastText's format {version}. Use its .vec file instead.")
-    dim, *_, kind, buckets, shortest, longest, _, _ = take("12id")
-    entries, size, _, _ = take("3iq")
-    pruned = take("q")[0] if has_version else -1
+    dim, *_, model, buckets, shortest, longest, _, _ = take("<12id")
+    entries, size, _, _ = take("<3iq")
+    pruned = take("<q")[0] if has_version else -1
     if not (1 <= dim <= MAX_DIM and 1 <= size <= entries and buckets >= 0):
         raise _damaged(name, f"it claims {size:,} words of {dim:,} values")
-    spelt, counts = _dictionary(data, entries, name)
-    if has_version and (pruned >= 0 or take("?")[0]):
+    keys, counts = _dictionary(data, entries, size, name)
+    if has_version and (pruned >= 0 or take("<?")[0]):
         raise JaxembError(f"{name} is a quantised fastText model. Give the .bin that it came from.")
-    rows, columns = take("2q")
+    rows, columns = take("<2q")
     if (rows, columns) != (size + buckets, dim) or len(data) - data.tell() < 4 * rows * dim:
         raise _damaged(name, f"it lacks its {size + buckets:,} rows of {dim} values")
     if longest > LONGEST_NGRAM:
@@ -139,39 +120,37 @@ def _read(data: mmap.mmap, name: str, decoding: Decoding) -> VectorTable:
     matrix = np.frombuffer(data, "<f4", rows * dim, data.tell()).reshape(rows, dim)
     vectors, ngrams = matrix[:size].copy(), None
     # The first classifiers recorded lengths of n-grams that they never used.
-    if buckets and longest >= max(shortest, 1) and (version, kind) != (11, _SUPERVISED):
+    if buckets and longest >= max(shortest, 1) and (version, model) != (11, _SUPERVISED):
         ngrams = Ngrams(max(shortest, 1), longest, matrix[size:])
-        as_stored = [word.decode(errors="surrogateescape") for word in spelt[:size]]
+        as_stored = [key.decode(errors="surrogateescape") for key in keys]
         for some, sums, numbers in ngrams.sums(as_stored):
             vectors[some] = (vectors[some] + sums) / (1 + numbers[:, None])
-        if version == _NEWEST_VERSION and _LINE_END in spelt[:size]:  # It has no n-grams there.
-            vectors[spelt.index(_LINE_END)] = matrix[spelt.index(_LINE_END)]
-    words = _decoded(spelt[:size], name, decoding)
-    return checked_table(name, words, vectors, counts=counts[:size], ngrams=ngrams)
+        if version == _NEWEST_VERSION and _LINE_END in keys:  # It has no n-grams there.
+            vectors[keys.index(_LINE_END)] = matrix[keys.index(_LINE_END)]
+    return VectorTable(_decoded(keys, name, decoding), vectors, counts=counts, ngrams=ngrams)
 
 
-def _dictionary(data: mmap.mmap, entries: int, name: str) -> tuple[list[bytes], np.ndarray]:
-    """The words, and after them a classifier's labels."""
-    words: list[bytes] = []
-    counts, place = [], data.tell()
-    for _ in range(entries):
-        if not (entry := _ENTRY.match(data, place)):
-            raise _damaged(name, f"it has {len(words):,} of its {entries:,} words")
-        words.append(entry[1])
+def _dictionary(data: mmap.mmap, entries: int, size: int, name: str) -> tuple[list[bytes], Any]:
+    """The `size` words and their counts. A classifier's labels are the entries after them."""
+    keys, counts, offset = [], [], data.tell()
+    for found in range(entries):
+        if not (entry := _ENTRY.match(data, offset)):
+            raise _damaged(name, f"it has {found:,} of its {entries:,} words")
+        keys.append(entry[1])
         counts.append(entry[2])
-        place = entry.end()
-    data.seek(place)
-    return words, np.frombuffer(b"".join(counts), "<i8")
+        offset = entry.end()
+    data.seek(offset)
+    return keys[:size], np.frombuffer(b"".join(counts), "<i8", size)
 
 
-def _decoded(spelt: list[bytes], name: str, decoding: Decoding) -> list[str]:
+def _decoded(keys: list[bytes], name: str, decoding: Decoding) -> list[str]:
     """fastText never decodes its text, so a model of the web has a few broken words."""
-    words = [word.decode(decoding.encoding, "backslashreplace") for word in spelt]
+    words = [key.decode(decoding.encoding, "backslashreplace") for key in keys]
     escaped = (row for row, word in enumerate(words) if "\\x" in word)
-    if invalid := [row for row in escaped if b"\\x" not in spelt[row]]:
+    if invalid := [row for row in escaped if b"\\x" not in keys[row]]:
         place = f"{name}, word {invalid[0] + 1}"
         if len(invalid) > _USUAL_INVALID_SHARE * len(words) and not decoding.lenient:
-            raise decoding.refusal(f"{place}: {spelt[invalid[0]][:60]!r}")
+            raise decoding.refusal(f"{place}: {keys[invalid[0]][:60]!r}")
         log.warning("%s and %d more have invalid bytes, kept as escapes.", place, len(invalid) - 1)
     return words
 

@@ -1,84 +1,143 @@
-"""Reads a vector file of any format, recognised by content, and writes one by name."""
+"""Reads a vector file of any format, recognised by content, and writes one by name.
 
-import functools
+What holds for every format is here: a table's rows are checked, and its keys are made fit to write.
+"""
+
+import itertools
+import logging
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
-from jaxemb.errors import JaxembError, check_choice
-from jaxemb.io.archives import Entry, is_npz, only_entry
+import numpy as np
+
+from jaxemb.errors import JaxembError, check_choice, excerpt
+from jaxemb.io.archives import FASTTEXT, Entry, is_npz, only_entry
 from jaxemb.io.reading import Decoding
 from jaxemb.io.tables import table_lines
 from jaxemb.io.writing import atomic_file, atomic_folder
 from jaxemb.vectors import array_formats, binary_formats, text_format
 from jaxemb.vectors.options import FORMATS
-from jaxemb.vectors.rows import check_finite, escape_keys
 from jaxemb.vectors.table import VectorTable
-from jaxemb.vectors.text_format import format_rows
 
-_FILE_WRITERS: dict[str, Callable[[VectorTable, IO[bytes]], None]] = {
-    "word2vec": functools.partial(text_format.write_text, header=True),
-    "word2vec-binary": binary_formats.write_binary,
-    "glove": functools.partial(text_format.write_text, header=False),
-    "npz": array_formats.write_npz,
-    "safetensors": array_formats.write_safetensors,
-}
-
-
-def read_vectors(path: Path, decoding: Decoding) -> tuple[VectorTable, str]:
-    """Returns the table and the name of the file's format."""
-    with only_entry(path) as entry:
-        head = entry.head(1 << 16)
-        if is_npz(head):
-            return _from_disk(array_formats.read_npz, entry), "npz"
-        if array_formats.is_safetensors(head):
-            return _from_disk(array_formats.read_safetensors, entry), "safetensors"
-        if binary_formats.is_fasttext(head):
-            read = functools.partial(binary_formats.read_fasttext, decoding=decoding)
-            return _from_disk(read, entry), "fasttext"
-        if binary_formats.is_binary(head):
-            return binary_formats.read_binary(entry.stream, entry.name, decoding), "word2vec-binary"
-        return text_format.read_text(table_lines(entry, decoding), entry.name)
-
-
-def _from_disk(read: Callable[[Path, str], VectorTable], entry: Entry) -> VectorTable:
-    with entry.on_disk() as path:
-        return read(path, entry.name)
-
-
-def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
-    check_choice("format", format, FORMATS)
-    check_finite("The table", table.words, table.vectors)
-    if format == "projector":
-        write_projector(table, path, overwrite=overwrite)
-    else:
-        with atomic_file(path, overwrite=overwrite) as file:
-            _FILE_WRITERS[format](table, file)
-
-
-_CONFIG_FILE = "projector_config.pbtxt"
-_CONFIG = """\
+_ARRAY_WRITERS = {"npz": array_formats.write_npz, "safetensors": array_formats.write_safetensors}
+_ENDS_A_KEY = re.compile(r"[ \t\n\r\f\v\0\ufeff]|\A\Z")
+# The projector has no quoting, skips blank lines and reads a first line with a tab as a header.
+_BREAKS_A_LABEL = re.compile(r"[\t\n\r]|\A[\s\ufeff]*\Z")
+_PROJECTOR_FILE = "projector_config.pbtxt"
+_PROJECTOR_CONFIG = b"""\
 embeddings {
   tensor_name: "vectors"
   tensor_path: "vectors.tsv"
   metadata_path: "metadata.tsv"
 }
 """
-# The viewer has no quoting, skips blank lines and reads a first line with a tab as a header.
-_UNFIT = re.compile(r"[\t\n\r]|\A[\s\ufeff]*\Z")
+
+log = logging.getLogger(__name__)
 
 
-def write_projector(table: VectorTable, path: Path, *, overwrite: bool) -> None:
+def read_vectors(path: Path, decoding: Decoding) -> tuple[VectorTable, str]:
+    """Returns the table and the name of the file's format."""
+    with only_entry(path) as entry:
+        table, format = _read(entry, decoding)
+    return _checked(table, entry.name), format
+
+
+def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
+    check_choice("format", format, FORMATS)
+    _check_finite(table, "The table")
+    if format == "projector":
+        _write_projector(table, path, overwrite=overwrite)
+        return
+    with atomic_file(path, overwrite=overwrite) as file:
+        if format in _ARRAY_WRITERS:
+            _ARRAY_WRITERS[format](table, file)
+            return
+        table = replace(table, words=_escaped(table.words, _ENDS_A_KEY, "_"))
+        if format == "word2vec-binary":
+            binary_formats.write_word2vec(table, file)
+        else:
+            text_format.write_text(table, file, header=format == "word2vec")
+
+
+def _read(entry: Entry, decoding: Decoding) -> tuple[VectorTable, str]:
+    head, name = entry.head(1 << 16), entry.name
+    if is_npz(head):
+        with entry.on_disk() as path:
+            return array_formats.read_npz(path, name), "npz"
+    if head[4:9] == b"\0\0\0\0{":  # The top half of the header's length, then the header.
+        with entry.on_disk() as path:
+            return array_formats.read_safetensors(path, name), "safetensors"
+    if re.match(FASTTEXT, head, re.DOTALL):
+        with entry.on_disk() as path:
+            return binary_formats.read_fasttext(path, name, decoding), "fasttext"
+    if binary_formats.is_word2vec(head):
+        return binary_formats.read_word2vec(entry.stream, name, decoding), "word2vec-binary"
+    return text_format.read_text(table_lines(entry, decoding), name)
+
+
+def _checked(table: VectorTable, name: str) -> VectorTable:
+    """Of repeated words the first is kept."""
+    words, vectors, counts = table.words, table.vectors, table.counts
+    if len(words) != len(vectors):
+        raise JaxembError(f"{name} has {len(words):,} words but {len(vectors):,} vectors.")
+    if isinstance(vectors, np.memmap):  # A large table that we wrote. A check would read it all.
+        return replace(table, vectors=np.asarray(vectors))
+    if not vectors.size:
+        raise JaxembError(f"{name} holds no vectors.")
+    _check_finite(table, name)
+    if len(set(words)) == len(words):
+        return table
+    first_rows: dict[str, int] = {}
+    keep = np.array([first_rows.setdefault(word, row) == row for row, word in enumerate(words)])
+    log.warning(
+        "%s: %d rows repeat an earlier word, such as %s. The first vector of each is used.",
+        *(name, (~keep).sum(), excerpt(words[keep.argmin()])),
+    )
+    counts = None if counts is None else counts[keep]
+    return replace(table, words=list(first_rows), vectors=vectors[keep], counts=counts)
+
+
+def _check_finite(table: VectorTable, name: str) -> None:
+    with np.errstate(invalid="ignore"):
+        finite = np.isfinite(table.vectors.sum(axis=1, dtype=np.float64))
+    if not finite.all():
+        row = int(finite.argmin())
+        raise JaxembError(
+            f"{name}, row {row + 1} ({excerpt(table.words[row])}) holds NaN or infinity, as do "
+            f"{(~finite).sum() - 1:,} more rows. The training that made it probably diverged."
+        )
+
+
+def _write_projector(table: VectorTable, path: Path, *, overwrite: bool) -> None:
+    def visible(blank: re.Match[str]) -> str:
+        return "".join(f"<U+{ord(character):04X}>" for character in blank[0]) or "<empty>"
+
     if table.dim < 2:
         raise JaxembError("The projector needs vectors of at least two values.")
-    labels = escape_keys(table.words, _UNFIT, _visible)
-    with atomic_folder(path, _CONFIG_FILE, overwrite=overwrite) as folder:
-        (folder / "metadata.tsv").write_bytes("".join(f"{label}\n" for label in labels).encode())
-        with (folder / "vectors.tsv").open("wb") as file:
-            file.writelines(f"{row}\n".encode() for row in format_rows(table.vectors, "\t"))
-        (folder / _CONFIG_FILE).write_bytes(_CONFIG.encode())
+    labels = _escaped(table.words, _BREAKS_A_LABEL, visible)
+    rows = text_format.format_rows(table.vectors, "\t")
+    with atomic_folder(path, _PROJECTOR_FILE, overwrite=overwrite) as folder:
+        for name, lines in (("metadata.tsv", labels), ("vectors.tsv", rows)):
+            with (folder / name).open("wb") as file:
+                file.writelines(f"{line}\n".encode() for line in lines)
+        (folder / _PROJECTOR_FILE).write_bytes(_PROJECTOR_CONFIG)
 
 
-def _visible(blank: re.Match[str]) -> str:
-    return "".join(f"<U+{ord(character):04X}>" for character in blank[0]) or "<empty>"
+def _escaped(words: list[str], unfit: re.Pattern[str], by: str | Callable[..., str]) -> list[str]:
+    """Replaces what a format cannot hold, as in `new_york`. Distinct words stay distinct."""
+    if not (rows := [row for row, word in enumerate(words) if unfit.search(word)]):
+        return words
+    escaped, taken = list(words), set(words)
+    for row in rows:
+        base = unfit.sub(by, words[row])
+        numbered = (f"{base}_{number}" for number in itertools.count(2))
+        escaped[row] = next(key for key in itertools.chain([base], numbered) if key not in taken)
+        taken.add(escaped[row])
+    log.warning(
+        "%d words hold white space that this format cannot, and are escaped: %s becomes %s. "
+        "The npz and safetensors formats keep words as they are.",
+        *(len(rows), excerpt(words[rows[0]]), excerpt(escaped[rows[0]])),
+    )
+    return escaped

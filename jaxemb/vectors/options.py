@@ -1,4 +1,4 @@
-"""How `export` makes a table of a contextual model. Importing this needs no NumPy."""
+"""The names and settings that `export` and the queries take. Importing them needs no NumPy."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,9 +8,18 @@ from jaxemb.config import DATA_DIR_HELP, TEXT_FIELD_HELP, Settings, setting
 from jaxemb.errors import JaxembError
 from jaxemb.io.paths import COMPRESSED_SUFFIXES
 
+FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
+HF, SENTENCES = "hf", "sentence-transformers"  # Not tables.
+METHODS = ("add", "mul")  # Of joining several words in a query.
+
+_BY_SUFFIX = {".txt": "word2vec", ".vec": "word2vec", ".bin": "word2vec-binary"}
+_BY_SUFFIX |= {".npz": "npz", ".safetensors": "safetensors"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class DistilOptions(Settings):
+    """How `export` makes a table of a contextual model."""
+
     layer: int | None = setting(None, "the layer to take (default: 1)")
     contexts: int = setting(
         10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
@@ -23,19 +32,6 @@ class DistilOptions(Settings):
     text_field: str | None = setting(None, TEXT_FIELD_HELP)
     encoding: str = setting("utf-8", "the corpus's text encoding")
     data_dir: str | None = setting(None, DATA_DIR_HELP)
-
-
-FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
-HF, SENTENCES = "hf", "sentence-transformers"  # Not tables.
-METHODS = ("add", "mul")  # Of joining several words in a query.
-
-_BY_SUFFIX = {
-    ".txt": "word2vec",
-    ".vec": "word2vec",
-    ".bin": "word2vec-binary",
-    ".npz": "npz",
-    ".safetensors": "safetensors",
-}
 
 
 def format_for(path: Path, known: Iterable[str] = FORMATS) -> str:

@@ -1,8 +1,8 @@
-"""Searches of a table by cosine."""
+"""Searches of a table by cosine, and the alignment of one table with another."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -15,6 +15,9 @@ from jaxemb.vectors.table import VectorTable, unit
 
 _SCORES_AT_ONCE = 1 << 26
 _EPSILON = 1e-6  # gensim's. The paper has 0.001.
+_SHOWN_NEIGHBOURS = 5
+
+log = logging.getLogger(__name__)
 
 
 class Neighbor(NamedTuple):
@@ -28,6 +31,15 @@ class Query(NamedTuple):
     plus: Float[np.ndarray, "P D"]
     minus: Float[np.ndarray, "M D"]
     given: frozenset[int | None] = frozenset()
+
+
+class Move(TypedDict):
+    """`score` is the cosine of the word's two vectors. The lists are its neighbours in each."""
+
+    word: str
+    score: float
+    before: list[str]
+    after: list[str]
 
 
 def check_top(top: int) -> None:
@@ -65,41 +77,11 @@ def nearest(
     return found
 
 
-def _probes(query: Query, method: str) -> Float[np.ndarray, "N D"]:
-    plus, minus = unit(query.plus), unit(query.minus)
-    probes = np.vstack([plus, minus] if method == "mul" else [plus.sum(0) - minus.sum(0)])
-    if not probes.any():
-        raise JaxembError("The query's vector is zero, so no word is nearer than another.")
-    return unit(probes)
-
-
-def _cosines(table: VectorTable, probes: list[np.ndarray]) -> Iterator[Float[np.ndarray, "N V"]]:
-    """Many queries share one pass over the table."""
-    for batch in batches_by_size(probes, len, _SCORES_AT_ONCE // len(table.words)):
-        cosines = np.vstack(batch) @ table.vectors.T
-        cosines *= table.inverse_lengths
-        yield from np.split(cosines.clip(-1, 1, out=cosines), np.cumsum([*map(len, batch)])[:-1])
-
-
 def oddest_first(words: Sequence[str], vectors: Float[np.ndarray, "N D"]) -> list[Neighbor]:
     """Each word's cosine to the mean of all, when each has length 1."""
     vectors = unit(vectors)
     scores = (vectors @ unit(vectors.mean(axis=0))).clip(-1, 1).tolist()
     return sorted(map(Neighbor, words, scores), key=lambda found: found.score)
-
-
-_SHOWN_NEIGHBOURS = 5
-
-log = logging.getLogger(__name__)
-
-
-class Move(TypedDict):
-    """`score` is the cosine of the word's two vectors. The lists are its neighbours in each."""
-
-    word: str
-    score: float
-    before: list[str]
-    after: list[str]
 
 
 def shared_words(first: VectorTable, second: VectorTable, restrict: int) -> list[str]:
@@ -115,12 +97,12 @@ def shared_words(first: VectorTable, second: VectorTable, restrict: int) -> list
 
 
 def aligned(table: VectorTable, target: VectorTable, anchors: list[str]) -> VectorTable:
-    """The rotation, or reflection, that brings the anchors nearest to the target's (Procrustes)."""
+    """Rotated or reflected to bring the anchors nearest the target's (orthogonal Procrustes)."""
     own, wanted = (_unit_rows(side, anchors).astype(np.float64) for side in (table, target))
     left, _, right = np.linalg.svd(own.T @ wanted, full_matrices=False)
-    turn = (left @ right).astype(np.float32)
-    ngrams = table.ngrams and dataclasses.replace(table.ngrams, vectors=table.ngrams.vectors @ turn)
-    return dataclasses.replace(table, vectors=table.vectors @ turn, ngrams=ngrams)
+    rotation = (left @ right).astype(np.float32)
+    ngrams = table.ngrams and replace(table.ngrams, vectors=table.ngrams.vectors @ rotation)
+    return replace(table, vectors=table.vectors @ rotation, ngrams=ngrams)
 
 
 def moves(before: VectorTable, after: VectorTable, words: list[str], top: int) -> list[Move]:
@@ -142,3 +124,19 @@ def moves(before: VectorTable, after: VectorTable, words: list[str], top: int) -
 
 def _unit_rows(table: VectorTable, words: list[str]) -> Float[np.ndarray, "N D"]:
     return unit(table.vectors[[table.rows[word] for word in words]])
+
+
+def _probes(query: Query, method: str) -> Float[np.ndarray, "N D"]:
+    plus, minus = unit(query.plus), unit(query.minus)
+    probes = np.vstack([plus, minus] if method == "mul" else [plus.sum(0) - minus.sum(0)])
+    if not probes.any():
+        raise JaxembError("The query's vector is zero, so no word is nearer than another.")
+    return unit(probes)
+
+
+def _cosines(table: VectorTable, probes: list[np.ndarray]) -> Iterator[Float[np.ndarray, "N V"]]:
+    """Many queries share one pass over the table."""
+    for batch in batches_by_size(probes, len, _SCORES_AT_ONCE // len(table.words)):
+        cosines = np.vstack(batch) @ table.vectors.T
+        cosines *= table.inverse_lengths
+        yield from np.split(cosines.clip(-1, 1, out=cosines), np.cumsum([*map(len, batch)])[:-1])

@@ -8,7 +8,7 @@ from gensim.models.fasttext import ft_ngram_hashes, load_facebook_vectors, save_
 
 import jaxemb
 from jaxemb import JaxembError
-from jaxemb.vectors.ngrams import hash_ngrams
+from jaxemb.vectors.table import hash_ngrams
 from tests.helpers import topic_lines
 
 WORDS = ["a", "where", "苹果", "naïve", "𠮷野家", "<>", "banana", "new york", "x" * 40]
@@ -26,8 +26,8 @@ def model_file(tmp_path_factory):
 @pytest.mark.parametrize("lengths", [(3, 6), (1, 4), (5, 5), (1, 1), (50, 60)])
 def test_hashes_are_gensims(lengths):
     owners, hashes = hash_ngrams(WORDS, *lengths)
-    for place, word in enumerate(WORDS):
-        assert sorted(hashes[owners == place]) == sorted(ft_ngram_hashes(word, *lengths, 2**32))
+    for index, word in enumerate(WORDS):
+        assert sorted(hashes[owners == index]) == sorted(ft_ngram_hashes(word, *lengths, 2**32))
 
 
 def assert_as_in_gensim(model, path):
