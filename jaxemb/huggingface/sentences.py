@@ -1,8 +1,7 @@
-"""The modules that sentence-transformers puts after a transformer."""
+"""The models of sentence-transformers: the modules after a transformer, and a StaticEmbedding."""
 
 import functools
 import json
-import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ from jaxtyping import Float
 from tokenizers import models, normalizers, pre_tokenizers
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.huggingface.settings import Stored
+from jaxemb.huggingface.settings import CONFIG, MODULES, ConfigFile
 from jaxemb.huggingface.tensors import WEIGHTS, open_tensors
 from jaxemb.io.reading import read_json
 from jaxemb.io.writing import atomic_file, atomic_folder, write_json
@@ -25,39 +24,37 @@ from jaxemb.tokenizers.words import PHRASE_JOINT, Tokenizer, has_chinese
 from jaxemb.trained import SentencePooling
 from jaxemb.vectors.table import VectorTable
 
-MODULES, SETTINGS = "modules.json", "sentence_bert_config.json"
-_ABOUT = "config_sentence_transformers.json"
-PATTERNS = (
-    MODULES,
-    SETTINGS,
-    _ABOUT,
-    "[0-9]*_*/*.json",
-    "[0-9]*_*/*.safetensors",
-    "[0-9]*_*/*.txt",
-)
+SETTINGS, _ABOUT = "sentence_bert_config.json", "config_sentence_transformers.json"
+PATTERNS = (MODULES, SETTINGS, _ABOUT, *(f"[0-9]*_*/*.{s}" for s in ("json", "safetensors", "txt")))
 
 Step = Callable[[np.ndarray], np.ndarray]
 
-Formula = Callable[[np.ndarray, int], np.ndarray]  # Of some states, and the place of the first.
-
-# In the order in which several are joined: the name, the flag of older files, and the formula.
-_MODES: tuple[tuple[str, str, Formula], ...] = (
-    ("cls", "cls_token", lambda states, _: states[0]),
-    ("max", "max_tokens", lambda states, _: states.max(axis=0)),
-    ("mean", "mean_tokens", lambda states, _: states.mean(axis=0)),
-    ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", lambda s, _: s.sum(axis=0) / len(s) ** 0.5),
-    (
-        "weightedmean",
-        "weightedmean_tokens",
-        lambda s, n: np.average(s, 0, 1 + n + np.arange(len(s))),
-    ),
-    ("lasttoken", "lasttoken", lambda states, _: states[-1]),
-)
-# Of the tokenizer's arguments, these change no vector.
-_IDLE = {"padding", "pad_to_multiple_of", "return_tensors", "return_attention_mask", "verbose"}
+# Each takes states and the position of the first. Those that older files flag are joined in order.
+_POOLING_MODES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "cls": lambda states, _: states[0],
+    "max": lambda states, _: states.max(axis=0),
+    "mean": lambda states, _: states.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda states, _: states.sum(axis=0) / len(states) ** 0.5,
+    "weightedmean": lambda states, first: np.average(states, 0, 1 + first + np.arange(len(states))),
+    "lasttoken": lambda states, _: states[-1],
+}
+_FLAG_ENDINGS = {"cls": "_token", "max": "_tokens", "mean": "_tokens", "weightedmean": "_tokens"}
 _ACTIVATIONS: dict[str, Step] = {
     "torch.nn.modules.activation.Tanh": np.tanh,
     "torch.nn.modules.linear.Identity": lambda vector: vector,
+}
+# The tokenizer's arguments that are followed, and those that change no vector.
+_FOLLOWED = ("max_length", "truncation", "add_special_tokens")
+_IDLE = {"padding", "pad_to_multiple_of", "return_tensors", "return_attention_mask", "verbose"}
+
+_UNKNOWN = "<no vector>"
+_LETTER = r"[\w&&[^\p{Han}]]"
+# What our tokenizers of these names find, as near as one expression comes.
+_WORD_PATTERNS = {
+    "words": rf"</?(?:unk|s)>|{_LETTER}(?:{_LETTER}|(?<=\d)[.,](?=\d)|'(?!s\b)(?={_LETTER}))*"
+    r"|'s\b|\S",
+    "whitespace": r"\S+",
+    "chars": r"\S",
 }
 
 
@@ -80,23 +77,16 @@ def modules(folder: Path) -> list[tuple[str, Path]]:
     return [(kind, folder / path) for kind, path in found]
 
 
-def wants_lower_case(transformer: Path) -> bool:
-    return Stored(transformer / SETTINGS, optional=True).get("do_lower_case", False)
-
-
 def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
-    (_, transformer), (_, pooling), *after = found = modules(folder)
-    about = Stored(folder / _ABOUT, optional=True)
+    (_, transformer), (_, pooler), *after = found = modules(folder)
+    about, stored = ConfigFile(folder / _ABOUT, optional=True), ConfigFile(pooler / CONFIG)
     prompts: dict[str, str] = about.get("prompts", {})
-    prompt = str(prompts.get(about.get("default_prompt_name", "")) or "")
-    settings = _tokenizing(transformer, positions)
-    modes = _modes(of_pooling := Stored(pooling / "config.json"))
+    modes, kept = _pooling_modes(stored), slice(about.get("truncate_dim", 0) or None)
     steps = [_dense(path) if kind == "Dense" else _normalize for kind, path in after]
-    kept = slice(about.get("truncate_dim", 0) or None)
 
     def pool(states: Float[np.ndarray, "T D"], skipped: int) -> Float[np.ndarray, " E"]:
         skipped = min(skipped, len(states) - 1)
-        joined = np.concatenate([formula(states[skipped:], skipped) for formula in modes.values()])
+        joined = np.concatenate([_POOLING_MODES[mode](states[skipped:], skipped) for mode in modes])
         return functools.reduce(lambda vector, step: step(vector), steps, joined)[kept]
 
     try:
@@ -104,38 +94,14 @@ def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
     except ValueError:
         raise JaxembError(f"{folder}: a Dense module does not fit the one before it.") from None
     return SentencePooling(
-        "+".join(modes),
-        settings["model_max_length"],
-        width,
-        pool,
-        _own_files(folder, found),
-        prompt,
-        of_pooling.get("include_prompt", True),
-        settings["truncation_side"],
-        settings["framed"],
+        name="+".join(modes),
+        dim=width,
+        pool=pool,
+        files=_own_files(folder, found),
+        prompt=str(prompts.get(about.get("default_prompt_name", "")) or ""),
+        pools_prompt=stored.get("include_prompt", True),
+        **_tokenizing(transformer, positions),
     )
-
-
-def _tokenizing(transformer: Path, positions: int) -> dict[str, Any]:
-    """The tokenizer's settings, then those that it is made with, then those of each call."""
-    own, stored = (Stored(transformer / n, optional=True) for n in (SETTINGS, TOKENIZER_SETTINGS))
-    if limit := own.get("max_seq_length", 0):
-        stored.values["model_max_length"] = limit
-    stored.values |= own.get("processor_kwargs", {}) or own.get("tokenizer_args", {})
-    call = own.inner("processing_kwargs").inner("text")
-    call.values |= own.inner("processing_kwargs").inner("common").values
-    for key in call.values.keys() - _IDLE - {"max_length", "truncation", "add_special_tokens"}:
-        raise own.unsupported(
-            "processing_kwargs", key, "max_length, truncation, add_special_tokens"
-        )
-    longest = call.get("max_length", 0) or stored.get("model_max_length", 1e30)
-    is_cut = call.values.get("truncation", True) not in (False, "do_not_truncate")
-    sides = {"right": "right", "left": "left"}
-    return {
-        "model_max_length": int(min(longest, positions)) if is_cut else positions,
-        "truncation_side": stored.choice("truncation_side", "right", sides),
-        "framed": call.get("add_special_tokens", True),
-    }
 
 
 def tokenizer_settings(pooling: SentencePooling) -> dict[str, Any]:
@@ -155,14 +121,29 @@ def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
     """What makes a plain transformer a model there, in the layout that every version reads."""
     pooling = {"word_embedding_dimension": dim, "pooling_mode_mean_tokens": True}
     files = {
-        MODULES: module_list(Transformer="", Pooling="1_Pooling"),
+        MODULES: _module_list(Transformer="", Pooling="1_Pooling"),
         SETTINGS: json.dumps({"max_seq_length": positions}).encode(),
         "1_Pooling/config.json": json.dumps(pooling).encode(),
     }
-    return SentencePooling("mean", positions, dim, lambda states, _: states.mean(axis=0), files)
+    return SentencePooling("mean", positions, dim, _POOLING_MODES["mean"], files)
 
 
-def module_list(**paths: str) -> bytes:
+def write_static(table: VectorTable, path: Path, *, overwrite: bool) -> None:
+    """An unknown word is a row of zeros, which shortens a text's vector and does not turn it."""
+    ours = table.vocabulary().tokenizer
+    if ours.subwords:
+        raise JaxembError(
+            "The words of this table are pieces, which a StaticEmbedding cannot find."
+        )
+    backend = _word_tokenizer(table.words, ours, knows_case=table.tokenizer is not None)
+    weights = {"embedding.weight": np.pad(table.vectors, ((0, 1), (0, 0)))}
+    with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
+        (folder / MODULES).write_bytes(_module_list(StaticEmbedding=""))
+        (folder / WHOLE).write_bytes(backend.to_str().encode())
+        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
+
+
+def _module_list(**paths: str) -> bytes:
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for n, (kind, path) in enumerate(paths.items())
@@ -170,18 +151,40 @@ def module_list(**paths: str) -> bytes:
     return json.dumps(listed, indent=2).encode()
 
 
-def _modes(stored: Stored) -> dict[str, Formula]:
-    formulas = {name: formula for name, _, formula in _MODES}
-    flagged = [name for name, flag, _ in _MODES if stored.get(f"pooling_mode_{flag}", False)]
-    names = stored.values.get("pooling_mode") or flagged or "mean"
-    names = list(map(str, names if isinstance(names, list) else [names]))
-    if set(names) - formulas.keys():
-        raise stored.unsupported("pooling_mode", names, ", ".join(formulas))
-    return {name: formulas[name] for name in names}
+def _tokenizing(transformer: Path, positions: int) -> dict[str, Any]:
+    """The tokenizer's settings, then those that it is made with, then those of each call."""
+    own, stored = (
+        ConfigFile(transformer / n, optional=True) for n in (SETTINGS, TOKENIZER_SETTINGS)
+    )
+    if limit := own.get("max_seq_length", 0):
+        stored.values["model_max_length"] = limit
+    stored.values |= own.get("processor_kwargs", {}) or own.get("tokenizer_args", {})
+    call = own.inner("processing_kwargs").inner("text")
+    call.values |= own.inner("processing_kwargs").inner("common").values
+    for key in call.values.keys() - _IDLE - {*_FOLLOWED}:
+        raise own.unsupported("processing_kwargs", key, ", ".join(_FOLLOWED))
+    longest = call.get("max_length", 0) or stored.get("model_max_length", 1e30)
+    is_cut = call.values.get("truncation", True) not in (False, "do_not_truncate")
+    sides = {"right": "right", "left": "left"}
+    return {
+        "max_tokens": int(min(longest, positions)) if is_cut else positions,
+        "truncation_side": stored.choice("truncation_side", "right", sides),
+        "framed": call.get("add_special_tokens", True),
+    }
+
+
+def _pooling_modes(stored: ConfigFile) -> list[str]:
+    flags = {mode: f"pooling_mode_{mode}{_FLAG_ENDINGS.get(mode, '')}" for mode in _POOLING_MODES}
+    flagged = [mode for mode, flag in flags.items() if stored.get(flag, False)]
+    modes = stored.values.get("pooling_mode") or flagged or "mean"
+    modes = list(map(str, modes if isinstance(modes, list) else [modes]))
+    if set(modes) - _POOLING_MODES.keys():
+        raise stored.unsupported("pooling_mode", modes, ", ".join(_POOLING_MODES))
+    return list(dict.fromkeys(modes))
 
 
 def _dense(folder: Path) -> Step:
-    stored = Stored(folder / "config.json")
+    stored = ConfigFile(folder / CONFIG)
     stored.require({"module_input_name": "sentence_embedding", "use_residual": False})
     activation = stored.choice("activation_function", next(iter(_ACTIVATIONS)), _ACTIVATIONS)
     with open_tensors(folder) as readers:
@@ -199,10 +202,7 @@ def _normalize(vector: np.ndarray) -> np.ndarray:
 def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
     """What an export adds, for sentence-transformers to load it as it does the original."""
     (_, transformer), *after = found
-    files = [
-        folder / _ABOUT,
-        *(path / name for _, path in after for name in ("config.json", WEIGHTS)),
-    ]
+    files = [folder / _ABOUT, *(path / name for _, path in after for name in (CONFIG, WEIGHTS))]
     kept = {file.relative_to(folder).as_posix(): file for file in files}
     kept[SETTINGS] = transformer / SETTINGS
     listed = read_json(folder / MODULES)
@@ -211,40 +211,12 @@ def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
     return contents | {MODULES: json.dumps(listed, indent=2).encode()}
 
 
-_UNKNOWN = "<no vector>"
-_LETTER = r"[\w&&[^\p{Han}]]"
-# What our tokenizers of these names find, as near as one expression comes.
-_PATTERNS = {
-    "words": rf"</?(?:unk|s)>|{_LETTER}(?:{_LETTER}|(?<=\d)[.,](?=\d)|'(?!s\b)(?={_LETTER}))*"
-    r"|'s\b|\S",
-    "whitespace": r"\S+",
-    "chars": r"\S",
-}
-
-log = logging.getLogger(__name__)
-
-
-def write_static(table: VectorTable, path: Path, *, overwrite: bool) -> None:
-    """An unknown word is a row of zeros, which shortens a text's vector and does not turn it."""
-    ours = table.vocabulary().tokenizer
-    if ours.subwords:
-        raise JaxembError(
-            "The words of this table are pieces, which a StaticEmbedding cannot find."
-        )
-    backend = _tokenizer(table.words, ours, knows_case=table.tokenizer is not None)
-    weights = {"embedding.weight": np.pad(table.vectors, ((0, 1), (0, 0)))}
-    with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
-        (folder / MODULES).write_bytes(module_list(StaticEmbedding=""))
-        (folder / WHOLE).write_bytes(backend.to_str().encode())
-        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
-
-
-def _tokenizer(words: list[str], ours: Tokenizer, *, knows_case: bool) -> tokenizers.Tokenizer:
+def _word_tokenizer(words: list[str], ours: Tokenizer, *, knows_case: bool) -> tokenizers.Tokenizer:
     phrases = {PHRASE_JOINT.join(pair) for pairs in ours.phrases for pair in pairs}
     keys = [ours.join(word.split(PHRASE_JOINT)) if word in phrases else word for word in words]
     rows = {key: row for row, key in reversed([*enumerate(keys)])} | {_UNKNOWN: len(keys)}
     backend = tokenizers.Tokenizer(models.WordLevel(rows, unk_token=_UNKNOWN))
-    pattern = tokenizers.Regex(_PATTERNS.get(ours.name, _PATTERNS["words"]))
+    pattern = tokenizers.Regex(_WORD_PATTERNS.get(ours.name, _WORD_PATTERNS["words"]))
     backend.pre_tokenizer = pre_tokenizers.Split(pattern, "removed", invert=True)
     steps: list[normalizers.Normalizer] = [normalizers.Replace(tokenizers.Regex(r"\s+"), " ")]
     is_cased = not knows_case and any(re.search("[A-Z][a-z]", word) for word in words)

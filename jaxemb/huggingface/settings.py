@@ -1,31 +1,25 @@
-"""A JSON file of another library's settings, read so that none is silently misunderstood."""
+"""A published model's JSON files. Importing this needs no JAX."""
 
 import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.io.reading import read_json_object
 
+CONFIG, MODULES = "config.json", "modules.json"
+
 Value = TypeVar("Value")
 
-# transformers' names, and ours. Of equal ones the first is written.
-ACTIVATIONS = {
-    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
-    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), "gelu-tanh"),
-    **{"relu": "relu", "silu": "silu", "swish": "silu"},
-}
+
+def is_published(folder: Path) -> bool:
+    return (folder / CONFIG).exists() or (folder / MODULES).exists()
 
 
-MARKS = ("config.json", "modules.json")
+class ConfigFile:
+    """Another library's JSON settings, read so that none is silently misunderstood."""
 
-
-def their_activation(ours: str, names: Mapping[str, str] = ACTIVATIONS) -> str:
-    return next(theirs for theirs, meaning in names.items() if meaning == ours)
-
-
-class Stored:
     def __init__(self, path: Path, *, optional: bool = False) -> None:
         self.path = path
         self.values = {} if optional and not path.exists() else read_json_object(path)
@@ -40,7 +34,7 @@ class Stored:
             )
         return value
 
-    def inner(self, key: str) -> "Stored":
+    def inner(self, key: str) -> Self:
         """The settings under one key."""
         made = copy.copy(self)
         made.values = dict(self.get(key, {}))
@@ -61,7 +55,3 @@ class Stored:
         return JaxembError(
             f"{self.path} sets {key} to {excerpt(str(value))}. jaxemb supports only {supported}."
         )
-
-
-def is_published(folder: Path) -> bool:
-    return any((folder / name).exists() for name in MARKS)

@@ -1,29 +1,32 @@
-"""Weights in safetensors files, under transformers' names."""
+"""A model's form in transformers, and its weights in safetensors files under the names there."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.errors import JaxembError
-from jaxemb.huggingface.settings import Stored
+from jaxemb.huggingface.settings import ConfigFile
 from jaxemb.io.archives import identify
 from jaxemb.io.paths import check_inside
 from jaxemb.task import Task
-from jaxemb.trained import Params, Trained
+from jaxemb.trained import Params
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 PATTERNS = (WEIGHTS, INDEX, "model-*.safetensors")
 
-_OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
-
-Readers = dict[str, Callable[[], np.ndarray]]
+# transformers' names, and ours. Of equal ones the first is written.
+ACTIVATIONS = {
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), "gelu-tanh"),
+    **{"relu": "relu", "silu": "silu", "swish": "silu"},
+}
 
 
 class Tensor(NamedTuple):
@@ -38,42 +41,87 @@ class Tensor(NamedTuple):
     def part(self) -> str:
         return self.path.partition("/")[0]
 
-    @classmethod
-    def linear(cls, path: str, *names: str, transposed: bool = False) -> Iterator["Tensor"]:
-        yield cls(f"{path}/weights", [f"{name}.weight" for name in names], transposed=transposed)
-        yield cls(f"{path}/bias", [f"{name}.bias" for name in names])
-
-    @classmethod
-    def norm(cls, path: str, name: str) -> Iterator["Tensor"]:
-        yield cls(f"{path}/scale", [f"{name}.weight"])
-        yield cls(f"{path}/bias", [f"{name}.bias"])
-
 
 class Translation(NamedTuple):
     """A model in transformers' terms. Files may lack the `prefix`, and the `optional` parts."""
 
-    read_config: Callable[[Any], Any]
+    read_config: Callable[[ConfigFile], Any]
     write_config: Callable[[Any], dict[str, Any]]  # Of a `Trained`.
-    tensors: Callable[[Any], Iterable[Tensor]]
+    tensors: Callable[[Any, Task | None], Iterable[Tensor]]  # Given a task, with those of its head.
+    head_class: Callable[[Any, Task, str], str]  # Its name, given a config and the usual ending.
     prefix: str
     optional: tuple[str, ...] = ()
-    head: Callable[[Task], Iterable[Tensor]] | None = None  # If task heads have a form there.
-    # The name of the class that has a task's head, and the model as that class needs it.
-    head_class: Callable[[Any, Task], str] = lambda config, task: ""
-    for_head_class: Callable[[Any], Any] = lambda trained: trained  # Of a `Trained`.
+    for_head_class: Callable[[Any], Any] = lambda trained: trained  # As that class needs it.
+
+
+def layer(path: str, *names: str, transposed: bool = False) -> Iterator[Tensor]:
+    """The weights and bias of a linear layer, or the scale and bias of a layer norm."""
+    weights = "scale" if path.endswith("norm") else "weights"
+    yield Tensor(f"{path}/{weights}", [f"{name}.weight" for name in names], transposed=transposed)
+    yield Tensor(f"{path}/bias", [f"{name}.bias" for name in names])
+
+
+def their_activation(ours: str, names: Mapping[str, str] = ACTIVATIONS) -> str:
+    return next(theirs for theirs, meaning in names.items() if meaning == ours)
+
+
+def read_params(
+    folder: Path, translation: Translation, tensors: list[Tensor], shapes: Params
+) -> Params:
+    """Fills `shapes`, on the device. A head or optional part that the files lack is left out."""
+
+    def plain(name: str) -> str:
+        name = name.replace("LayerNorm.gamma", "LayerNorm.weight")  # As in the first BERTs.
+        return name.replace("LayerNorm.beta", "LayerNorm.bias").removeprefix(translation.prefix)
+
+    def read(tensor: Tensor, name: str) -> np.ndarray:
+        if not (reader := readers.get(plain(name)) or readers.get(tensor.alias)):
+            raise JaxembError(f"{folder} lacks the tensor {name}, which its config needs.")
+        rows, *rest = wanted[tensor.path].shape
+        shape = (rows // len(tensor.names), *rest)[:: -1 if tensor.transposed else 1]
+        if (values := reader()).shape != shape:
+            raise JaxembError(
+                f"{folder}: the tensor {name} has shape {values.shape}, and its config needs "
+                f"{shape}."
+            )
+        return values.T if tensor.transposed else values
+
+    wanted, flat = flatten_dict(shapes, sep="/"), {}
+    with open_tensors(folder) as stored:
+        readers = {plain(name): reader for name, reader in stored.items()}
+        present = {tensor.part for tensor in tensors if plain(tensor.names[0]) in readers}
+        for tensor in tensors:
+            if tensor.part in present or tensor.part not in ("head", *translation.optional):
+                parts = [read(tensor, name) for name in tensor.names]
+                joined = np.concatenate(parts) if parts[1:] else parts[0]
+                flat[tensor.path] = jax.device_put(np.ascontiguousarray(joined))
+    return unflatten_dict(flat, sep="/")
+
+
+def write_params(params: Params, tensors: Iterable[Tensor], folder: Path) -> None:
+    flat, theirs = flatten_dict(params, sep="/"), {}
+    for tensor in (tensor for tensor in tensors if tensor.part in params):
+        parts = np.split(np.asarray(flat[tensor.path]), len(tensor.names))
+        for name, part in zip(tensor.names, parts, strict=True):
+            theirs[name] = np.ascontiguousarray(part.T if tensor.transposed else part)
+    try:
+        safetensors.numpy.save_file(theirs, folder / WEIGHTS, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
 
 
 @contextlib.contextmanager
-def open_tensors(folder: Path) -> Iterator[Readers]:
+def open_tensors(folder: Path) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
     """A function for each tensor in the folder, which reads it as float32."""
     with contextlib.ExitStack() as stack:
-        readers: Readers = {}
+        readers: dict[str, Any] = {}
         for path in _files(folder):
             try:
                 file = stack.enter_context(safetensors.safe_open(path, "numpy"))
             except (safetensors.SafetensorError, OSError) as error:
                 raise _unreadable(path, error) from None
-            readers |= {name: _reader(file, name, path) for name in file.keys()}  # noqa: SIM118
+            for name in file.keys():  # noqa: SIM118
+                readers[name] = functools.partial(_read, file, name, path)
         yield readers
 
 
@@ -85,7 +133,7 @@ def _files(folder: Path) -> list[Path]:
             f"{folder} has no {WEIGHTS}. A pytorch_model.bin is a pickle, which can run code and "
             "is never opened: load it in transformers, and call save_pretrained()."
         )
-    shards: dict[str, Any] = Stored(folder / INDEX).get("weight_map", {})
+    shards: dict[str, Any] = ConfigFile(folder / INDEX).get("weight_map", {})
     files = [folder / name for name in sorted({Path(str(name)).name for name in shards.values()})]
     check_inside(folder, files)
     return files
@@ -98,63 +146,10 @@ def _unreadable(path: Path, error: Exception) -> JaxembError:
     return JaxembError(f"{path} is {what}.")
 
 
-def _reader(file: Any, name: str, path: Path) -> Callable[[], np.ndarray]:
-    def read() -> np.ndarray:
-        if (kind := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
-            raise JaxembError(f"{path}: {name} has type {kind}. Quantised models are not read.")
-        values = file.get_tensor(name).astype(np.float32, copy=False)
-        if not np.isfinite(values).all():
-            raise JaxembError(f"{path}: {name} holds values that are not finite.")
-        return values
-
-    return read
-
-
-def read_params(folder: Path, translation: Translation, config: Any, shapes: Params) -> Params:
-    """Fills `shapes`, on the device. An optional part that the files lack is left out."""
-
-    def plain(name: str) -> str:
-        for old, new in _OLD_ENDINGS.items():
-            name = name.replace(old, new)
-        return name.removeprefix(translation.prefix)
-
-    wanted, flat = flatten_dict(shapes, sep="/"), {}
-    with open_tensors(folder) as stored:
-        readers = {plain(name): read for name, read in stored.items()}
-        tensors = list(translation.tensors(config))
-        absent = set(translation.optional) - {
-            t.part for t in tensors if plain(t.names[0]) in readers
-        }
-        for tensor in (tensor for tensor in tensors if tensor.part not in absent):
-            parts = []
-            for name in tensor.names:
-                if not (read := readers.get(plain(name)) or readers.get(tensor.alias)):
-                    raise JaxembError(f"{folder} lacks the tensor {name}, which its config needs.")
-                parts.append(_checked(read(), name, tensor, wanted[tensor.path].shape, folder))
-            joined = np.concatenate(parts) if parts[1:] else parts[0]
-            flat[tensor.path] = jax.device_put(np.ascontiguousarray(joined))
-    return unflatten_dict(flat, sep="/")
-
-
-def _checked(
-    values: np.ndarray, name: str, tensor: Tensor, whole: tuple[int, ...], folder: Path
-) -> np.ndarray:
-    shape = (whole[0] // len(tensor.names), *whole[1:])[:: -1 if tensor.transposed else 1]
-    if values.shape != shape:
-        raise JaxembError(
-            f"{folder}: the tensor {name} has shape {values.shape}, and its config needs {shape}."
-        )
-    return values.T if tensor.transposed else values
-
-
-def write_params(trained: Trained[Any], translation: Translation, folder: Path) -> None:
-    flat, theirs = flatten_dict(trained.params, sep="/"), {}
-    for tensor in translation.tensors(trained.config):
-        if tensor.part in trained.params:
-            parts = np.split(np.asarray(flat[tensor.path]), len(tensor.names))
-            for name, part in zip(tensor.names, parts, strict=True):
-                theirs[name] = np.ascontiguousarray(part.T if tensor.transposed else part)
-    try:
-        safetensors.numpy.save_file(theirs, folder / WEIGHTS, metadata={"format": "pt"})
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from None
+def _read(file: Any, name: str, path: Path) -> np.ndarray:
+    if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+        raise JaxembError(f"{path}: {name} has type {dtype}. Quantised models are not read.")
+    values = file.get_tensor(name).astype(np.float32, copy=False)
+    if not np.isfinite(values).all():
+        raise JaxembError(f"{path}: {name} holds values that are not finite.")
+    return values

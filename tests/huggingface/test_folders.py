@@ -45,8 +45,8 @@ def test_a_gpt_matches_transformers_both_ways(peers, tmp_path, kind, settings):
 def test_a_bert_matches_transformers_both_ways(peers, bert_folder, tmp_path):
     ours = jaxemb.load(bert_folder)
     module, variables = ours.flax()
-    ids, places = np.random.default_rng(0).integers(len(ours), size=(2, 20)), np.arange(20)
-    real, segments = places < [[20], [9]], (places > [[7], [3]]).astype(int)
+    ids, positions = np.random.default_rng(0).integers(len(ours), size=(2, 20)), np.arange(20)
+    real, segments = positions < [[20], [9]], (positions > [[7], [3]]).astype(int)
     tokens, pairs = module.apply(variables, ids, real, segments=segments)
     for source in (bert_folder, ours.export(tmp_path, "hf")):
         assert_same_states(peers, ours, source)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxemb.huggingface.heads import CLASSES
-from jaxemb.huggingface.settings import ACTIVATIONS, Stored, their_activation
-from jaxemb.huggingface.tensors import Tensor, Translation
+from jaxemb.huggingface.settings import ConfigFile
+from jaxemb.huggingface.tensors import ACTIVATIONS, Tensor, Translation, layer, their_activation
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.task import Task
 from jaxemb.trained import Trained
@@ -22,15 +21,17 @@ _NUMBERS = (
     ("layer_norm_eps", "norm_epsilon", 1e-12),
     ("attention_probs_dropout_prob", "attention_dropout", 0.1),
 )
-_ONLY = {
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "add_cross_attention": False,
-    "tie_word_embeddings": True,
+_ONLY = {"position_embedding_type": "absolute", "is_decoder": False}
+_ONLY |= {"add_cross_attention": False, "tie_word_embeddings": True}
+_BLOCK = {
+    "qkv": [f"attention.self.{name}" for name in ("query", "key", "value")],
+    "merge": ["attention.output.dense"],
+    "up": ["intermediate.dense"],
+    "down": ["output.dense"],
+    "attention_norm": ["attention.output.LayerNorm"],
+    "mlp_norm": ["output.LayerNorm"],
 }
-_TABLES = {"positions": "position_embeddings", "segments": "token_type_embeddings"}
-_LINEAR = {"merge": "attention.output.dense", "up": "intermediate.dense", "down": "output.dense"}
-_NORMS = {"attention_norm": "attention.output.LayerNorm", "mlp_norm": "output.LayerNorm"}
+# By whether it has the head for masked tokens, and that for the next sentence.
 _ARCHITECTURES = {
     (True, True): "BertForPreTraining",
     (True, False): "BertForMaskedLM",
@@ -39,14 +40,12 @@ _ARCHITECTURES = {
 }
 
 
-def read_config(stored: Stored) -> BERTConfig:
+def read_config(stored: ConfigFile) -> BERTConfig:
     stored.require(_ONLY)
     numbers: dict[str, Any] = {ours: stored.get(theirs, usual) for theirs, ours, usual in _NUMBERS}
-    return BERTConfig(
-        **numbers,
-        dropout=stored.get("hidden_dropout_prob", 0.1),
-        activation=stored.choice("hidden_act", "gelu", ACTIVATIONS),
-    )
+    dropout = stored.get("hidden_dropout_prob", 0.1)
+    activation = stored.choice("hidden_act", "gelu", ACTIVATIONS)
+    return BERTConfig(**numbers, dropout=dropout, activation=activation)
 
 
 def write_config(trained: Trained[BERTConfig]) -> dict[str, Any]:
@@ -62,36 +61,28 @@ def write_config(trained: Trained[BERTConfig]) -> dict[str, Any]:
     }
 
 
-def tensors(config: BERTConfig) -> Iterator[Tensor]:
-    head = "cls.predictions"
-    yield Tensor("tokens", ["bert.embeddings.word_embeddings.weight"], f"{head}.decoder.weight")
-    for ours, theirs in _TABLES.items():
-        yield Tensor(ours, [f"bert.embeddings.{theirs}.weight"])
-    yield from Tensor.norm("input_norm", "bert.embeddings.LayerNorm")
-    for index in range(config.shape().layers):
-        block, layer = f"block_{index}", f"bert.encoder.layer.{index}"
-        parts = (f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))
-        yield from Tensor.linear(f"{block}/qkv", *parts)
-        for ours, theirs in _LINEAR.items():
-            yield from Tensor.linear(f"{block}/{ours}", f"{layer}.{theirs}")
-        for ours, theirs in _NORMS.items():
-            yield from Tensor.norm(f"{block}/{ours}", f"{layer}.{theirs}")
-    yield from Tensor.linear("pooler", "bert.pooler.dense")
+def tensors(config: BERTConfig, task: Task | None) -> Iterator[Tensor]:
+    tables, masked = "bert.embeddings", "cls.predictions"
+    yield Tensor("tokens", [f"{tables}.word_embeddings.weight"], f"{masked}.decoder.weight")
+    yield Tensor("positions", [f"{tables}.position_embeddings.weight"])
+    yield Tensor("segments", [f"{tables}.token_type_embeddings.weight"])
+    yield from layer("input_norm", f"{tables}.LayerNorm")
+    for n in range(config.shape().layers):
+        for ours, theirs in _BLOCK.items():
+            yield from layer(f"block_{n}/{ours}", *(f"bert.encoder.layer.{n}.{t}" for t in theirs))
+    yield from layer("pooler", "bert.pooler.dense")
     if config.next_sentence:  # Or else the head is untrained.
-        yield from Tensor.linear("next_sentence", "cls.seq_relationship")
-    yield from Tensor.linear("masked_head/hidden", f"{head}.transform.dense")
-    yield from Tensor.norm("masked_head/norm", f"{head}.transform.LayerNorm")
-    yield Tensor("masked_head/bias", [f"{head}.bias"], alias=f"{head}.decoder.bias")
-
-
-def head(task: Task) -> Iterator[Tensor]:
-    return Tensor.linear("head", "qa_outputs" if task.name == "qa" else "classifier")
+        yield from layer("next_sentence", "cls.seq_relationship")
+    yield from layer("masked_head/hidden", f"{masked}.transform.dense")
+    yield from layer("masked_head/norm", f"{masked}.transform.LayerNorm")
+    yield Tensor("masked_head/bias", [f"{masked}.bias"], alias=f"{masked}.decoder.bias")
+    if task:
+        yield from layer("head", "qa_outputs" if task.name == "qa" else "classifier")
 
 
 TRANSLATION = Translation(
     *(read_config, write_config, tensors),
+    head_class=lambda config, task, ending: f"Bert{ending}",
     prefix="bert.",
     optional=("pooler", "next_sentence", "masked_head"),
-    head=head,
-    head_class=lambda config, task: "Bert" + CLASSES[task.name],
 )

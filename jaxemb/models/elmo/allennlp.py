@@ -1,6 +1,8 @@
 """A folder with options.json and HDF5 weights, as AllenNLP and bilm-tf read them."""
 
 import contextlib
+import functools
+import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +16,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxemb.config import flag
 from jaxemb.distributed.parallel import check_memory
 from jaxemb.errors import JaxembError, UnableError, excerpt
-from jaxemb.huggingface.settings import Stored
+from jaxemb.huggingface.settings import ConfigFile
 from jaxemb.io.paths import check_inside
 from jaxemb.io.reading import Decoding, plain_or_compressed, read_lines, visible_files
 from jaxemb.io.writing import atomic_folder, write_json
@@ -28,156 +30,9 @@ from jaxemb.trained import Params, Trained
 _OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
 _HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 _THEIR_MARKERS = ("<S>", "</S>", "<UNK>")
+_ALLENNLP_WORD_LENGTH = 50
 
-log = logging.getLogger(__name__)
-
-
-class Dataset(NamedTuple):
-    """One of the file's tensors, and our parameters that lie one above the other in it."""
-
-    name: str
-    paths: tuple[str, ...]
-    leading: tuple[int, ...] = ()  # Axes of length 1 that we do without.
-    identity_if_absent: bool = False  # bilm-tf leaves out a projection that keeps the width.
-
-
-def _datasets(config: ELMoConfig) -> Iterator[Dataset]:
-    yield Dataset("char_embed", ("tokens/characters",))
-    for n in range(len(config.filter_shapes)):
-        yield Dataset(f"CNN/W_cnn_{n}", (f"tokens/filter_{n}/kernel",), leading=(1,))
-        yield Dataset(f"CNN/b_cnn_{n}", (f"tokens/filter_{n}/bias",))
-    same = sum(number for _, number in config.filter_shapes) == config.dim // 2
-    for letter, part in (("W", "kernel"), ("b", "bias")):
-        for n in range(config.highways):
-            yield Dataset(f"CNN_high_{n}/{letter}_carry", (f"tokens/gate_{n}/{part}",))
-            yield Dataset(f"CNN_high_{n}/{letter}_transform", (f"tokens/transform_{n}/{part}",))
-        yield Dataset(f"CNN_proj/{letter}_proj", (f"tokens/projection/{part}",), (), same)
-    for number, way in enumerate(DIRECTIONS):
-        for n in range(config.layers):
-            cell, ours = f"RNN_{number}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{way}_{n}"
-            yield Dataset(f"{cell}/W_0", (f"{ours}/inputs", f"{ours}/recurrent"))
-            yield Dataset(f"{cell}/B", (f"{ours}/bias",))
-            same = config.cells == config.dim // 2
-            yield Dataset(f"{cell}/W_P_0", (f"{ours}/projection",), (), same)
-
-
-def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
-    if "softmax" not in trained.params:
-        raise UnableError(
-            "ELMo's weight files have no softmax, so they give no perplexity. Score the run itself."
-        )
-
-
-def read_folder(marks: list[Path], decoding: Decoding) -> Trained[ELMoConfig]:
-    """`marks` are the folder's files of options."""
-    path = _only(marks, "files of options")
-    files = [file for file in visible_files(path.parent, "*") if file.suffix in _HDF5_SUFFIXES]
-    check_inside(path.parent, [path, *files, *path.parent.glob(f"{_WORDS}*")])
-    config, tokenizer = read_options(path)
-    # Stored embeddings are HDF5 files too.
-    weights = files if len(files) == 1 else [file for file in files if _holds_weights(file)]
-    if not weights:
-        raise JaxembError(f"{path.parent} has {path.name}, but no .hdf5 file of ELMo's weights.")
-    params = _read_params(_only(weights, "files of weights"), config, path.name)
-    words = _read_words(path.parent, decoding)
-    return Trained(config, params, Vocabulary(tokenizer, words, np.zeros(len(words), np.int64)))
-
-
-def _only(files: list[Path], what: str) -> Path:
-    if len(files) > 1:
-        names = ", ".join(file.name for file in files)
-        raise JaxembError(f"{files[0].parent} has several {what}: {names}. Keep one model in it.")
-    return files[0]
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, RuntimeError, KeyError) as error:
-        raise JaxembError(
-            f"{path} is not a whole HDF5 file ({error}). Copy or download it again."
-        ) from None
-
-
-def _holds_weights(path: Path) -> bool:
-    with _opened(path) as file:
-        return "RNN_0" in list(file)
-
-
-def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
-    shapes = flatten_dict(
-        jax.eval_shape(ELMo.from_config(config, 1).initial_params, jax.random.key(0)), sep="/"
-    )
-    check_memory(f"The model of {options_name}", shapes)
-    params: dict[Any, np.ndarray] = {}
-    misfit = f"{path} does not fit {options_name}"
-    with _opened(path) as file:
-        unused = _own_tensors(file)
-        for name, paths, leading, identity_if_absent in _datasets(config):
-            rows, *rest = shapes[paths[0]].shape
-            shape = (*leading, rows * len(paths), *rest)
-            if (tensor := unused.pop(name, None)) is None and not identity_if_absent:
-                raise JaxembError(f"{misfit}: the tensor {name} is missing.")
-            if tensor is not None and (tensor.shape != shape or tensor.dtype.kind != "f"):
-                raise JaxembError(
-                    f"{misfit}: the tensor {name} is {tensor.dtype} {tensor.shape}, and the "
-                    f"options call for float32 {shape}."
-                )
-            if tensor is None:
-                tensor = np.eye(rows) if rest else np.zeros(rows)
-            elif not tensor.id.get_storage_size():  # It would read as zeros, of any size.
-                raise JaxembError(f"{path}: the tensor {name} was never written.")
-            values = np.asarray(tensor[()], np.float32)
-            if not np.isfinite(values).all():
-                raise JaxembError(f"{path}: the tensor {name} has values that are not finite.")
-            params |= zip(paths, np.split(values.reshape(-1, *rest), len(paths)), strict=True)
-    if spare := [name for name in unused if name.startswith(("CNN", "RNN"))]:
-        raise JaxembError(f"{misfit}: the options have no place for the tensor {spare[0]}.")
-    return unflatten_dict(params, sep="/")
-
-
-def _own_tensors(file: Any) -> dict[str, Any]:
-    """Those whose values are in the file itself. HDF5 can also point at other files."""
-    found = {}
-
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external):
-            found[name] = item
-
-    file.visititems(note)
-    return found
-
-
-def _read_words(folder: Path, decoding: Decoding) -> list[str]:
-    path = plain_or_compressed(folder / _WORDS)
-    lines = map(str.strip, read_lines(path, decoding)) if path else ()
-    return list(dict.fromkeys(word for word in lines if word and word not in _THEIR_MARKERS))
-
-
-def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> None:
-    config, vocabulary = trained.config, trained.vocabulary
-    settings = written_options(config, vocabulary.tokenizer)
-    params = flatten_dict(trained.params, sep="/")
-    words = [
-        word
-        for word in vocabulary.words
-        if word.split() == [word] and word not in (UNKNOWN_WORD, LINE_END_WORD, *_THEIR_MARKERS)
-    ]
-    with atomic_folder(path, _OPTIONS, overwrite=overwrite) as folder:
-        write_json(folder / _OPTIONS, settings)
-        (folder / _WORDS).write_text("".join(f"{w}\n" for w in (*_THEIR_MARKERS, *words)), "utf-8")
-        # Through Python's file, so that a full disk is an ordinary error.
-        with (folder / _WEIGHTS).open("w+b") as stream, h5py.File(stream, "w") as file:
-            for name, paths, leading, _ in _datasets(config):
-                values = np.concatenate([params[part] for part in paths])
-                file.create_dataset(name, data=values.reshape(*leading, *values.shape))
-    for limit in limits_elsewhere(config):
-        log.warning("jaxemb opens %s, but %s.", path, limit)
-
-
-# Their names, and ours for the same values.
+# The options that are settings of ours under other names.
 _SAME = {
     "lstm.dim": "cells",
     "lstm.n_layers": "layers",
@@ -198,12 +53,69 @@ _OF_TRAINING = {
     *("n_negative_samples_batch", "n_tokens_vocab", "n_train_tokens", "sample_softmax"),
     *("clip_grad_norm", "lr_decay_steps", "unroll_steps"),
 }
-_ALLENNLP_WORD_LENGTH = 50
 _ONLY = {"bidirectional": True, "share_embedding_softmax": False}
+
+log = logging.getLogger(__name__)
+
+
+class Dataset(NamedTuple):
+    """One of the file's tensors, and our parameters that lie one above the other in it."""
+
+    name: str
+    paths: list[str]
+    leading: tuple[int, ...] = ()  # Axes of length 1 that we do without.
+    optional: bool = False  # bilm-tf leaves out a projection that keeps the width: the identity.
+
+
+def read_folder(marks: list[Path], decoding: Decoding) -> Trained[ELMoConfig]:
+    """`marks` are the folder's files of options."""
+    folder = (options := _only(marks, "files of options")).parent
+    files = [file for file in visible_files(folder, "*") if file.suffix in _HDF5_SUFFIXES]
+    check_inside(folder, [options, *files, *folder.glob(f"{_WORDS}*")])
+    config, tokenizer = read_options(options)
+    # Stored embeddings are HDF5 files too.
+    if not (weights := files if len(files) == 1 else list(filter(_holds_weights, files))):
+        raise JaxembError(f"{folder} has {options.name}, but no .hdf5 file of ELMo's weights.")
+    params = _read_params(_only(weights, "files of weights"), config, options.name)
+    listed = plain_or_compressed(folder / _WORDS)
+    lines = map(str.strip, read_lines(listed, decoding)) if listed else ()
+    words = list(dict.fromkeys(word for word in lines if word and word not in _THEIR_MARKERS))
+    return Trained(config, params, Vocabulary(tokenizer, words, np.zeros(len(words), np.int64)))
+
+
+def write_folder(trained: Trained[ELMoConfig], path: Path, overwrite: bool) -> None:
+    config, vocabulary = trained.config, trained.vocabulary
+    settings = written_options(config, vocabulary.tokenizer)
+    params = flatten_dict(trained.params, sep="/")
+    markers = (UNKNOWN_WORD, LINE_END_WORD, *_THEIR_MARKERS)
+    words = [word for word in vocabulary.words if word.split() == [word] and word not in markers]
+    with atomic_folder(path, _OPTIONS, overwrite=overwrite) as folder:
+        write_json(folder / _OPTIONS, settings)
+        (folder / _WORDS).write_text("".join(f"{w}\n" for w in (*_THEIR_MARKERS, *words)), "utf-8")
+        # Through Python's file, so that a full disk is an ordinary error.
+        with (folder / _WEIGHTS).open("w+b") as stream, h5py.File(stream, "w") as file:
+            for name, paths, leading, _ in _datasets(config):
+                values = np.concatenate([params[part] for part in paths])
+                file.create_dataset(name, data=values.reshape(*leading, *values.shape))
+    # The format holds shapes that its first readers cannot.
+    warn = functools.partial(log.warning, "jaxemb opens %s, but %s.", path)
+    if config.word_length != _ALLENNLP_WORD_LENGTH:
+        warn(f"AllenNLP needs --word-length {_ALLENNLP_WORD_LENGTH}")
+    if not config.skip:
+        warn("AllenNLP needs skip connections")
+    if min(config.cells, sum(number for _, number in config.filter_shapes)) <= config.dim // 2:
+        warn("bilm-tf needs more cells, and more filters, than half of --dim")
+
+
+def check_has_softmax(trained: Trained[ELMoConfig]) -> None:
+    if "softmax" not in trained.params:
+        raise UnableError(
+            "ELMo's weight files have no softmax, so they give no perplexity. Score the run itself."
+        )
 
 
 def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
-    stored = Stored(path)
+    stored = ConfigFile(path)
     stored.values = dict(_flattened(stored.values))
     known = {*_SAME, _WIDTH, _FILTERS, _CHARACTERS, _TOKENIZER, *_OF_TRAINING, *_ONLY}
     if unknown := sorted(stored.values.keys() - known):
@@ -216,9 +128,8 @@ def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
     if (count := stored.get(_CHARACTERS, CHARACTERS)) not in (CHARACTERS, CHARACTERS + 1):
         raise stored.unsupported(_CHARACTERS, count, f"{CHARACTERS} or {CHARACTERS + 1}")
     names = _SAME | {_WIDTH: "dim", _FILTERS: "filters"}
-    values: dict[str, Any] = _OFF_IF_ABSENT | {
-        ours: stored.values[n] for n, ours in names.items() if n in stored.values
-    }
+    given = {ours: stored.values[n] for n, ours in names.items() if n in stored.values}
+    values: dict[str, Any] = _OFF_IF_ABSENT | given
     if missing := [theirs for theirs, ours in names.items() if ours not in values]:
         raise JaxembError(f"{path} lacks the option {missing[0]}, which a character ELMo has.")
     filters = stored.get(_FILTERS, [[1, 32]])
@@ -228,8 +139,24 @@ def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
     try:
         config = ELMoConfig(**values)
     except JaxembError as error:
-        raise JaxembError(f"{path} is unusable: {_in_their_words(str(error), names)}") from None
+        said = str(error)
+        for theirs, ours in names.items():  # It names our flags.
+            said = said.replace(f"{flag(ours)} ", f"{'twice ' * (theirs == _WIDTH)}{theirs} ")
+        raise JaxembError(f"{path} is unusable: {said}") from None
     return config, stored.choice(_TOKENIZER, CASED, TOKENIZERS)
+
+
+def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
+    if not config.reads_spellings or tokenizer.subwords:
+        raise JaxembError(
+            "--format elmo is for a model that reads whole words by their characters, and this one "
+            f"was trained with {'subwords' if tokenizer.subwords else '--encoder words'}."
+        )
+    values = {theirs: getattr(config, ours) for theirs, ours in _SAME.items()}
+    values |= {name: values[name] or None for name in values if name.endswith("_clip")}
+    values |= {_WIDTH: config.dim // 2, _FILTERS: config.filter_shapes}
+    values |= {_CHARACTERS: CHARACTERS + 1, _TOKENIZER: tokenizer.name}
+    return unflatten_dict(values, sep=".")
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -241,34 +168,77 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield prefix + key, value
 
 
-def _in_their_words(message: str, names: Mapping[str, str]) -> str:
-    for theirs, ours in names.items():
-        message = message.replace(f"{flag(ours)} ", f"{'twice ' * (theirs == _WIDTH)}{theirs} ")
-    return message
+def _datasets(config: ELMoConfig) -> Iterator[Dataset]:
+    yield Dataset("char_embed", ["tokens/characters"])
+    for n in range(len(config.filter_shapes)):
+        yield Dataset(f"CNN/W_cnn_{n}", [f"tokens/filter_{n}/kernel"], leading=(1,))
+        yield Dataset(f"CNN/b_cnn_{n}", [f"tokens/filter_{n}/bias"])
+    same = sum(number for _, number in config.filter_shapes) == config.dim // 2
+    for letter, part in (("W", "kernel"), ("b", "bias")):
+        for n in range(config.highways):
+            yield Dataset(f"CNN_high_{n}/{letter}_carry", [f"tokens/gate_{n}/{part}"])
+            yield Dataset(f"CNN_high_{n}/{letter}_transform", [f"tokens/transform_{n}/{part}"])
+        yield Dataset(f"CNN_proj/{letter}_proj", [f"tokens/projection/{part}"], optional=same)
+    same = config.cells == config.dim // 2
+    for (number, direction), n in itertools.product(enumerate(DIRECTIONS), range(config.layers)):
+        cell, ours = f"RNN_{number}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{direction}_{n}"
+        yield Dataset(f"{cell}/W_0", [f"{ours}/inputs", f"{ours}/recurrent"])
+        yield Dataset(f"{cell}/B", [f"{ours}/bias"])
+        yield Dataset(f"{cell}/W_P_0", [f"{ours}/projection"], optional=same)
 
 
-def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
-    if not config.reads_spellings or tokenizer.subwords:
+def _read_params(path: Path, config: ELMoConfig, options_name: str) -> Params:
+    tree = jax.eval_shape(ELMo.from_config(config, 1).initial_params, jax.random.key(0))
+    check_memory(f"The model of {options_name}", shapes := flatten_dict(tree, sep="/"))
+    params: dict[Any, np.ndarray] = {}
+    misfit, unused = f"{path} does not fit {options_name}", dict[str, Any]()
+
+    def note(name: str, item: Any) -> None:  # HDF5 can also point at other files.
+        if isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external):
+            unused[name] = item
+
+    with _opened(path) as file:
+        file.visititems(note)
+        for name, paths, leading, optional in _datasets(config):
+            rows, *rest = shapes[paths[0]].shape
+            shape = (*leading, rows * len(paths), *rest)
+            if (tensor := unused.pop(name, None)) is None:
+                if not optional:
+                    raise JaxembError(f"{misfit}: the tensor {name} is missing.")
+                tensor = np.eye(rows) if rest else np.zeros(rows)
+            elif tensor.shape != shape or tensor.dtype.kind != "f":
+                raise JaxembError(
+                    f"{misfit}: the tensor {name} is {tensor.dtype} {tensor.shape}, and the "
+                    f"options call for float32 {shape}."
+                )
+            elif not tensor.id.get_storage_size():  # It would read as zeros, of any size.
+                raise JaxembError(f"{path}: the tensor {name} was never written.")
+            if not np.isfinite(values := np.asarray(tensor[()], np.float32)).all():
+                raise JaxembError(f"{path}: the tensor {name} has values that are not finite.")
+            params |= zip(paths, np.split(values.reshape(-1, *rest), len(paths)), strict=True)
+    if spare := [name for name in unused if name.startswith(("CNN", "RNN"))]:
+        raise JaxembError(f"{misfit}: the options have no place for the tensor {spare[0]}.")
+    return unflatten_dict(params, sep="/")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, RuntimeError, KeyError) as error:
         raise JaxembError(
-            "--format elmo is for a model that reads whole words by their characters, and this one "
-            f"was trained with {'subwords' if tokenizer.subwords else '--encoder words'}."
-        )
-    values = {theirs: getattr(config, ours) for theirs, ours in _SAME.items()}
-    values |= {name: values[name] or None for name in values if name.endswith("_clip")}
-    values |= {
-        _WIDTH: config.dim // 2,
-        _FILTERS: config.filter_shapes,
-        _CHARACTERS: CHARACTERS + 1,
-        _TOKENIZER: tokenizer.name,
-    }
-    return unflatten_dict(values, sep=".")
+            f"{path} is not a whole HDF5 file ({error}). Copy or download it again."
+        ) from None
 
 
-def limits_elsewhere(config: ELMoConfig) -> Iterator[str]:
-    """The shapes that the format can hold and its first readers cannot."""
-    if config.word_length != _ALLENNLP_WORD_LENGTH:
-        yield f"AllenNLP needs --word-length {_ALLENNLP_WORD_LENGTH}"
-    if not config.skip:
-        yield "AllenNLP needs skip connections"
-    if min(config.cells, sum(number for _, number in config.filter_shapes)) <= config.dim // 2:
-        yield "bilm-tf needs more cells, and more filters, than half of --dim"
+def _holds_weights(path: Path) -> bool:
+    with _opened(path) as file:
+        return "RNN_0" in list(file)
+
+
+def _only(files: list[Path], what: str) -> Path:
+    if len(files) > 1:
+        names = ", ".join(file.name for file in files)
+        raise JaxembError(f"{files[0].parent} has several {what}: {names}. Keep one model in it.")
+    return files[0]

@@ -25,6 +25,7 @@ from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.tokenizers.words import get_tokenizer
 
 _VOCABULARY_LINE = re.compile(r"[ \t]*([^ \t]+)[ \t]+([0-9]{1,18})[ \t]*")
+_VOCABULARY_START = re.compile(rb"(\S+[ \t]+\d+\s*\n){2}")
 _MAX_ID = 1 << 27
 _VALUES = (1e-30, 1e30)  # What float32 holds, with room to spare.
 _RECORDS_AT_ONCE = 1 << 18
@@ -47,7 +48,7 @@ def find(files: Sequence[Path]) -> StanfordFiles | None:
         for first, second in (files, files[::-1]):
             # A file that was cut off at or near its start still is no text.
             stub = not heads[first] or heads[first][2:4] == b"\0\0"
-            if records == [first] or (stub and _starts_with_vocabulary(heads[second])):
+            if records == [first] or (stub and _VOCABULARY_START.match(heads[second])):
                 return StanfordFiles(first, second)
     if records:
         raise JaxembError(
@@ -57,25 +58,9 @@ def find(files: Sequence[Path]) -> StanfordFiles | None:
     return None
 
 
-def _head(file: Path) -> bytes:
-    with open_bytes(file) as stream:
-        return stream.read(256)
-
-
-def _starts_with_record(head: bytes) -> bool:
-    if len(head) < ENTRY.itemsize or head.startswith(tuple(MARKS)):
-        return False
-    row, column, value = np.frombuffer(head, ENTRY, 1)[0]
-    return 0 <= row < _MAX_ID and 0 <= column < _MAX_ID and _VALUES[0] <= value <= _VALUES[1]
-
-
-def _starts_with_vocabulary(head: bytes) -> bool:
-    return bool(re.match(rb"(\S+[ \t]+\d+\s*\n){2}", head))
-
-
 def read_corpus(config: GloVeConfig, source: Source, ids: Path) -> Corpus | None:
     """A corpus with the files' vocabulary and digest, and no text."""
-    if len(source.files) == 2:  # They are told by their content.
+    if len(source.files) == 2:  # They are told by their content, so they must be here.
         for file in source.remote.keys() & source.files:
             buckets.download(source.remote[file], file)
     if not (found := find(source.files)):
@@ -92,6 +77,37 @@ def read_corpus(config: GloVeConfig, source: Source, ids: Path) -> Corpus | None
     with atomic_file(ids, overwrite=True):
         summary = CorpusSummary(int(vocabulary.counts.sum()), 0, 0, digest.hexdigest())
     return Corpus(ids, vocabulary, summary)
+
+
+def import_rows(
+    files: StanfordFiles, size: int, *, memory: int, scratch: Path
+) -> tuple[Iterator[Rows], bool]:
+    """The rows of X and whether it is symmetric. If not, its transpose follows."""
+    at_once = min(entries_at_once(memory), _RECORDS_AT_ONCE)
+    most, symmetric = _survey(files, size, at_once)
+
+    def batches() -> Iterator[np.ndarray]:
+        for entries in _read_entries(files, size, at_once):
+            yield entries
+            if not symmetric:
+                mirrored = entries.copy()
+                mirrored["row"], mirrored["column"] = entries["column"] + size, entries["row"]
+                yield mirrored
+
+    most = most[0] if symmetric else most.ravel()
+    return sum_on_disk(batches(), most, width=size, memory=memory, scratch=scratch), symmetric
+
+
+def _head(file: Path) -> bytes:
+    with open_bytes(file) as stream:
+        return stream.read(256)
+
+
+def _starts_with_record(head: bytes) -> bool:
+    if len(head) < ENTRY.itemsize or head.startswith(tuple(MARKS)):
+        return False
+    row, column, value = np.frombuffer(head, ENTRY, 1)[0]
+    return 0 <= row < _MAX_ID and 0 <= column < _MAX_ID and _VALUES[0] <= value <= _VALUES[1]
 
 
 def _read_vocabulary(path: Path, decoding: Decoding) -> Vocabulary:
@@ -141,32 +157,13 @@ def _check(entries: np.ndarray, files: StanfordFiles, size: int, before: int) ->
     if sound.all():
         return
     bad = int(sound.argmin())
-    place = f"{files.records}, record {before + bad + 1:,}"
+    record = f"{files.records}, record {before + bad + 1:,}"
     if known[bad]:
-        raise JaxembError(f"{place} has the count {values[bad]}. The file is damaged.")
+        raise JaxembError(f"{record} has the count {values[bad]}. The file is damaged.")
     raise JaxembError(
-        f"{place} pairs the words {rows[bad]:,} and {columns[bad]:,}, but {files.vocabulary} has "
+        f"{record} pairs the words {rows[bad]:,} and {columns[bad]:,}, but {files.vocabulary} has "
         f"words 1 to {size:,}. Give the whole vocabulary that the pairs were counted with."
     )
-
-
-def import_rows(
-    files: StanfordFiles, size: int, *, memory: int, scratch: Path
-) -> tuple[Iterator[Rows], bool]:
-    """The rows of X and whether it is symmetric. If not, its transpose follows."""
-    at_once = min(entries_at_once(memory), _RECORDS_AT_ONCE)
-    most, symmetric = _survey(files, size, at_once)
-
-    def batches() -> Iterator[np.ndarray]:
-        for entries in _read_entries(files, size, at_once):
-            yield entries
-            if not symmetric:
-                mirrored = entries.copy()
-                mirrored["row"], mirrored["column"] = entries["column"] + size, entries["row"]
-                yield mirrored
-
-    most = most[0] if symmetric else most.ravel()
-    return sum_on_disk(batches(), most, width=size, memory=memory, scratch=scratch), symmetric
 
 
 def _survey(files: StanfordFiles, size: int, at_once: int) -> tuple[Int[np.ndarray, "2 V"], bool]:
