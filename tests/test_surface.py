@@ -7,65 +7,65 @@ import argparse
 import dataclasses
 import inspect
 import json
+import typing
 from pathlib import Path
 
 import pytest
 
 import jaxemb
 from jaxemb import models
-from jaxemb.cli import source_verbs, training_verbs
+from jaxemb.cli.arguments import add_arguments
+from jaxemb.cli.commands import COMMANDS, train_for
 from tests.stored.make import HERE, LABELLED, LINES
 
 PINNED = Path(__file__).with_name("surface.json")
 METHODS = {"BERT": "states pooled", "GPT": "states", "NNLM": "", "ELMo": "spell carry_on logits"}
 METHODS |= {"GloVe": "parts loss", "Word2Vec": "", "ScalarMix": ""}
-INTERNAL = ("longest_sum", "only")
+UNPINNED = ("self", "parent", "name", "longest_sum", "only")  # Flax's, and internal ones.
 
 
 def parameters(function):
-    """Each with its default, and its place if it may be given by that."""
+    """Each with its default, and its position if it may be given by that."""
     found = []
-    for place, one in enumerate(inspect.signature(function).parameters.values()):
-        if one.name not in (
-            "self",
-            "parent",
-            "name",
-            *INTERNAL,
-        ):  # The second and third are Flax's.
+    for position, one in enumerate(inspect.signature(function).parameters.values()):
+        if one.name not in UNPINNED and not one.name.startswith("_"):
             plain = isinstance(one.default, int | float | str | tuple | None)
             default = f"={one.default!r}" if plain else ""
-            at = f"{place}:" if one.kind is one.POSITIONAL_OR_KEYWORD else ""
+            at = f"{position}:" if one.kind is one.POSITIONAL_OR_KEYWORD else ""
             found.append(f"{at}{one.name}{default}")
     return found
 
 
 def python_names():
-    found = {"jaxemb": jaxemb.__all__}
-    for name in jaxemb.__all__:
-        thing = getattr(jaxemb, name)
-        is_error = isinstance(thing, type) and issubclass(thing, Exception)
-        if callable(thing) and thing is not jaxemb.Model and not is_error:
-            found[f"jaxemb.{name}"] = parameters(thing)
+    found = {}
+    for package in (jaxemb, jaxemb.data, jaxemb.training):
+        found[package.__name__] = package.__all__
+        for name in package.__all__:
+            thing = getattr(package, name)
+            is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+            is_alias = typing.get_origin(thing)
+            if callable(thing) and not (is_error or is_alias or thing is jaxemb.Model):
+                found[f"{package.__name__}.{name}"] = parameters(thing)
     for kind in (jaxemb.Model, jaxemb.Vectorizer):
         for name, member in inspect.getmembers(kind):
             if not name.startswith("_"):
                 found[f"{kind.__name__}.{name}"] = parameters(member) if callable(member) else []
     for module, methods in METHODS.items():
-        for name in ("__call__", *methods.split()):
-            found[f"{module}.{name}"] = parameters(getattr(getattr(jaxemb, module), name))
+        for name in ("__call__", "from_config", "initial_params", *methods.split()):
+            if method := getattr(getattr(jaxemb, module), name, None):
+                found[f"{module}.{name}"] = parameters(method)
     return found
 
 
+def arguments_of(command):
+    actions = add_arguments(argparse.ArgumentParser(), command)
+    return ["-h", "--help", *(word for one in actions for word in one.option_strings or [one.dest])]
+
+
 def flags():
-    found = {}
-    for model in (None, *models.names()):
-        verbs = argparse.ArgumentParser().add_subparsers()
-        training_verbs.add_all(verbs, model, models.names())
-        source_verbs.add_all(verbs)
-        for name, verb in verbs.choices.items():
-            if model is None or name == "train":
-                words = [action.option_strings or [action.dest] for action in verb._actions]
-                found[f"{name} {model or ''}".strip()] = [word for own in words for word in own]
+    commands = COMMANDS | {"train": train_for(None, models.names())}
+    commands |= {f"train {model}": train_for(model, models.names()) for model in models.names()}
+    found = {name: arguments_of(command) for name, command in commands.items()}
     for model in models.names():
         kind = models.config_type(model)
         found[f"presets of {model}"] = list(kind.presets)

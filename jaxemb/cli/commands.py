@@ -1,236 +1,390 @@
-"""One function for each verb. It returns the result twice: as JSON data, and as lines to read."""
+"""Each command: its arguments, and the call of the Python interface that they are passed on to."""
 
-import dataclasses
 import math
-import shlex
-from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jaxemb
 from jaxemb import models
 from jaxemb.api.options import CompareOptions, PrepareOptions
-from jaxemb.cli import display
-from jaxemb.cluster.options import LaunchOptions
-from jaxemb.config import Settings
+from jaxemb.cli import arguments, display
+from jaxemb.cli.arguments import Command, Result, argument, command, number, repeated, switch
+from jaxemb.cluster.options import LaunchOptions, describe
+from jaxemb.config import TOKENIZER_NAMES, TrainConfig
+from jaxemb.distributed import topologies
+from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.io.paths import Name
 from jaxemb.vectors.options import DistilOptions
 
-Outcome = tuple[Any, list[str]]
-
-_READING = ("text_field", "encoding", "lenient")
+_TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA or tfds:NAME[:SPLIT]"
 
 
-def _load(args: Namespace, source: str | None = None) -> "jaxemb.Model":
-    name = args.source if source is None else source
-    return jaxemb.load(name, source_encoding=args.source_encoding, lenient=args.lenient)
-
-
-def _named(args: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names}
-
-
-def _settings(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
-    return _named(args, *(field.name for field in dataclasses.fields(kind)))
-
-
-def demo(args: Namespace) -> Outcome:
+@command(
+    "train on text that is already installed, and show the result",
+    argument("--out", "DIR", "default: %(default)s", default="jaxemb-demo"),
+    arguments.OVERWRITE,
+)
+def demo(out: str, overwrite: bool) -> Result:
     from jaxemb.api.demo import SHOWN_WORDS
 
-    model, exported, report = jaxemb.demo(args.out, overwrite=args.overwrite)
+    model, vectors, report = jaxemb.demo(out, overwrite=overwrite)
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
-    lines = [
-        "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",
-        "",
-        *(f"  {word:>8} -> {', '.join(n.word for n in found)}" for word, found in near.items()),
-        "",
-        f"To see it beside GloVe, open {report} in a browser.",
-        f"The vectors are in {exported}. Ask for more with:",
-        f"  jaxemb neighbors {shlex.quote(args.out)} matrix",
-        "Train on your own text with:",
-        "  jaxemb train word2vec corpus.txt --out runs/mine",
-    ]
-    neighbors = {word: [n._asdict() for n in found] for word, found in near.items()}
-    written = {"run": args.out, "vectors": str(exported), "report": str(report)}
-    return written | {"neighbors": neighbors}, lines
+    written = {"run": out, "vectors": str(vectors), "report": str(report)}
+    records = {word: _records(found) for word, found in near.items()}
+    return written | {"neighbors": records}, display.demo(near, **written)
 
 
-def prepare(args: Namespace) -> Outcome:
-    options = _named(args, "out", "overwrite") | _settings(args, PrepareOptions)
-    made = jaxemb.prepare(list(map(Name, args.corpus)), progress=not args.quiet, **options)
+@command(
+    "tokenise a corpus once, for any number of runs",
+    arguments.CORPUS,
+    argument("--out", "FOLDER", "a new folder, or gs://", required=True),
+    arguments.OVERWRITE,
+    arguments.QUIET,
+    PrepareOptions,
+)
+def prepare(corpus: list[str], **options: Any) -> Result:
+    made = jaxemb.prepare(_names(corpus), **options)
     return made, ["{out}: {tokens:,} tokens, {vocab_size:,} distinct".format_map(made)]
 
 
-def train(args: Namespace) -> Outcome:
-    settings = _settings(args, models.config_type(args.model))
-    settings["valid"] = args.valid and list(map(Name, args.valid))
-    model = jaxemb.train(
-        args.model,
-        list(map(Name, args.corpus)),
-        out=args.out,
-        preset=args.preset,
-        config=args.config,
-        overwrite=args.overwrite,
-        progress=not args.quiet,
-        **settings,
-    )
-    heading = f"{args.out}: {len(model):,} words x {model.dim}"
-    return model.summary, [heading, *display.fields(model.summary or {})]
+@command("train a model, or carry on a run that was stopped")
+def train(model: str, corpus: list[str], valid: list[str] | None, **options: Any) -> Result:
+    trained = jaxemb.train(model, _names(corpus), valid=_names(valid), **options)
+    heading = f"{options['out']}: {len(trained):,} words x {trained.dim}"
+    return trained.summary, [heading, *display.fields(trained.summary or {})]
 
 
-def finetune(args: Namespace) -> Outcome:
-    model = jaxemb.finetune(
-        args.source,
-        train=Name(args.train),
-        dev=Name(args.dev),
-        progress=not args.quiet,
-        **_named(args, "out", "config", "overwrite", "source_encoding"),
-        **_settings(args, FinetuneConfig),
+def train_for(model: str | None, known: Sequence[str]) -> Command:
+    """`train` with its arguments, which are those of the model's config."""
+    config = models.config_type(model) if model else TrainConfig
+    preset = argument("--preset", "NAME", f"named settings: {', '.join(config.presets) or 'tiny'}")
+    return train._replace(
+        arguments=(
+            argument("model", "MODEL", ", ".join(known)),
+            arguments.CORPUS,
+            preset,
+            *arguments.RUN,
+            config,
+        ),
+        usage=f"jaxemb train {model or 'MODEL'} CORPUS... --out RUN [options]",
+        epilog=None if model else "`jaxemb train MODEL --help` adds that model's own settings.",
     )
+
+
+@command(
+    "put any model to a labelled task",
+    *arguments.SOURCE,
+    argument("--train", "FILE", _TASK_FORMATS, required=True),
+    argument("--dev", "FILE", "examples to choose the best checkpoint on", required=True),
+    *arguments.RUN,
+    FinetuneConfig,
+    usage="jaxemb finetune SOURCE --task TASK --train FILE --dev FILE --out RUN [options]",
+)
+def finetune(source: str, train: str, dev: str, **options: Any) -> Result:
+    model = jaxemb.finetune(source, train=Name(train), dev=Name(dev), **options)
     rows, mix = (model.summary or {})["dev"], model.info().get("mix")
     return rows, [*display.scores(rows), *(display.fields({"mix": mix}) if mix else ())]
 
 
-def predict(args: Namespace) -> Outcome:
-    options = _named(args, "encoding", "lenient") | _settings(args, ColumnOptions)
-    records = _load(args).predict(Name(args.file), **options)
-    return records, list(map(display.prediction, records))
-
-
-def launch(args: Namespace) -> Outcome:
-    from jaxemb.cluster.options import describe
-
-    options = _named(args, "dry_run", "corpus", "out", "overwrite") | _settings(args, LaunchOptions)
-    report = jaxemb.launch(args.config, **options)
+@command(
+    "train on several processes, a TPU, Slurm or SkyPilot",
+    *arguments.EXPERIMENT,
+    argument("--out", "RUN", "in place of the file's"),
+    switch("--dry-run", "print what would run, and run nothing"),
+    switch("--overwrite", "replace the run in out, if it is finished or was started another way"),
+    LaunchOptions,
+)
+def launch(config: str, **options: Any) -> Result:
+    report = jaxemb.launch(config, **options)
     return report, describe(report)
 
 
-def plan(args: Namespace) -> Outcome:
-    found = jaxemb.plan(args.config, **_named(args, "topology", "corpus", "estimate", "stand_in"))
+@command(
+    "tell whether a run fits TPUs or GPUs, without any",
+    *arguments.EXPERIMENT,
+    argument(
+        "--topology",
+        "NAME",
+        f"a TPU slice, or cards such as h100-8 (default: the file's, or {topologies.DEFAULT})",
+    ),
+    switch("--estimate", "do without the accelerator's compiler; memory is then a rough guide"),
+    switch("--stand-in", "leave the corpus unread, and plan for a large one with max_vocab words"),
+)
+def plan(config: str, **options: Any) -> Result:
+    found = jaxemb.plan(config, **options)
     return found, display.plan(found)
 
 
-def info(args: Namespace) -> Outcome:
-    about = _load(args).info()
+@command(
+    "label new examples with a fine-tuned model",
+    *arguments.LOAD_FOR_TASK,
+    argument("file", "FILE", "in one of the task's formats, or - for stdin"),
+    arguments.ENCODING,
+    ColumnOptions,
+)
+def predict(source: str, source_encoding: str, file: str, **options: Any) -> Result:
+    records = _load(source, source_encoding, options).predict(Name(file), **options)
+    return records, list(map(display.prediction, records))
+
+
+@command("describe a model", *arguments.LOAD)
+def info(**source: Any) -> Result:
+    about = jaxemb.load(**source).info()
     return about, display.fields(about)
 
 
-def _ranking(found: list[Any]) -> Outcome:
-    return [neighbor._asdict() for neighbor in found], display.ranking(found)
-
-
-def neighbors(args: Namespace) -> Outcome:
-    found = _load(args).neighbors(args.words, args.top, **_named(args, "plus", "minus", "method"))
+@command(
+    "list the words nearest to a word",
+    *arguments.LOAD,
+    argument("words", "WORD", "each gets its own answers", nargs="+"),
+    repeated("--plus", "WORD", "also be near this word"),
+    repeated("--minus", "WORD", "be far from this word"),
+    number("--top", "K", 10),
+    arguments.METHOD,
+)
+def neighbors(
+    source: str, source_encoding: str, lenient: bool, words: list[str], **options: Any
+) -> Result:
+    model = jaxemb.load(source, source_encoding=source_encoding, lenient=lenient)
+    found = model.neighbors(words, **options)
     if len(found) == 1:
         return _ranking(found[0])
-    each = dict(zip(args.words, map(_ranking, found), strict=True))
-    lines = [line for word, (_, shown) in each.items() for line in ("", word, *shown)]
-    return {word: records for word, (records, _) in each.items()}, lines[1:]
+    each = dict(zip(words, found, strict=True))
+    lines = [line for word, near in each.items() for line in ("", word, *display.ranking(near))]
+    return {word: _records(near) for word, near in each.items()}, lines[1:]
 
 
-def analogy(args: Namespace) -> Outcome:
-    return _ranking(_load(args).analogy(args.a, args.b, args.c, args.top, method=args.method))
+@command(
+    "rank words by how little they fit the others",
+    *arguments.LOAD,
+    argument("words", "WORD", nargs="+"),
+)
+def odd_one_out(words: list[str], **source: Any) -> Result:
+    return _ranking(jaxemb.load(**source).odd_one_out(words))
 
 
-def odd_one_out(args: Namespace) -> Outcome:
-    return _ranking(_load(args).odd_one_out(args.words))
+@command(
+    "complete: A is to B as C is to ?",
+    *arguments.LOAD,
+    *(argument(name, name.upper()) for name in "abc"),
+    number("--top", "K", 10),
+    arguments.METHOD,
+)
+def analogy(a: str, b: str, c: str, top: int, method: str, **source: Any) -> Result:
+    return _ranking(jaxemb.load(**source).analogy(a, b, c, top, method=method))
 
 
-def align(args: Namespace) -> Outcome:
-    if args.format and args.out is None:
-        raise jaxemb.JaxembError("--format is that of --out, so give that too.")
-    model, target = _load(args), _load(args, args.target)
-    if args.out is not None:
-        turned = model.align(target, restrict=args.restrict)
-        turned.export(args.out, args.format, overwrite=args.overwrite)
-    found = model.moved(target, args.top, restrict=args.restrict)
-    return found, display.moves(found)
+@command(
+    "give the cosine of two words or texts", *arguments.LOAD, argument("a", "A"), argument("b", "B")
+)
+def similarity(a: str, b: str, **source: Any) -> Result:
+    cosine = jaxemb.load(**source).similarity(a, b)
+    score = None if math.isnan(cosine) else cosine
+    return {"score": score}, [display.score(score)]
 
 
-def similarity(args: Namespace) -> Outcome:
-    score = _load(args).similarity(args.a, args.b)
-    defined = None if math.isnan(score) else score
-    return {"score": defined}, [display.score(defined)]
-
-
-def senses(args: Namespace) -> Outcome:
-    options = _named(args, "groups", "layer", "plot", "overwrite", *_READING)
-    found = _load(args).senses(args.word, args.file, **options)
+@command(
+    "group the sentences that hold a word by its meaning",
+    *arguments.LOAD,
+    argument("word", "WORD"),
+    *arguments.TEXTS,
+    argument("--groups", "K", "default: as many as stand apart", type=int),
+    argument("--layer", "N", "default: the last, or in a deep model the one before", type=int),
+    argument("--plot", "X.svg", "draw the groups"),
+    arguments.OVERWRITE,
+)
+def senses(source: str, source_encoding: str, word: str, file: str, **options: Any) -> Result:
+    found = _load(source, source_encoding, options).senses(word, file, **options)
     return found, display.senses(found)
 
 
-def embed(args: Namespace) -> Outcome:
-    options = _named(args, "pool", "layer", "tokenizer", "overwrite", *_READING)
-    counts = _load(args).embed_file(args.file, args.out, **options)
+def layer(text: str) -> int | str:  # argparse puts this function's name in its message.
+    return text if text == "all" else int(text)
+
+
+@command(
+    "turn each line of a file into vectors",
+    *arguments.LOAD,
+    *arguments.TEXTS,
+    argument("--out", "X.npz", required=True),
+    argument(
+        "--pool",
+        None,
+        "a vector for each word, or one for each text (default: mean, or the model's own)",
+        choices=("word", "mean", "cls"),
+    ),
+    argument("--layer", "N|all", "default: the last", type=layer, default=-1),
+    argument(
+        "--tokenizer",
+        None,
+        "what a word is (default: the model's own, or words)",
+        choices=TOKENIZER_NAMES,
+    ),
+    arguments.OVERWRITE,
+)
+def embed(source: str, source_encoding: str, **options: Any) -> Result:
+    counts = _load(source, source_encoding, options).embed_file(**options)
     return counts, display.fields(counts)
 
 
-def _benchmarks(args: Namespace) -> dict[str, Any]:
-    files = _named(args, "similarity", "analogy", "wic", "wic_train", "restrict", "stride")
-    for kind, corpora in _named(args, "perplexity", "masked").items():
-        files[kind] = [list(map(Name, corpus)) for corpus in corpora]
-    return files | {"task_data": list(map(Name, args.task_data))} | _named(args, *_READING)
-
-
-def evaluate(args: Namespace) -> Outcome:
-    rows = _load(args).evaluate(**_benchmarks(args) | _settings(args, ColumnOptions))
+@command(
+    "score a model on benchmark files or held-out text",
+    *arguments.LOAD_FOR_TASK,
+    *arguments.BENCHMARKS,
+    repeated("--task-data", "FILE", "labelled examples for a fine-tuned model"),
+    ColumnOptions,
+)
+def evaluate(source: str, source_encoding: str, **options: Any) -> Result:
+    rows = _load(source, source_encoding, options).evaluate(**_with_named_inputs(options))
     return rows, display.scores(rows)
 
 
-def compare(args: Namespace) -> Outcome:
-    options = _named(args, "report", "source_encoding", "overwrite")
-    found = jaxemb.compare(
-        args.source, **_benchmarks(args) | options | _settings(args, CompareOptions)
-    )
-    wrote = [] if args.report is None else ["", f"Wrote the report to {args.report}"]
+@command(
+    "score several models on the items that they share",
+    *arguments.LOAD_SEVERAL,
+    *arguments.BENCHMARKS,
+    repeated("--task-data", "FILE", "labelled examples, for a frozen probe on each model"),
+    argument("--report", "X.html", "also write a page that opens offline"),
+    arguments.OVERWRITE,
+    CompareOptions,
+)
+def compare(source: list[str], report: str | None, **options: Any) -> Result:
+    found = jaxemb.compare(source, report=report, **_with_named_inputs(options))
+    wrote = [] if report is None else ["", f"Wrote the report to {report}"]
     return found, display.comparison(found, found.about) + wrote
 
 
-def generate(args: Namespace) -> Outcome:
-    model, options = _load(args), _settings(args, GenerationOptions)
-    if len(args.prompts) > 1:
-        texts = model.generate(args.prompts, **options)
-        return [{"text": text} for text in texts], texts
-    stream = None if args.json else display.stream
-    return {"text": model.generate(args.prompts[0], stream=stream, **options)}, []
+@command(
+    "turn vectors into another model's space, and list the words that moved",
+    *arguments.LOAD,
+    argument("target", "TARGET", "the other SOURCE"),
+    number("--top", "K", 10),
+    number("--restrict", "N", 10_000, "use the N commonest shared words; 0 for all"),
+    argument("--out", "FILE", "write the turned vectors, as `export` would"),
+    argument("--format", "NAME", "that of --out (default: by suffix)"),
+    arguments.OVERWRITE,
+)
+def align(
+    source: str,
+    target: str,
+    top: int,
+    restrict: int,
+    out: str | None,
+    format: str | None,
+    overwrite: bool,
+    **decoding: Any,
+) -> Result:
+    if format and out is None:
+        raise JaxembError("--format is that of --out, so give that too.")
+    model, other = jaxemb.load(source, **decoding), jaxemb.load(target, **decoding)
+    if out is not None:
+        model.align(other, restrict=restrict).export(out, format, overwrite=overwrite)
+    found = model.moved(other, top, restrict=restrict)
+    return found, display.moves(found)
 
 
-def fill_mask(args: Namespace) -> Outcome:
-    masks = _load(args).fill_mask(args.text, args.top)
+@command(
+    "write the vectors or the model for another tool",
+    *arguments.LOAD,
+    argument("out", "OUT", "a name that ends in .gz, .bz2 or .xz compresses"),
+    argument("--format", "NAME", f"{', '.join(models.export_formats())} (default: by suffix)"),
+    argument(
+        "--corpus",
+        "CORPUS",
+        "for ELMo, GPT or BERT, average each word over its uses here (default: embed it alone)",
+        nargs="+",
+        action="extend",
+    ),
+    arguments.OVERWRITE,
+    DistilOptions,
+)
+def export(source: str, source_encoding: str, corpus: list[str] | None, **options: Any) -> Result:
+    from jaxemb.api.export import export_model  # `Model.export` does not tell the table's size.
+
+    model = _load(source, source_encoding, options)
+    path, table = export_model(model._lexicon, model._weights, corpus=_names(corpus), **options)
+    size, dim = (len(table.words), table.dim) if table else (len(model), model.dim)
+    what = f"{size:,} words x {dim}" if table else "the model"
+    return {"out": str(path), "vocab_size": size, "dim": dim}, [f"Wrote {what} to {path}"]
+
+
+@command(
+    "continue a prompt with a language model",
+    *arguments.LOAD,
+    argument("prompts", "PROMPT", "several go in one batch", nargs="+"),
+    GenerationOptions,
+    streams=True,
+)
+def generate(
+    source: str,
+    source_encoding: str,
+    lenient: bool,
+    prompts: list[str],
+    stream: Any,
+    **options: Any,
+) -> Result:
+    model = jaxemb.load(source, source_encoding=source_encoding, lenient=lenient)
+    if len(prompts) == 1:
+        return {"text": model.generate(prompts[0], stream=stream, **options)}, []
+    texts = model.generate(prompts, **options)
+    return [{"text": text} for text in texts], texts
+
+
+@command(
+    "list BERT's likeliest tokens for each [MASK]",
+    *arguments.LOAD,
+    argument("text", "TEXT"),
+    number("--top", "K", 5),
+)
+def fill_mask(text: str, top: int, **source: Any) -> Result:
+    masks = jaxemb.load(**source).fill_mask(text, top)
     lines = [line for fillers in masks for line in ("", *display.ranking(fillers))]
-    return [[filler._asdict() for filler in fillers] for fillers in masks], lines[1:]
+    return list(map(_records, masks)), lines[1:]
 
 
-def ratios(args: Namespace) -> Outcome:
-    rows = _load(args).ratios(args.a, args.b, args.probes)
-    return rows, display.ratios(rows, args.a, args.b)
+@command(
+    "show GloVe's P(k|A) / P(k|B), counted and fitted",
+    *arguments.LOAD,
+    argument("a", "A", "such as ice"),
+    argument("b", "B", "such as steam"),
+    argument("probes", "K", "such as solid gas water fashion", nargs="+"),
+)
+def ratios(a: str, b: str, probes: list[str], **source: Any) -> Result:
+    rows = jaxemb.load(**source).ratios(a, b, probes)
+    return rows, display.ratios(rows, a, b)
 
 
-def export(args: Namespace) -> Outcome:
-    from jaxemb.api.export import export_model
-
-    model, options = (
-        _load(args),
-        _named(args, "lenient", "overwrite") | _settings(args, DistilOptions),
-    )
-    corpus = args.corpus and list(map(Name, args.corpus))
-    written = export_model(model._lexicon, model._weights, args.out, args.format, corpus, **options)
-    size, dim = (
-        (len(written.table.words), written.table.dim) if written.table else (len(model), model.dim)
-    )
-    what = f"{size:,} words x {dim}" if written.table else "the model"
-    return {"out": str(written.path), "vocab_size": size, "dim": dim}, [
-        f"Wrote {what} to {written.path}"
-    ]
-
-
-COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
-    command.__name__.replace("_", "-"): command
-    for command in (
-        *(demo, prepare, train, finetune, predict, info, neighbors, analogy, similarity, senses),
-        *(embed, evaluate, export, generate, fill_mask, ratios, launch, plan),
-        *(compare, align, odd_one_out),
+COMMANDS = {
+    one.name: one
+    for one in (
+        *(demo, prepare, train, finetune, launch, plan, predict, info, neighbors, odd_one_out),
+        *(analogy, similarity, senses, embed, evaluate, compare, align, export, generate),
+        *(fill_mask, ratios),
     )
 }
+
+
+def _load(source: str, source_encoding: str, options: dict[str, Any]) -> "jaxemb.Model":
+    """For a command whose --lenient also concerns its other files, and so stays in `options`."""
+    return jaxemb.load(source, source_encoding=source_encoding, lenient=options["lenient"])
+
+
+def _names(words: Any) -> Any:
+    """Words as the names of inputs, in lists of any depth. In Python a string could be text."""
+    if isinstance(words, list):
+        return list(map(_names, words))
+    return None if words is None else Name(words)
+
+
+def _with_named_inputs(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {key: _names(options[key]) for key in ("perplexity", "masked", "task_data")}
+
+
+def _records(found: list[Any]) -> list[dict[str, Any]]:
+    return [one._asdict() for one in found]
+
+
+def _ranking(found: list[Any]) -> Result:
+    return _records(found), display.ranking(found)

@@ -1,6 +1,9 @@
 """Results as lines for a terminal. Words come last on a line where they can, so that it aligns."""
 
+import json
 import re
+import shlex
+import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,21 +14,30 @@ _REACH = 80  # Characters on either side of a word.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
+class ReaderLeft(Exception):
+    """What reads the results, such as `head`, has all it wants."""
+
+
+def show(data: object, lines: list[str]) -> None:
+    """Prints `data` as JSON, or without it the lines."""
+    if data is None:
+        _write("\n".join(map(harmless, lines)) + "\n")
+    else:
+        utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+        _write(json.dumps(data, ensure_ascii=not utf8, allow_nan=False) + "\n")
+
+
+def stream(text: str) -> None:
+    """Prints a piece of running text at once, with its line ends and tabs."""
+    _write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
+
+
 def harmless(line: str) -> str:
     """Spells out control characters, so that a word from a file cannot steer the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
-def stream(text: str) -> None:
-    """Prints a piece of running text at once, with its line ends and tabs."""
-    write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
-
-
-class ReaderLeft(Exception):
-    """What reads the results, such as `head`, has all it wants."""
-
-
-def write(text: str) -> None:
+def _write(text: str) -> None:
     try:
         print(text, end="", flush=True)
     except BrokenPipeError:
@@ -75,6 +87,12 @@ def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return lines
 
 
+def _method(row: Mapping[str, Any]) -> str:
+    if "threshold" in row:
+        return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
+    return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
+
+
 def comparison(rows: table.Rows, about: Mapping[str, Mapping[str, Any]]) -> list[str]:
     def cell(row: Mapping[str, Any]) -> str:
         if row["score"] is None:
@@ -105,12 +123,6 @@ def moves(found: Iterable[Mapping[str, Any]]) -> list[str]:
         (f"{one['word']}: {', '.join(one['before'])} -> {', '.join(one['after'])}", one["score"])
         for one in found
     )
-
-
-def _method(row: Mapping[str, Any]) -> str:
-    if "threshold" in row:
-        return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
-    return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
 
 
 def prediction(record: Mapping[str, Any]) -> str:
@@ -166,5 +178,19 @@ def plan(found: Mapping[str, Any]) -> list[str]:
     return [
         f"It {verdict} {found['topology']}, by {by}.",
         *fields(known),
-        *advice * (not found["fits"]),
+        *([] if found["fits"] else advice),
+    ]
+
+
+def demo(near: Mapping[str, list[Any]], run: str, vectors: str, report: str) -> list[str]:
+    return [
+        "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",
+        "",
+        *(f"  {word:>8} -> {', '.join(n.word for n in found)}" for word, found in near.items()),
+        "",
+        f"To see it beside GloVe, open {report} in a browser.",
+        f"The vectors are in {vectors}. Ask for more with:",
+        f"  jaxemb neighbors {shlex.quote(run)} matrix",
+        "Train on your own text with:",
+        "  jaxemb train word2vec corpus.txt --out runs/mine",
     ]

@@ -50,7 +50,7 @@ def test_training_starts_again_just_once_to_have_huge_pages(mode, starts, tmp_pa
     assert out.count("usage:") == 1
 
 
-def test_queries_do_not_load_jax(finished_run, corpus_file, tmp_path):
+def test_queries_load_neither_jax_nor_scipy(finished_run, corpus_file, tmp_path):
     vectors, pairs = tmp_path / "v.txt", tmp_path / "pairs"
     pairs.write_text("cat0 cat1 9\ncat0 sky0 1\n")
     for words in [
@@ -61,7 +61,7 @@ def test_queries_do_not_load_jax(finished_run, corpus_file, tmp_path):
     ]:
         status, modules = imported_by(*words)
         assert status == 0 and "numpy" in modules
-        assert "jax" not in modules
+        assert not modules & {"jax", "scipy"}
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +81,8 @@ def test_ctrl_c_sigterm_and_kill_9_change_no_byte(corpus_file, tmp_path, unbroke
     heed_ctrl_c = "signal.signal(signal.SIGINT, signal.SIG_DFL)"  # A background job ignores it.
     for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, -15)]:
         before = Run(tmp_path).saved_steps()
-        with subprocess.Popen(
-            command(
-                *words, "--checkpoint-every", 1, setup=heed_ctrl_c
-            ),  # Most of its time goes on saving.
-            env=env,
-            stderr=subprocess.PIPE,
-            text=True,
-        ) as process:
+        saving = command(*words, "--checkpoint-every", 1, setup=heed_ctrl_c)  # Most of the time.
+        with subprocess.Popen(saving, env=env, stderr=subprocess.PIPE, text=True) as process:
             while Run(tmp_path).saved_steps()[:1] == before[:1] and process.poll() is None:
                 time.sleep(0.02)
             process.send_signal(number)
