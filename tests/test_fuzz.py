@@ -3,13 +3,16 @@
 JAXEMB_FUZZ_CASES=50000 runs it for longer than CI does.
 """
 
+import contextlib
+import faulthandler
 import io
 import json
 import os
 import random
 import shutil
+import signal
 import struct
-import time
+import sys
 
 import numpy as np
 import pytest
@@ -31,8 +34,7 @@ from jaxemb.models.elmo.allennlp import read_options, written_options
 from jaxemb.tokenizers.files import read_subwords
 from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.vectors.array_formats import write_npz, write_safetensors
-from jaxemb.vectors.ngrams import Ngrams
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import Ngrams, VectorTable
 from tests.data.test_formats import LABELLED
 from tests.stored.make import HERE
 
@@ -42,23 +44,8 @@ INSERTS = [
     *(b"null", b"true", b"[]", b"{}", b'""', b"-1", b"1e999", b"nan", b"9" * 13, b"9" * 5000),
     *(b"\\ud800", b"\\u0000", "\ufeff".encode(), "苹²".encode(), b"\xff\xff\xff\x7f", b"[" * 2000),
 ]
-VALUES = [
-    None,
-    True,
-    0,
-    -1,
-    2.5,
-    10**12,
-    "",
-    "a",
-    "\ud800",
-    [],
-    [None],
-    [[]],
-    ["a", 1],
-    {},
-    {"a": 1},
-]
+VALUES = [None, True, 0, -1, 2.5, 10**12, "", "a", "\ud800", [], [None], [[]], ["a", 1]]
+VALUES += [{}, {"a": 1}]
 
 
 def written(write):
@@ -186,10 +173,8 @@ FOUND = {"run.toml": [8174], "run.json": [203]}
 def with_other_value(rng, value):
     if not isinstance(value, list | dict) or not value or rng.random() < 0.15:
         return rng.choice(VALUES)
-    key, changed = (
-        rng.choice(list(value) if isinstance(value, dict) else range(len(value))),
-        value.copy(),
-    )
+    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    changed = value.copy()
     changed[key] = with_other_value(rng, value[key])
     if rng.random() < 0.1:
         del changed[key]
@@ -215,20 +200,55 @@ def damaged(rng, sample):
     return bytes(data)
 
 
+class Hang(BaseException):
+    """No parser's `except Exception` can take it for damage."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds):
+    def interrupt(number, frame):
+        raise Hang
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    # Compiled code that loops never lets the handler run, so that ends the process.
+    faulthandler.dump_traceback_later(seconds + 60, exit=True, file=sys.__stderr__)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        faulthandler.cancel_dump_traceback_later()
+        signal.signal(signal.SIGALRM, before)
+
+
+def faults(read, sample, path, seeds, seconds=60):
+    """Each way in which `read` failed, with the first seed and file to cause it."""
+    found = {}
+    for seed in seeds:
+        path.write_bytes(data := damaged(random.Random(seed), sample))
+        try:
+            with time_limit(seconds), contextlib.suppress(jaxemb.JaxembError):
+                read(path)
+        except Hang:
+            return found | {"It hangs": (seed, data[:300])}
+        except Exception as error:
+            found.setdefault(repr(error)[:60], (seed, data[:300]))
+    return found
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_file_is_read_or_refused(name, tmp_path):
-    (read, sample), path, crashes = SAMPLES[name], tmp_path / name, {}
+    (read, sample), path = SAMPLES[name], tmp_path / name
     path.write_bytes(as_bytes(sample))
     read(path)
-    for seed in [*range(CASES), *FOUND.get(name, ())]:
-        path.write_bytes(data := damaged(random.Random(seed), sample))
-        start = time.process_time()
-        try:
-            read(path)
-        except jaxemb.JaxembError:
-            pass
-        except Exception as error:
-            crashes.setdefault(repr(error)[:60], (seed, data[:300]))
-        if time.process_time() - start > 20:
-            crashes.setdefault("It hangs", (seed, data[:300]))
-    assert not crashes
+    assert not faults(read, sample, path, [*range(CASES), *FOUND.get(name, ())])
+
+
+def test_a_parser_that_loops_is_caught(tmp_path):
+    def read_to_the_end_mark(path):
+        with path.open("rb") as file, contextlib.suppress(Exception):
+            while file.read(1) != b";":  # At the end of a file that is cut off, this goes on.
+                pass
+
+    found = faults(read_to_the_end_mark, "a b c;", tmp_path / "file", range(50), seconds=0.2)
+    assert b";" not in found["It hangs"][1]
