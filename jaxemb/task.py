@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 PER_TOKEN = ("tag", "qa")  # Their heads read every token's state, and others one for a sequence.
 QA_MAX_LENGTH = 384
-# A linear probe reads BERT's mean state times this, plus that of [CLS]. See hub/mean_block.py.
+# A linear probe reads BERT's mean state times this, plus [CLS]'s. See huggingface/folders.py.
 MEAN_WEIGHT = 256
 
 

@@ -12,8 +12,7 @@ from jaxtyping import Float
 from jaxemb.config import Config
 from jaxemb.task import Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.vectors.ngrams import Ngrams
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import Ngrams, VectorTable
 
 Params = dict[str, Any]
 

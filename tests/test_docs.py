@@ -13,7 +13,7 @@ import pytest
 
 import jaxemb
 from jaxemb import models
-from jaxemb.cli import arguments
+from jaxemb.cli.main import parse_args
 from jaxemb.io import hub
 from tests.helpers import ROOT, install_model, manual_blocks
 from tests.stored import make
@@ -129,7 +129,7 @@ def seventh_model(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands_run(page, request, cli):
     if page in ONLY_PARSED:
-        assert all(arguments.parse(words).verb == words[0] for words in commands(page))
+        assert all(parse_args(words).command == words[0] for words in commands(page))
         return
     provide = request.getfixturevalue("desk")
     if page == "adding-a-model.md":

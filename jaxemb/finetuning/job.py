@@ -27,7 +27,7 @@ from jaxemb.trained import Params
 from jaxemb.training.dense_learner import dense_adamw
 from jaxemb.training.dispatch import tokens_per_call
 from jaxemb.training.learner import Job, Sums
-from jaxemb.vectors.ngrams import Ngrams
+from jaxemb.vectors.table import Ngrams
 
 TABLE, _TUNED_ROWS, _NGRAMS = "tokens", "tuned_rows", "ngrams"
 

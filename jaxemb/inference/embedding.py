@@ -142,7 +142,7 @@ class StaticEmbedder:
         self._table, self._named = table, tokenizer_name and get_tokenizer(tokenizer_name)
 
     def split(self, text: str) -> list[str]:
-        table, tokenizer = self._table, self._named or self._table.cutter
+        table, tokenizer = self._table, self._named or self._table.text_tokenizer
         tokens, rows = tokenizer.split(text) if self._named else table.split(text), table.rows
         if table.spells_with_case:
             return tokens

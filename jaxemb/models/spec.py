@@ -24,8 +24,7 @@ from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent, Trained
 from jaxemb.training.learner import Job
 from jaxemb.training.validation import Scorer
-from jaxemb.vectors.ngrams import Ngrams
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import Ngrams, VectorTable
 
 
 class Workplace(NamedTuple):

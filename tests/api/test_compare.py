@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxemb
 from experiments import six_models
 from jaxemb import JaxembError, models
-from jaxemb.cli import arguments
+from jaxemb.cli.main import parse_args
 from jaxemb.finetuning import frozen_probe
 from jaxemb.vectors.table import unit
 from tests.helpers import saved_table, topic_lines
@@ -139,7 +139,7 @@ def test_mistakes_are_named_before_any_work(tables, cli):
 
 def test_the_experiment_trains_every_model_and_compares_them():
     words = six_models.commands(["a.txt", "--out", "o", "--preset", "tiny", "--analogy", "q.txt"])
-    *training, comparing = map(arguments.parse, words)
+    *training, comparing = map(parse_args, words)
     assert sorted(args.model for args in training) == models.names()
     assert comparing.source == [args.out for args in training]
     assert (comparing.analogy, comparing.report) == (["q.txt"], "o/report.html")

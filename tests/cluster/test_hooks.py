@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import jaxemb
-from jaxemb.cli import arguments
+from jaxemb.cli.main import parse_args
 from jaxemb.cluster import hooks
 from jaxemb.errors import TRANSIENT
 from jaxemb.runs.bucket import BucketRun
@@ -35,7 +35,7 @@ def launched(world, cli, monkeypatch):
             became = []
             monkeypatch.setattr(os, "execv", lambda _, words: became.extend(words))
             hooks.main(*start["arguments"][2:])
-            return arguments.parse(became[3:]).overwrite
+            return parse_args(became[3:]).overwrite
 
         return overwrites
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxemb
 from jaxemb import models
-from jaxemb.cli import arguments
+from jaxemb.cli.main import parse_args
 from jaxemb.cluster.config import LaunchOptions
 from jaxemb.distributed.topologies import topology_named
 from jaxemb.finetuning.config import FinetuneConfig
@@ -77,7 +77,7 @@ def test_fine_tuning_is_given_the_encoding_of_its_source(world):
     files = {"model": "m.vec", "train": "t.tsv", "dev": "d.tsv", "corpus": None}
     write_config(task="classify", source_encoding="gbk", **files)
     [command] = jaxemb.launch("c.toml", on="local", dry_run=True)["commands"]
-    assert arguments.parse(command[3:]).source_encoding == "gbk"
+    assert parse_args(command[3:]).source_encoding == "gbk"
 
 
 @pytest.mark.parametrize(

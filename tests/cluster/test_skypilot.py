@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import jaxemb
-from jaxemb.cli import arguments
+from jaxemb.cli.main import parse_args
 from jaxemb.cluster import hooks, preflight, skypilot
 from jaxemb.cluster.launch import ScheduledJob
 from jaxemb.cluster.upload import WHEEL
@@ -169,7 +169,7 @@ def test_values_stay_text_and_only_the_run_that_was_found_is_overwritten(world, 
     work()
     [start] = world.starts()
     assert start["arguments"][1:5] == [hooks.__name__, "overwrite", out, "old-finished"]
-    parsed = arguments.parse(start["arguments"][5:])
+    parsed = parse_args(start["arguments"][5:])
     assert parsed.out == out and parsed.corpus[1] == other and not parsed.overwrite
     assert Path(start["cwd"], parsed.corpus[0]).read_text() == "more words\n"
     assert "JAXEMB_COORDINATOR" not in start["environment"]

@@ -21,8 +21,7 @@ from jaxemb.models.word2vec.config import Word2VecConfig
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent
 from jaxemb.training.rules import gather
-from jaxemb.vectors.ngrams import Ngrams, hash_ngrams
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import Ngrams, VectorTable, hash_ngrams
 
 MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
 # The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.

@@ -28,7 +28,7 @@ from jaxemb.trained import Params, Trained
 from jaxemb.training.learner import Job, Learner
 from jaxemb.training.rules import LOAD_BOUND, gather, learning_rate_scales
 from jaxemb.training.sparse_learner import RowProblem, rows_per_call
-from jaxemb.vectors.ngrams import Ngrams
+from jaxemb.vectors.table import Ngrams
 
 _FINAL_RATE = 1e-4  # As a share of the first learning rate.
 
