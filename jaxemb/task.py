@@ -1,4 +1,4 @@
-"""What a task model is for. Readers of files and of folders both need it, without JAX."""
+"""What a task model is for, and its schemes of tags. Readers need both, without JAX."""
 
 import itertools
 import re
@@ -7,10 +7,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-PER_TOKEN = ("tag", "qa")  # Their heads read every token's state, and others one for a sequence.
 QA_MAX_LENGTH = 384
-# A linear probe reads BERT's mean state times this, plus that of [CLS]. See hub/mean_block.py.
+# A linear probe reads BERT's mean state times this, plus that of [CLS]. An export does likewise.
 MEAN_WEIGHT = 256
+
+
+_PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?", re.IGNORECASE)
+_OUTSIDE = ("O", "o", "0")
+_OPENING, _CLOSING = "BSU", "ESLU"
+_SCHEMES = ("BIOES", "IOB2", "IOB1")  # BMES and BILOU are BIOES in other letters.
+_STRAYS = 0.05  # The share of a file's entities that may break its scheme.
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,8 @@ class Task:
 
     @property
     def per_token(self) -> bool:
-        return self.name in PER_TOKEN
-
-
-_PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?", re.IGNORECASE)
-_OUTSIDE = ("O", "o", "0")
-_OPENING, _CLOSING = "BSU", "ESLU"
-_SCHEMES = ("BIOES", "IOB2", "IOB1")  # BMES and BILOU are BIOES in other letters.
-_STRAYS = 0.05  # The share of a file's entities that may break its scheme.
+        """Whether its head reads every token's state, and not one for a sequence."""
+        return self.name in ("tag", "qa")
 
 
 class Entity(NamedTuple):
@@ -64,31 +64,24 @@ def entities(tags: Sequence[str]) -> list[Entity]:
     """From BIO, BMES, BIOES, BILOU or bare types. A tag that carries on nothing opens a span."""
     found: list[Entity] = []
     is_open = False
-    for place, tag in enumerate(tags):
+    for index, tag in enumerate(tags):
         if tag in _OUTSIDE:
             is_open = False
             continue
-        prefix, kind = _parts(tag)
-        if is_open and prefix not in _OPENING and found[-1].type == kind:
-            found[-1] = found[-1]._replace(end=place + 1)
+        prefix, type_ = _split_tag(tag)
+        if is_open and prefix not in _OPENING and found[-1].type == type_:
+            found[-1] = found[-1]._replace(end=index + 1)
         else:
-            found.append(Entity(kind, place, place + 1))
+            found.append(Entity(type_, index, index + 1))
         is_open = prefix not in _CLOSING
     return found
 
 
-def _parts(tag: str) -> tuple[str, str]:
-    if tag in _OUTSIDE:
-        return "O", ""
-    prefix, kind = match.groups("") if (match := _PREFIXED.fullmatch(tag)) else ("I", tag)
-    return prefix.upper(), kind
-
-
 def may_follow(scheme: str, before: str, tag: str) -> bool:
     """A sentence's start and end count as O."""
-    (last, last_kind), (prefix, kind) = _parts(before), _parts(tag)
+    (last, last_type), (prefix, type_) = _split_tag(before), _split_tag(tag)
     is_open = last in "BIM"
-    carries_on = is_open and kind == last_kind
+    carries_on = is_open and type_ == last_type
     if scheme == "BIOES":
         return carries_on if prefix in "IMEL" else not is_open
     return carries_on or prefix != {"IOB2": "I", "IOB1": "B"}.get(scheme)
@@ -115,3 +108,11 @@ def marks_spans(tags: Collection[str]) -> bool:
 def plain_tag(tag: str) -> str:
     """The same for `B-PER` and `b_per`, and for `O` and `0`."""
     return "o" if tag in _OUTSIDE else tag.casefold().replace("_", "-")
+
+
+def _split_tag(tag: str) -> tuple[str, str]:
+    """Its prefix and its entity's type."""
+    if tag in _OUTSIDE:
+        return "O", ""
+    prefix, type_ = match.groups("") if (match := _PREFIXED.fullmatch(tag)) else ("I", tag)
+    return prefix.upper(), type_

@@ -1,11 +1,10 @@
 """From any SOURCE and two labelled files to a finished run."""
 
-import functools
 import hashlib
 import json
 import logging
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jaxemb.api.load import load, load_run, tuned_model
 from jaxemb.api.model import Model
@@ -13,16 +12,14 @@ from jaxemb.config import read_settings
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
-from jaxemb.finetuning.files.examples import Examples
-from jaxemb.finetuning.files.reading import ExamplesLike, read_task
+from jaxemb.finetuning.files.reading import ExamplesLike, TaskData, read_task
 from jaxemb.io.reading import PathLike
 from jaxemb.runs.directory import RunRecord
 from jaxemb.runs.resume import check_spared, open_run
-from jaxemb.trained import Trained, checksum
+from jaxemb.trained import checksum
 
 if TYPE_CHECKING:
-    from jaxemb.finetuning.backbone import MakeBackbone
-
+    from jaxemb.finetuning.tuning import Pretrained
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +56,7 @@ def finetune(
     """
     requested, given = read_settings(FinetuneConfig, settings | {"task": task}, file=config)
     hosts.connect(requested.devices)
-    learnt, training, held_out = hosts.first_then_all(lambda: read_task(requested, train, dev))
+    data = hosts.first_then_all(lambda: read_task(requested, train, dev))
 
     with open_run(out, overwrite=overwrite) as attempt:
         run = attempt.run
@@ -67,12 +64,8 @@ def finetune(
         attempt.agree()
         check_spared(run, source._home if isinstance(source, Model) else source, "SOURCE")
         before = attempt.record.config["devices"] if attempt.record else None
-        read = hosts.together(lambda: read_source(source, source_encoding, requested, before))
-        inputs = {"train": _origin(training), "dev": _origin(held_out)}
-        digest = checksum(read.trained.vocabulary.words, read.trained.params)
-        inputs["source"] = {"name": read.name, "digest": digest}
-        if len({*hosts.gather(" ".join(one["digest"] for one in inputs.values()))}) > 1:
-            raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
+        pretrained = hosts.together(lambda: read_source(source, source_encoding, requested, before))
+        inputs = _fingerprints(pretrained, data)
         for role, one in inputs.items():
             attempt.compare(role, one["name"], one["digest"])
 
@@ -80,29 +73,21 @@ def finetune(
             log.info("%s has already finished. Pass --overwrite to train it again.", run)
             model = load_run(run, attempt.record)
         else:
-            from jaxemb.finetuning.tuning import Lesson, tune
+            from jaxemb.finetuning.tuning import tune
 
-            lesson = Lesson(learnt, training, held_out, read.trained, read.backbone)
-            start = functools.partial(attempt.start, read.model, requested, given, inputs=inputs)
-            tuned, result = tune(attempt, lesson, requested, start, show_progress=progress)
+            tuned, result = tune(attempt, pretrained, data, requested, given, inputs, progress)
             model = tuned_model(cast(RunRecord, attempt.record), tuned, result)
         attempt.owner, model._home = model, str(run.absolute())
     return model
 
 
-class _Source(NamedTuple):
-    name: str
-    model: str
-    trained: Trained[Any]
-    backbone: "MakeBackbone | None" = None
-
-
 def read_source(
     source: PathLike | Model, encoding: str, config: FinetuneConfig, devices: int | None = None
-) -> _Source:
+) -> "Pretrained":
     """`devices` are those of the run so far."""
     from jaxemb.distributed.parallel import split_cpu
-    from jaxemb.finetuning.backbones.words import as_model
+    from jaxemb.finetuning.tuning import Pretrained
+    from jaxemb.finetuning.words import as_model
 
     split_cpu(config.devices or devices)  # Loading starts JAX.
     if isinstance(source, Model):
@@ -111,11 +96,19 @@ def read_source(
         name = os.fspath(source)
         model = load(source, source_encoding=encoding, lenient=config.lenient)
     if (weights := model._weights) and weights.are_contextual:
-        return _Source(name, weights.model, weights.trained, weights.spec.backbone)
-    return _Source(name, model.info()["model"], as_model(model._lexicon.table))
+        return Pretrained(name, weights.model, weights.trained, weights.spec.backbone)
+    return Pretrained(name, model.info()["model"], as_model(model._lexicon.table))
 
 
-def _origin(examples: Examples) -> dict[str, Any]:
-    content = json.dumps([(example.texts, example.target) for example in examples.items])
-    digest = hashlib.sha256(content.encode()).hexdigest()
-    return {"name": examples.name, "examples": len(examples.items), "digest": digest}
+def _fingerprints(source: "Pretrained", data: TaskData) -> dict[str, Any]:
+    """The name and digest of each input, which must be the same in every process."""
+    inputs: dict[str, Any] = {}
+    for role, examples in (("train", data.training), ("dev", data.dev)):
+        content = json.dumps([(example.texts, example.target) for example in examples.items])
+        digest = hashlib.sha256(content.encode()).hexdigest()
+        inputs[role] = {"name": examples.name, "examples": len(examples.items), "digest": digest}
+    digest = checksum(source.trained.vocabulary.words, source.trained.params)
+    inputs["source"] = {"name": source.name, "digest": digest}
+    if len({*hosts.gather(" ".join(one["digest"] for one in inputs.values()))}) > 1:
+        raise JaxembError("The processes have different content for SOURCE, --train or --dev.")
+    return inputs

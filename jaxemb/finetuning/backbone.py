@@ -1,8 +1,11 @@
-"""What a model supplies for a task: how it cuts and frames text, and how it encodes that."""
+"""What a model supplies for a task: its tokenizer, its special tokens and its encoder.
 
+Transformers get most of theirs from `transformer_backbone`, and models of words from words.py.
+"""
+
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -11,15 +14,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key, PRNGKeyArray
 
-from jaxemb.finetuning.config import FinetuneConfig
-from jaxemb.finetuning.probe import Probe
-from jaxemb.finetuning.sequences import Cut, Framed, Inputs, Rows
-from jaxemb.nn.dropout import dropout
-from jaxemb.nn.linear import Linear
-from jaxemb.task import Task
+from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions, Recipe
+from jaxemb.finetuning.probes import LinearProbe
+from jaxemb.finetuning.sequences import Inputs, InputSequence, PackedRows, Tokenized
+from jaxemb.nn.self_attention import take_tokens
+from jaxemb.task import MEAN_WEIGHT, Task
 from jaxemb.trained import Params, Trained
 
 RowKeys = Key[Array, " R"] | None
+
+HEAD = "head"
+BAG = "bag"  # A linear probe that stays beside the small encoder, and adds to the logits.
+
+_BASE_WIDTH, _HIGHEST_LEARNING_RATE = 768, 2e-3
+_FROZEN = Recipe(learning_rate=2e-3, dropout=0.1, steps=3000, epochs=range(5, 51))
 
 
 class Encoder(Protocol):
@@ -32,113 +40,125 @@ class Encoder(Protocol):
     def init(self, key: PRNGKeyArray) -> Params:
         """The parameters that train even when the model is frozen, besides the head's."""
 
-    def read(self, params: Params, rows: Rows, keys: RowKeys) -> Float[Array, "R W ..."]:
+    def read(self, params: Params, rows: PackedRows, keys: RowKeys) -> Float[Array, "R W ..."]:
         """The pre-trained part, from ids."""
 
-    def states(
-        self, params: Params, read: Array, rows: Rows, keys: RowKeys
-    ) -> Float[Array, "R W D"]:
-        """What a task's own layers make of that."""
+    def states(self, params: Params, read: Array, rows: PackedRows, keys: RowKeys) -> Array:
+        """What a task's own layers make of that, as [R, W, D]."""
 
-    def pooled(self, params: Params, states: Array, rows: Rows) -> Float[Array, "S D"]:
+    def pooled(self, params: Params, states: Array, rows: PackedRows) -> Float[Array, "S D"]:
         """A state for each sequence."""
 
-    def features(self, read: Array, rows: Rows) -> Float[Array, "S F"]:
-        """What a linear probe reads of each single text, before `squash`."""
+    def features(self, read: Array, rows: PackedRows) -> Float[Array, "S F"]:
+        """What a linear probe reads of each single text, before `activation`."""
 
-    def squash(self, standardised: np.ndarray) -> np.ndarray:
+    def activation(self, standardised: np.ndarray) -> np.ndarray:
         """What happens to those on their way to the head."""
 
-    def with_probe(self, probe: Probe) -> Params:
+    def with_probe(self, probe: LinearProbe) -> Params:
         """The parameters with which the network gives the probe's logits."""
-
-
-class Recipe(NamedTuple):
-    """A model's defaults. A run takes about so many `steps`, in a number of `epochs`."""
-
-    rate: float
-    dropout: float
-    steps: int
-    epochs: range
-    long_epoch: float = math.inf  # One of so many steps is enough by itself.
 
 
 class Backbone(NamedTuple):
     trained: Trained[Any]  # The model, with any tokens that tasks need.
-    encoder: Encoder
+    encoder: Callable[[ForwardOptions], Encoder]
     recipe: Recipe
-    cut: Callable[[Sequence[str]], list[Cut]]
-    pieces: Callable[[Sequence[str]], Sequence[Sequence[int]]]  # At least one for each word.
-    frame: Callable[[Sequence[Cut]], Framed]
-    warn: Callable[[np.ndarray, str], None]  # Given a file's tokens and name, if many are unknown.
-    positions: int | None = None
+    tokenize: Callable[[Sequence[str]], list[Tokenized]]
+    tokenize_words: Callable[[Sequence[str]], Sequence[Sequence[int]]]  # At least one id for each.
+    build_sequence: Callable[[Sequence[Tokenized]], InputSequence]
+    # Given a file's tokens and its name.
+    warn_of_unknown: Callable[[np.ndarray, str], None] = lambda tokens, name: None
+    positions: int | None = None  # Only a transformer has a limit.
     causal: bool = False
     # A model of words gives its vectors by this when frozen. Large ones go in the folder.
     vectors: Callable[[Inputs, Path | None], Inputs] | None = None
     always_frozen: bool = False
-    # A language model's auxiliary loss, from its parameters, last states and rows.
-    language_loss: Callable[[Params, Array, Rows], tuple[Array, Array]] | None = None
+    # A language model's auxiliary loss, from its parameters, last states, rows and dtype.
+    language_loss: Callable[[Params, Array, PackedRows, str], tuple[Array, Array]] | None = None
 
     def room(self, max_length: int, texts: int) -> int:
         """How many tokens so many texts may have between them."""
-        nothing = Cut("", np.zeros(0, np.int32), np.zeros((0, 2), int))
-        return max_length - len(self.frame([nothing] * texts).tokens)
+        nothing = Tokenized("", np.zeros(0, np.int32), np.zeros((0, 2), int))
+        return max_length - len(self.build_sequence([nothing] * texts).tokens)
+
+    def tokenize_distinct(self, texts: Iterable[str]) -> dict[str, Tokenized]:
+        distinct = list(dict.fromkeys(texts))
+        return dict(zip(distinct, self.tokenize(distinct), strict=True))
 
 
 MakeBackbone = Callable[[Trained[Any], Task, FinetuneConfig], Backbone]
 
 
-HEAD = "head"
-BAG = "bag"  # A linear probe that stays beside the small encoder, and adds to the logits.
+def transformer_backbone(
+    trained: Trained[Any],
+    config: FinetuneConfig,
+    encoder: Callable[[ForwardOptions], Encoder],
+    special_ids: Sequence[int],
+    learning_rate: float,
+) -> Backbone:
+    """`special_ids` are those before, between and after the texts of a sequence.
+
+    `learning_rate` is for a width of 768. A narrower model wants more: at 128, 15 times as much.
+    """
+    subwords, (start, delimiter, end) = trained.vocabulary.subwords, special_ids
+    stand_in = delimiter if subwords.unknown_id is None else subwords.unknown_id
+
+    def tokenize(texts: Sequence[str]) -> list[Tokenized]:
+        found = zip(texts, subwords.pieces(texts), strict=True)
+        return [Tokenized(text, ids, spans) for text, (ids, spans) in found]
+
+    def tokenize_words(words: Sequence[str]) -> list[list[int]]:
+        # Byte-level tokens hold the space before a word, which Chinese does not have.
+        spaced = [word if "\u3000" <= word[:1] <= "\u9fff" else f" {word}" for word in words]
+        return [ids or [stand_in] for ids in subwords.ids(spaced)]
+
+    def build_sequence(texts: Sequence[Tokenized]) -> InputSequence:
+        """The second text of a pair has token type 1."""
+        second = ([delimiter], texts[1].ids) if texts[1:] else ()
+        tokens = np.concatenate([[start], texts[0].ids, *second, [end]], dtype=np.int32)
+        last_start = len(tokens) - 1 - len(texts[-1].ids)
+        token_types = np.zeros(len(tokens), np.int8)
+        token_types[last_start:] = len(texts) - 1
+        return InputSequence(tokens, token_types, texts, last_start)
+
+    def warn_of_unknown(tokens: np.ndarray, name: str) -> None:
+        unknown = int((tokens == subwords.unknown_id).sum())
+        subwords.warn_if_much_is_unknown(unknown, len(tokens), name)
+
+    narrowing = _BASE_WIDTH / encoder(ForwardOptions()).width
+    learning_rate = float(f"{min(learning_rate * narrowing**1.5, _HIGHEST_LEARNING_RATE):.3g}")
+    # At a narrow model's higher learning rate, a second long epoch gains nothing.
+    long_epoch = 2000 if narrowing > 1 else math.inf
+    tuned = Recipe(learning_rate, 0.1, steps=600, epochs=range(2, 31), long_epoch=long_epoch)
+    return Backbone(
+        trained._replace(pooling=None),
+        encoder,
+        _FROZEN if config.freeze else tuned,
+        tokenize,
+        tokenize_words,
+        build_sequence,
+        warn_of_unknown,
+        positions=trained.config.positions,
+        causal=trained.config.causal,
+    )
 
 
-@dataclass(frozen=True)
-class Network:
-    encoder: Encoder
-    outputs: int
-    per_token: bool
-    dropout: float = 0.0
+def with_options(transformer_config: Any, options: ForwardOptions) -> Any:
+    names = ("dropout", "attention_dropout", "remat", "dtype")
+    return dataclasses.replace(transformer_config, **{n: getattr(options, n) for n in names})
 
-    @property
-    def _head(self) -> Linear:
-        return Linear(self.outputs, 0.02 * (768 / self.encoder.width) ** 0.5)
 
-    def init(self, key: PRNGKeyArray) -> Params:
-        """The parameters that a task adds."""
-        first, second = jax.random.split(key)
-        head = self._head.init(second, jnp.zeros((1, self.encoder.width)))["params"]
-        return self.encoder.init(first) | {HEAD: head}
+def sequence_states(read: Float[Array, "R W D"], rows: PackedRows) -> Float[Array, "1 S D"]:
+    """The one state of each sequence. A frozen model's come as sequences of one token."""
+    return take_tokens(read, rows.starts)[None] if rows.are_vectors else read
 
-    def states(
-        self, params: Params, rows: Rows, key: PRNGKeyArray | None = None
-    ) -> Float[Array, "R W D"]:
-        keys = None if key is None else jax.random.split(key, len(rows.segment_ids))
-        return self.encoder.states(params, self._read(params, rows, keys), rows, keys)
 
-    def _read(self, params: Params, rows: Rows, keys: RowKeys = None) -> Array:
-        return rows.inputs if rows.are_vectors else self.encoder.read(params, rows, keys)
-
-    def features(self, params: Params, rows: Rows) -> Float[Array, "S F"]:
-        return self.encoder.features(self._read(params, rows), rows)
-
-    def head(
-        self, params: Params, states: Array, rows: Rows, key: PRNGKeyArray | None = None
-    ) -> Any:
-        """[R, W, outputs] if they are for each token, or else [S, outputs]."""
-        states = states if self.per_token else self.encoder.pooled(params, states, rows)
-        if key is not None and self.dropout:
-            states = dropout(key, states, self.dropout)
-        logits: Any = self._head.apply({"params": params[HEAD]}, states)
-        if bag := params.get(BAG):
-            centre, scale = jax.lax.stop_gradient((bag["centre"][None], bag["scale"][None]))
-            standardised = (self.features(params, rows) - centre) * scale
-            logits += standardised @ bag["weights"].T + bag["bias"][None]
-        return logits
-
-    def logits(self, params: Params, rows: Rows) -> Array:
-        return self.head(params, self.states(params, rows), rows)
-
-    def frozen(self, params: Params, rows: Rows) -> Array:
-        """All that the head will need of a transformer, in the shape of `logits`."""
-        states = self.states(params, rows)
-        return states if self.per_token else states[0]
+def mean_states(
+    states: Float[Array, "R W D"], rows: PackedRows, *, with_first: bool
+) -> Float[Array, "S D"]:
+    """Each sequence's, normalised. With few examples, no single token's state serves as well."""
+    flat = states.reshape(-1, states.shape[-1]).astype(jnp.float32)
+    sums = jax.ops.segment_sum(flat, rows.segment_ids.ravel(), len(rows.starts) + 1)[1:]
+    means = sums / jnp.maximum(rows.lengths, 1)[:, None]
+    means += take_tokens(states, rows.starts) / MEAN_WEIGHT if with_first else 0
+    return jax.nn.standardize(means, epsilon=1e-12)

@@ -1,11 +1,17 @@
-"""The settings of fine-tuning. Importing them needs no JAX."""
+"""The settings of fine-tuning, and how those left open are chosen. This needs no JAX."""
 
+import dataclasses
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from jaxemb.config import DATA_DIR_HELP, Settings, setting
+from jaxemb.config import DATA_DIR_HELP, Resolved, Settings, setting, with_default_epochs
 from jaxemb.training.config import DescentConfig
 
 TASKS = ("classify", "multilabel", "entail", "similarity", "choice", "tag", "qa")
+
+_MOST_VALIDATIONS = 10
+_TRAINED_FOR_EACH_SCORED = 7  # Then validation takes about a twentieth of the time.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +24,7 @@ class ColumnOptions(Settings):
     label_column: str | None = setting(None, "likewise, that of the labels (default: found)")
     header: bool | None = setting(None, "whether the first row names the columns (default: found)")
     label_separator: str | None = setting(
-        None, "what parts the labels in a cell, or none (default: the one of , ; | that is there)"
+        None, "what separates a cell's labels, or none (default: the one of , ; | that is there)"
     )
     label_names: str | None = setting(
         None, "the names of the labels 0, 1, ..., with commas between (default: the data set's)"
@@ -38,15 +44,15 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
         None, "examples in a step (default: 32, or fewer in a small file)", minimum=1, maximum=2**16
     )
     learning_rate: float | None = setting(  # type: ignore[assignment]
-        None, "AdamW's highest rate (default: to suit the model)", above=0
+        None, "AdamW's peak learning rate (default: to suit the model)", above=0
     )
     warmup: float = setting(
-        0.1, "the share of the steps over which the rate first rises", minimum=0, below=1
+        0.1, "the share of the steps over which the learning rate first rises", minimum=0, below=1
     )
-    weight_decay: float = setting(0.01, "AdamW's decay, of matrices only", minimum=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay, of matrices only", minimum=0)
     accumulate: int | None = setting(  # type: ignore[assignment]
         None,
-        "work through each batch in this many parts (default: to suit the devices)",
+        "gradient accumulation: micro-batches in a step (default: to suit the devices)",
         minimum=1,
         maximum=65_536,
         may_change=True,
@@ -79,7 +85,9 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
         0.0, "the share of GPT's or BERT's attention weights to drop", minimum=0, below=1
     )
     remat: bool = setting(
-        False, "recompute each block for its gradient, to save memory", may_change=True
+        False,
+        "gradient checkpointing: recompute each block in the backward pass, to save memory",
+        may_change=True,
     )
     valid_every: int | None = setting(
         None, "steps between scorings of --dev (default: up to ten in a run)", minimum=1
@@ -89,3 +97,71 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     )
     encoding: str = setting("utf-8", "that of --train and --dev")
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip and count bad rows")
+
+
+class ForwardOptions(NamedTuple):
+    """How a network is run. The defaults are for prediction.
+
+    Validation takes the defaults too, so that `evaluate` agrees with it.
+    """
+
+    dtype: str = "float32"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    remat: bool = False
+    lm_weight: float = 0.0
+
+
+class ResolvedFinetune(Resolved, FinetuneConfig):
+    batch_size: int
+    learning_rate: float
+    dtype: str
+    max_length: int
+    lm_weight: float
+    dropout: float
+    valid_every: int
+
+    @property
+    def forward_options(self) -> ForwardOptions:
+        return ForwardOptions._make(getattr(self, name) for name in ForwardOptions._fields)
+
+
+class Recipe(NamedTuple):
+    """A model's defaults. A run takes about so many `steps`, in a number of `epochs`."""
+
+    learning_rate: float
+    dropout: float
+    steps: int
+    epochs: range
+    long_epoch: float = math.inf  # One of so many steps is enough by itself.
+    lm_weight: float = 0.0
+
+
+def resolve(
+    config: FinetuneConfig, recipe: Recipe, instances: int, dev_instances: int, devices: int
+) -> ResolvedFinetune:
+    """Chooses what depends on the size of the data. `dtype` and `max_length` must be set.
+
+    A small file takes smaller batches and more epochs, so that it still has enough steps.
+    """
+    usual = 32 if instances >= 2000 else 16 if instances >= 200 else 8
+    batch_size = config.batch_size or max(usual, devices)
+    epoch = math.ceil(instances / batch_size)
+    least = 1 if epoch >= recipe.long_epoch else recipe.epochs[0]
+    config = with_default_epochs(config, recipe.steps / epoch, least=least, most=recipe.epochs[-1])
+    train_to_dev = instances / max(dev_instances, 1)
+    return ResolvedFinetune.of(
+        dataclasses.replace(config, devices=devices),
+        batch_size=batch_size,
+        learning_rate=recipe.learning_rate,
+        dropout=recipe.dropout,
+        lm_weight=recipe.lm_weight,
+        valid_every=_valid_every(config.total_steps(epoch), epoch, train_to_dev),
+    )
+
+
+def _valid_every(steps: int, epoch: int, train_to_dev: float) -> int:
+    """A long run may be at its best within an epoch, so a small dev file is scored more often."""
+    epochs = math.ceil(steps / epoch)
+    in_an_epoch = min(_MOST_VALIDATIONS // epochs, int(train_to_dev / _TRAINED_FOR_EACH_SCORED))
+    return math.ceil(epoch * math.ceil(epochs / _MOST_VALIDATIONS) / max(in_an_epoch, 1))

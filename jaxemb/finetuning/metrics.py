@@ -11,6 +11,12 @@ import regex
 from jaxemb.evaluation.scores import SectionScore
 from jaxemb.task import entities
 
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_HAS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
+_TOKEN = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_ARTICLE = regex.compile(r"\b(?:a|an|the)\b")
+_NO_ASCII_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
 
 def accuracy(truth: Sequence[Hashable], predicted: Sequence[Hashable]) -> float:
     return statistics.fmean(a == b for a, b in zip(truth, predicted, strict=True))
@@ -22,14 +28,10 @@ def f1(shared: int, true: int, predicted: int) -> float:
 
 
 def f1_by_label(shared: Counter[str], true: Counter[str], said: Counter[str]) -> list[SectionScore]:
+    scores = {label: f1(shared[label], true[label], said[label]) for label in sorted(true | said)}
     return [
-        SectionScore(
-            section=label,
-            score=f1(shared[label], true[label], said[label]),
-            covered=true[label],
-            total=true[label],
-        )
-        for label in sorted(true | said)
+        SectionScore(section=label, score=score, covered=true[label], total=true[label])
+        for label, score in scores.items()
     ]
 
 
@@ -64,13 +66,6 @@ def entity_f1(
     sets = (true & said, true, said)
     sections = f1_by_label(*(Counter(entity.type for _, entity in found) for found in sets))
     return f1(*map(len, sets)), sections
-
-
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_HAS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
-_TOKEN = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
-_ARTICLE = regex.compile(r"\b(?:a|an|the)\b")
-_NO_ASCII_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def answer_scores(answer: str, accepted: Sequence[str], context: str) -> tuple[bool, float]:

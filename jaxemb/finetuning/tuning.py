@@ -1,214 +1,277 @@
-"""From a model and examples to a fine-tuned run, and from such a run to the model."""
+"""From a model and examples to a fine-tuned run, and from such a run to the model.
+
+The run's checkpoints hold the parameters that train. The frozen ones are stored just once.
+"""
 
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PRNGKeyArray
 
-from jaxemb.config import stored_settings
+from jaxemb.config import flag, stored_settings
+from jaxemb.data.batches import Batches
 from jaxemb.distributed import hosts
 from jaxemb.distributed.parallel import Hardware
+from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score
-from jaxemb.finetuning import defaults
-from jaxemb.finetuning.backbone import HEAD, MakeBackbone
-from jaxemb.finetuning.backbones import words
-from jaxemb.finetuning.config import FinetuneConfig
-from jaxemb.finetuning.files.examples import Examples
-from jaxemb.finetuning.files.summary import class_weights
-from jaxemb.finetuning.job import (
-    Parted,
-    joined,
-    read_frozen,
-    task_job,
-    with_used_rows,
-    write_frozen,
-)
-from jaxemb.finetuning.model import KINDS, Prepared, TaskModel
-from jaxemb.finetuning.predictor import backbone_of, for_answers
+from jaxemb.finetuning import words
+from jaxemb.finetuning.backbone import BAG, HEAD, Backbone, MakeBackbone
+from jaxemb.finetuning.config import FinetuneConfig, ResolvedFinetune, resolve
+from jaxemb.finetuning.files.labels import class_weights
+from jaxemb.finetuning.files.reading import TaskData
+from jaxemb.finetuning.model import TASK_SPECS, Encoded, TaskModel
+from jaxemb.finetuning.packing import BatchSampler, training_batches
+from jaxemb.finetuning.sequences import Inputs, PackedRows
+from jaxemb.io.writing import atomic_file
+from jaxemb.nn.self_attention import take_tokens
+from jaxemb.nn.transformer import gathers_itself
 from jaxemb.runs.checkpoints import trained_params
 from jaxemb.runs.directory import Run, RunRecord
 from jaxemb.runs.resume import Attempt
-from jaxemb.task import Task
+from jaxemb.task import QA_MAX_LENGTH, Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.trained import Head, Params, Trained
+from jaxemb.trained import Head, Params, Trained, count_parameters
+from jaxemb.training.dense_learner import dense_adamw
+from jaxemb.training.dispatch import tokens_per_call
 from jaxemb.training.fitting import fit
-from jaxemb.training.learner import Job
+from jaxemb.training.learner import Job, Sums
 from jaxemb.training.metrics import Means
 from jaxemb.training.sharding import check_fits
 from jaxemb.training.validation import Validation
+from jaxemb.vectors.ngrams import Ngrams
 
 _PROBED = ("classify", "multilabel")
-
-_OF_A_TASK = ("head", "reader", "word_pooler", "bag")
-
+_MAX_LENGTH = 512
+_BYTES_IN_A_CALL = 1 << 25
+# Names of stored parameters.
+_TABLE, _TUNED_ROWS, _NGRAMS = "tokens", "tuned_rows", "ngrams"
+_OF_A_TASK = (HEAD, "reader", "word_pooler", BAG)
 
 log = logging.getLogger(__name__)
 
 
-class Lesson(NamedTuple):
-    """What is to be learnt, and by which model."""
+class Pretrained(NamedTuple):
+    """SOURCE, as fine-tuning takes it. A table has no config, and no backbone of its own."""
 
-    task: Task
-    training: Examples
-    dev: Examples
+    name: str
+    model: str
     trained: Trained[Any]
-    backbone: MakeBackbone | None
-
-
-class _Examiner:
-    """Scores the dev file during training, and remembers the latest result."""
-
-    def __init__(self, model: TaskModel, dev: Prepared, frozen: Params) -> None:
-        self._model, self._dev, self._frozen = model, dev, frozen
-        self.rows: list[Score] = []
-
-    def __call__(self, tuned: Params) -> Means:
-        is_read = self._dev.inputs.vectors is not None
-        records = self._model.predict(tuned if is_read else joined(self._frozen, tuned), self._dev)
-        self.rows = self._model.score(self._dev.examples, records, self._dev.cut)
-        return {row["metric"]: row["score"] for row in self.rows}
+    make_backbone: MakeBackbone | None = None
 
 
 class Tuning(NamedTuple):
     """All that is needed to fine-tune, before anything in the run has changed."""
 
-    config: FinetuneConfig
-    scored: TaskModel
-    trained: Trained[Any]
-    training: Prepared
-    dev: Prepared
+    config: ResolvedFinetune
+    model: TaskModel
+    training: Encoded
+    dev: Encoded
     frozen: Params
-    start: Params
-    job: Job
-
-
-def set_up(
-    lesson: Lesson,
-    config: FinetuneConfig,
-    hardware: Hardware,
-    devices: Sequence[Any],
-    freeze: Callable[[TaskModel, Prepared], Prepared],
-    show_progress: bool = False,
-    record: RunRecord | None = None,
-) -> Tuning:
-    """`freeze` runs a frozen model over some examples. `record` is given to carry on."""
-    config = config.filled(dtype=hardware.compute_type)
-    task, head = _task_and_head(lesson)
-    is_probed = config.linear_probe and task.name in _PROBED and task.texts == 1
-    task = dataclasses.replace(
-        task,
-        linear_probe=task.linear_probe if head else is_probed,
-        finds_phrases=not lesson.trained.config,
-        class_weights=class_weights(task, lesson.training) if config.class_weight != "none" else (),
-    )
-    if record and record.tuning:  # It is read and scored as it began.
-        task = stored_settings(Task, record.tuning["task"])
-    backbone = backbone_of(lesson.backbone, _with_new_words(lesson, task, config), task, config)
-    config = defaults.for_model(config, backbone)
-    task = dataclasses.replace(task, max_length=config.max_length or 0, overlap=config.overlap)
-    task = KINDS[task.name].adapt(task, backbone, lesson.training)
-
-    def task_model(config: FinetuneConfig) -> TaskModel:
-        made = backbone_of(lesson.backbone, backbone.trained, task, config)
-        return TaskModel(task, made, devices, show_progress)
-
-    scored = task_model(for_answers(config))
-    training, dev = scored.encode(lesson.training, training=True), scored.encode(lesson.dev)
-    sizes = (len(training.instances), max(len(dev.instances), 1))
-    config = defaults.for_data(config, backbone, *sizes, hardware.devices)
-    if config.freeze or backbone.always_frozen:
-        training, dev = (freeze(scored, prepared) for prepared in (training, dev))
-    frozen, start, inputs = _parted(scored, config, training)
-    start = start | head
-    job = task_job(task_model(config), config, training._replace(inputs=inputs), start, hardware)
-    trained = backbone.trained
-    if backbone.positions:  # An export has the dropout that it was tuned with.
-        rates = {"dropout": config.dropout, "attention_dropout": config.attention_dropout}
-        trained = trained._replace(config=dataclasses.replace(trained.config, **rates))
-    return Tuning(config, scored, trained, training, dev, frozen, start, job)
+    initial: Params  # The pre-trained parameters that train.
+    inputs: Inputs  # Those of training, whose tokens count the rows of `initial`.
 
 
 def tune(
     attempt: Attempt,
-    lesson: Lesson,
+    source: Pretrained,
+    data: TaskData,
     requested: FinetuneConfig,
-    start_run: Callable[..., None],
-    *,
+    given: Mapping[str, Any],
+    inputs: dict[str, Any],
     show_progress: bool,
 ) -> tuple[Trained[Any], dict[str, Any]]:
-    """The best model and the run's result. `start_run` takes the rest of `Attempt.start`."""
+    """The best model and the run's result. `given` and `inputs` are for the run's record."""
     run, config = attempt.run, attempt.settings(requested)
     devices = attempt.devices(config.devices, useful_cores=1)
-    hardware = Hardware.of(devices)
-    freeze = functools.partial(TaskModel.freeze, folder=run.path if hosts.is_first() else None)
-    config, scored, trained, examples, dev, frozen, start, job = set_up(
-        lesson, config, hardware, devices, freeze, show_progress, attempt.record
-    )
-    task = scored.task
+    hardware, folder = Hardware.of(devices), run.path if hosts.is_first() else None
+    tuning = set_up(source, data, config, hardware, devices, attempt.record, folder, show_progress)
+    config, model, training, dev, frozen, initial, _ = tuning
+    job, task, trained = task_job(tuning, hardware), model.task, model.backbone.trained
     check_fits(job.learner, hardware)
-    if task.linear_probe and not (HEAD in start or any(hosts.gather(attempt.has_checkpoint))):
-        start = start | scored.linear_probe(examples, dev, config.seed)
+    if task.linear_probe and not (HEAD in initial or any(hosts.gather(attempt.has_checkpoint))):
+        initial = initial | model.linear_probe(training, dev, config.seed)
+    if model.backbone.positions:  # An export has the dropout that it was tuned with.
+        dropouts = {"dropout": config.dropout, "attention_dropout": config.attention_dropout}
+        trained = trained._replace(config=dataclasses.replace(trained.config, **dropouts))
 
-    def store() -> None:
+    def start_run() -> None:
         shape = trained.config and dataclasses.asdict(trained.config)
-        start_run(config, devices, tuning={"task": dataclasses.asdict(task), "model": shape})
+        about = {"task": dataclasses.asdict(task), "model": shape}
+        attempt.start(source.model, requested, given, config, devices, inputs, about)
         trained.vocabulary.save(run.tokenizer)
-        write_frozen(frozen, trained.ngrams, run.frozen)
+        _write_frozen(frozen, trained.ngrams, run.frozen)
         run.share(run.tokenizer, run.frozen)
 
     # Every refusal is behind us, so only now is anything in the folder changed.
     if not attempt.record:
-        hosts.on_first(store)
+        hosts.on_first(start_run)
         attempt.agree()
 
-    examiner = _Examiner(scored, dev, frozen)
-    validation = Validation(
-        examiner,
-        config.valid_every or 1,
-        config.patience,
-        scored.kind.goal(task),
-        from_the_start=task.linear_probe,
-    )
+    latest: list[Score] = []
+
+    def validate(tuned: Params) -> Means:
+        params = _merged(frozen, tuned) if dev.inputs.vectors is None else tuned
+        latest[:] = model.score(dev.examples, model.predict(params, dev), dev.truncated)
+        return {row["metric"]: row["score"] for row in latest}
+
+    goal, is_probed = model.spec.goal(task), task.linear_probe
     best, reached, summary = fit(
         job.learner,
         job.batches,
         steps=job.steps,
         out=run,
         devices=devices,
-        validation=validation,
-        initial_params=start,
+        validation=Validation(
+            validate, config.valid_every, config.patience, goal, from_the_start=is_probed
+        ),
+        initial_params=initial,
         steps_per_call=job.steps_per_call,
         progress=show_progress,
         **config.loop_options,
     )
-    if summary["best_step"] != reached or not examiner.rows:
-        examiner(best)
-    counts = {"examples": len(lesson.training.items), "cut": examples.cut}
-    result = {"summary": summary | counts | {"dev": examiner.rows}}
+    if summary["best_step"] != reached or not latest:
+        validate(best)
+    counts = {"examples": len(data.training.items), "cut": training.truncated}
+    result = {"summary": summary | counts | {"dev": latest}}
     hosts.on_first(lambda: run.finish(result))
-    return with_head(trained._replace(params=joined(frozen, best)), task), result
+    return _with_head(trained._replace(params=_merged(frozen, best)), task), result
 
 
-def _task_and_head(lesson: Lesson) -> tuple[Task, Params]:
+def set_up(
+    source: Pretrained,
+    data: TaskData,
+    config: FinetuneConfig,
+    hardware: Hardware,
+    devices: Sequence[Any],
+    record: RunRecord | None = None,
+    folder: Path | None = None,
+    show_progress: bool = False,
+) -> Tuning:
+    """A frozen model runs on `devices`, with `folder` for its states. `record` is to resume."""
+    task, head = _task_and_head(source.trained, data, config)
+    if record and record.tuning:  # It is read and scored as it began.
+        task = stored_settings(Task, record.tuning["task"])
+    trained = source.trained._replace(head=None)
+    if not trained.config:
+        trained = trained if task.finds_phrases else trained._replace(ngrams=None)
+        if not config.freeze:
+            trained = words.with_words_of(trained, task, data.training, data.dev, config.seed)
+    backbone = (source.make_backbone or words.table_backbone)(trained, task, config)
+    _check_settings(config, backbone)
+
+    usual = QA_MAX_LENGTH if task.name == "qa" else _MAX_LENGTH
+    max_length = config.max_length or min(usual, backbone.positions or usual)
+    task = dataclasses.replace(task, max_length=max_length, overlap=config.overlap)
+    task = TASK_SPECS[task.name].adapt(task, backbone, data.training)
+    model = TaskModel(task, backbone, devices, show_progress)
+    training, dev = model.encode(data.training, training=True), model.encode(data.dev)
+
+    config = config.filled(dtype=hardware.compute_type, max_length=max_length)
+    sizes = len(training.instances), len(dev.instances)
+    config = resolve(config, backbone.recipe, *sizes, hardware.devices)
+    if config.freeze or backbone.always_frozen:
+        training, dev = model.freeze(training, folder), model.freeze(dev, folder)
+    frozen, initial, inputs = _split_params(model, config, training.inputs)
+    return Tuning(config, model, training, dev, frozen, initial | head, inputs)
+
+
+def task_job(tuning: Tuning, hardware: Hardware) -> Job:
+    config, model, training, _, _, initial, inputs = tuning
+    task, network = model.task, model.network(config.forward_options)
+    steps = config.total_steps(math.ceil(len(inputs.lengths) / config.batch_size))
+    runs_transformer = model.backbone.positions and inputs.vectors is None
+    sampler = BatchSampler(
+        inputs.lengths,
+        hardware,
+        batch_size=config.batch_size,
+        steps=steps,
+        accumulate=config.accumulate,
+        seed=config.seed,
+        transformer_dim=network.encoder.width if runs_transformer else None,
+    )
+
+    def init(key: PRNGKeyArray) -> Params:
+        return network.init(key) | jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), initial)
+
+    def loss(params: Params, batch: tuple[PackedRows, Any], key: PRNGKeyArray) -> Sums:
+        # There are several micro-batches only in the pass that counts the targets.
+        rows, targets = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), batch)
+        first, second = jax.random.split(key)
+        states = network.states(params, rows, first)
+        logits = network.head(params, states, rows, second)
+        lengths = rows.lengths.reshape(-1, inputs.lengths.shape[1])
+        if task.per_token:
+            logits = take_tokens(logits, rows.starts[:, None] + jnp.arange(rows.longest)[None])
+        else:
+            logits = logits.reshape(*lengths.shape, -1)
+        of_task = model.spec.loss(task, logits, lengths, targets)
+        if not (config.lm_weight and model.backbone.language_loss):
+            return {"loss": of_task}
+        total, count = model.backbone.language_loss(params, states, rows, config.dtype)
+        return {"task_loss": of_task, "lm_loss": (config.lm_weight * total, count)}
+
+    learner = dense_adamw(
+        config, hardware, init, loss, steps=steps, gathers_itself=gathers_itself, accumulate=None
+    )
+    batches = Batches(
+        functools.partial(training_batches, sampler, inputs, training.instances, hardware),
+        sampler.steps_per_epoch,
+        training.tokens / sampler.steps_per_epoch,
+        # The first step is taken alone, so that the linear probe is scored too.
+        steps_alike=lambda step: 1 if task.linear_probe and not step else sampler.steps_alike(step),
+    )
+    # Without a language model's loss, the table of tokens is only looked up.
+    multiplied = [part for name, part in initial.items() if config.lm_weight or name != _TABLE]
+    weights = count_parameters(multiplied) + 8 * network.encoder.width**2  # And a small encoder's.
+    token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
+    most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)
+    return Job(learner, batches, steps, most // max(one.padded_tokens for one in sampler.groups))
+
+
+def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
+    """Its best checkpoint. `config` is that of its model, or None for a table."""
+    assert record.tuning
+    tuned = trained_params(run, "finetune")
+    run.check_intact(run.frozen)
+    frozen, ngrams = _read_frozen(run.frozen)
+    trained = Trained(config, _merged(frozen, tuned), Vocabulary.load(run.tokenizer), ngrams=ngrams)
+    return _with_head(trained, stored_settings(Task, record.tuning["task"]))
+
+
+def _task_and_head(
+    trained: Trained[Any], data: TaskData, config: FinetuneConfig
+) -> tuple[Task, Params]:
     """A transformer that has a head for this task and all these labels goes on with that head."""
-    task, head = lesson.task, lesson.trained.head
-    if not head:
-        return task, {}
-    if not _fits(head, task):
+    task, head, kept = data.task, trained.head, {}
+    labels, is_probed = (
+        task.labels,
+        config.linear_probe and task.name in _PROBED and task.texts == 1,
+    )
+    if head and _fits(head, task):
+        log.info("Training goes on with the source's head.")
+        kept, is_probed = head.params, head.task.linear_probe
+        if task.name != "choice":  # Its labels only say how the file numbers its options.
+            labels = head.task.labels or labels
+    elif head:
         log.info("The source's %s head is replaced by a new one.", head.task.name)
-        return task, {}
-    log.info("Training goes on with the source's head.")
-    if task.name == "choice":  # Its labels only say how the file numbers its options.
-        return task, head.params
-    kept: Any = {"labels": head.task.labels or task.labels, "linear_probe": head.task.linear_probe}
-    return dataclasses.replace(task, **kept), head.params
+    is_table = not trained.config
+    task = dataclasses.replace(task, labels=labels, linear_probe=is_probed, finds_phrases=is_table)
+    weights = class_weights(task, data.training) if config.class_weight != "none" else ()
+    return dataclasses.replace(task, class_weights=weights), kept
 
 
 def _fits(head: Head, task: Task) -> bool:
-    if head.params.keys() != {HEAD} or KINDS[head.task.name] != KINDS[task.name]:
+    if head.params.keys() != {HEAD} or TASK_SPECS[head.task.name] != TASK_SPECS[task.name]:
         return False
     if head.task.linear_probe and task.texts != 1:
         return False
@@ -217,37 +280,68 @@ def _fits(head: Head, task: Task) -> bool:
     return task.name in ("qa", "choice") or (are_named and {*task.labels} <= {*head.task.labels})
 
 
-def _with_new_words(lesson: Lesson, task: Task, config: FinetuneConfig) -> Trained[Any]:
-    trained = lesson.trained._replace(head=None)
-    if trained.config:
-        return trained
-    trained = trained if task.finds_phrases else trained._replace(ngrams=None)
-    if config.freeze:
-        return trained
-    return words.with_words_of(trained, task, lesson.training, lesson.dev, config.seed)
+def _check_settings(config: FinetuneConfig, backbone: Backbone) -> None:
+    if config.lm_weight and not backbone.language_loss:
+        raise JaxembError("--lm-weight is for a GPT that is not frozen. Leave it out.")
+    if config.max_length and backbone.positions and config.max_length > backbone.positions:
+        raise JaxembError(
+            f"--max-length is {config.max_length}, but the model has {backbone.positions} "
+            "positions. Lower it."
+        )
+    idle = ["encoder_dim"] if backbone.positions else ["remat", "attention_dropout"]
+    for name in idle + ["overlap"] * (config.task != "qa"):
+        if getattr(config, name) != getattr(FinetuneConfig, name):
+            log.warning("%s has no effect on this model and task.", flag(name))
 
 
-def _parted(model: TaskModel, config: FinetuneConfig, training: Prepared) -> Parted:
-    params, inputs = model.backbone.trained.params, training.inputs
+def _split_params(
+    model: TaskModel, config: ResolvedFinetune, inputs: Inputs
+) -> tuple[Params, Params, Inputs]:
+    """The frozen parameters, those that train, and the inputs as the latter take them."""
+    params = model.backbone.trained.params
     if inputs.vectors is not None:
         own = params.keys() & jax.eval_shape(model.network().init, jax.random.key(0)).keys()
         frozen = {name: part for name, part in params.items() if name not in own}
-        return Parted(frozen, {name: params[name] for name in own}, inputs)
-    # A language model's loss reaches every row of the table.
-    return Parted({}, params, inputs) if config.lm_weight else with_used_rows(params, inputs)
+        return frozen, {name: params[name] for name in own}, inputs
+    if config.lm_weight:  # A language model's loss reaches every row of the table.
+        return {}, params, inputs
+    # Only the rows that the file uses get a gradient, so only those train. AdamW would otherwise
+    # spend most of a small model's step on the rest.
+    table = np.asarray(params[_TABLE])
+    is_used = np.zeros(len(table), bool)
+    is_used[inputs.tokens] = True
+    rows, tokens = np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1)[inputs.tokens]
+    frozen = {_TABLE: table, _TUNED_ROWS: rows}
+    return frozen, params | {_TABLE: table[rows]}, inputs._replace(tokens=tokens)
 
 
-def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
-    """Its best checkpoint. `config` is that of its model, or None for a table."""
-    assert record.tuning
-    tuned = trained_params(run, "finetune")
-    run.check_intact(run.frozen)
-    frozen, ngrams = read_frozen(run.frozen)
-    trained = Trained(config, joined(frozen, tuned), Vocabulary.load(run.tokenizer), ngrams=ngrams)
-    return with_head(trained, stored_settings(Task, record.tuning["task"]))
+def _merged(frozen: Params, tuned: Params) -> Params:
+    params = frozen | tuned
+    if _TUNED_ROWS in frozen:
+        params[_TABLE] = frozen[_TABLE].copy()
+        params[_TABLE][params.pop(_TUNED_ROWS)] = tuned[_TABLE]
+    return params
 
 
-def with_head(trained: Trained[Any], task: Task) -> Trained[Any]:
+def _write_frozen(frozen: Params, ngrams: Ngrams | None, path: Path) -> None:
+    frozen = frozen | ({_NGRAMS: vars(ngrams)} if ngrams else {})
+    flat = flatten_dict(jax.tree.map(np.ascontiguousarray, frozen), sep="/")
+    flat = {name: array for name, array in flat.items() if array is not None}
+    with atomic_file(path, overwrite=True) as file:
+        file.write(safetensors.numpy.save(flat))
+
+
+def _read_frozen(path: Path) -> tuple[Params, Ngrams | None]:
+    try:
+        frozen = unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise JaxembError(f"{path} is missing or damaged ({error}). Restore it.") from None
+    if not (stored := frozen.pop(_NGRAMS, None)):
+        return frozen, None
+    return frozen, Ngrams(**stored | {end: stored[end].item() for end in ("shortest", "longest")})
+
+
+def _with_head(trained: Trained[Any], task: Task) -> Trained[Any]:
     """Sets the task's parameters apart, so that the rest is a model like any other."""
     params = dict(trained.params)
     own = {name: params.pop(name) for name in _OF_A_TASK if name in params}

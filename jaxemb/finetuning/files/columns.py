@@ -3,30 +3,19 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.errors import JaxembError, excerpt
 from jaxemb.finetuning.files import names
-from jaxemb.finetuning.files.examples import Wanted, meaning, number_in
-from jaxemb.finetuning.files.labels import one_hot_columns
-from jaxemb.finetuning.files.tables import Table, is_list
+from jaxemb.finetuning.files.examples import Wanted, is_list, meaning, number_in
+from jaxemb.finetuning.files.tables import Table
+from jaxemb.io.records import is_missing
 from jaxemb.io.tables import plain_name
 
 _SAMPLE = 2000
 _PROSE_BYTES = 12  # A column of texts has more in a cell, on average.
-_LABELS = {
-    "similarity": names.SCORE,
-    "choice": (*names.SURE_LABEL, *names.CHOSEN),
-    "tag": names.TAGS,
-    "qa": names.ANSWERS,
-}
-_TEXTS = {
-    "classify": "a text or a pair of texts",
-    "multilabel": "a text or a pair of texts",
-    "choice": "a context and its options",
-    "tag": "words",
-    "qa": "a question and its context",
-}
+_MARKS: dict[object, bool] = {1: True, "true": True, "yes": True, "x": True}
+_MARKS |= {0: False, "false": False, "no": False, "": False}
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +27,6 @@ class Columns(NamedTuple):
     label: int | None
     sequels: Sequence[int] = ()
     remembered: tuple[str, str] = ("", "")  # As flags, if the names do not tell.
-
-
-def find(table: Table, candidates: Sequence[str]) -> int | None:
-    """The column with the earliest of these names."""
-    plain = list(map(plain_name, table.names or ()))
-    return next((plain.index(name) for name in candidates if name in plain), None)
 
 
 def choose_columns(table: Table, wanted: Wanted) -> Columns:
@@ -60,7 +43,7 @@ def choose_columns(table: Table, wanted: Wanted) -> Columns:
     if by_name := not texts:
         texts, sequels = _named_texts(table, wanted, label)
     if not texts or (wanted.labelled and label is None):
-        by_name = by_name and not table.names
+        by_name = by_name and not table.header
         texts, label = _by_content(table, wanted, texts, label)
     if len(texts) not in _counts(wanted) or label in texts:
         raise _refusal(table, wanted)
@@ -68,68 +51,70 @@ def choose_columns(table: Table, wanted: Wanted) -> Columns:
         _say_if_some_are_left(table, [texts[0], *sequels, *texts[1:]], label)
     remembered = (
         "" if by_name else _spelt(table, texts),
-        _spelt(table, [label]) if label is not None and (labels or table.names) else "",
+        _spelt(table, [label]) if label is not None and (labels or table.header) else "",
     )
     return Columns(texts, label if wanted.labelled else None, sequels, remembered)
 
 
-def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
-    left = set(range(table.width)) - {*texts, label}
-    if table.names:
-        left = {index for index in left if plain_name(table.names[index]) not in names.ASIDE}
-    if left:
-        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
-        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+def one_hot_columns(table: Table, wanted: Wanted) -> list[int]:
+    """Those that --label-column lists, or else all that only mark rows, if none is named."""
+    given = [*filter(None, (wanted.label_column or wanted.usual_label_column).split(","))]
+    if given[1:] and not table.header:
+        raise JaxembError(f"{table.name} needs a header, to name the labels of --label-column.")
+    if given[1:]:
+        return _flagged(table, "--label-column", ",".join(given), "")
+
+    def marks_rows(column: int) -> bool:
+        """A few other values are faults, and do not make it something else."""
+        marks = [mark_in(row.cells[column]) for row in table.rows if row.cells[column:]]
+        return marks.count(None) < len(marks) / 2 and (True in marks or None not in marks)
+
+    plain = list(map(plain_name, table.header))
+    marking = [n for n, name in enumerate(plain) if name not in names.IDS and marks_rows(n)]
+    has_own = any(name in names.SURE_LABEL and n not in marking for n, name in enumerate(plain))
+    return marking if marking[1:] and not (given or has_own) else []
+
+
+def mark_in(cell: Any) -> bool | None:
+    """Whether a one-hot cell is set. None if it is no such cell."""
+    return False if is_missing(cell) else _MARKS.get(meaning(str(cell).strip()))
+
+
+def _counts(wanted: Wanted) -> Sequence[int]:
+    """How many columns of text an example may have."""
+    return [wanted.texts] if wanted.texts else names.NEEDS[wanted.task].counts
+
+
+def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int]:
+    """The columns that a flag lists, or else those of training, if they are all there."""
+    header, width = table.header, table.width
+    if given:
+        return [names.flagged_column(table.name, header, width, flag, x) for x in given.split(",")]
+    found: list[Any] = [names.column_named(header, width, x.strip()) for x in usual.split(",")]
+    return found if usual and None not in found else []
 
 
 def _named_label(table: Table, wanted: Wanted) -> int | None:
-    if wanted.labelled and wanted.task not in _LABELS and find(table, names.SURE_LABEL) is None:
-        rivals = [name for name in table.names or () if plain_name(name) in names.LABEL]
+    candidates = names.NEEDS[wanted.task].label_names
+    is_sure = names.matching(table.header, names.SURE_LABEL)
+    if wanted.labelled and candidates is names.LABEL and not is_sure:
+        rivals = [name for name in table.header if plain_name(name) in candidates]
         if rivals[1:]:
             raise JaxembError(
                 f"{table.name} has several columns that could be its labels: "
                 f"{excerpt(', '.join(rivals))}. Choose one with --label-column."
             )
-    return find(table, _LABELS.get(wanted.task, names.LABEL))
-
-
-def _counts(wanted: Wanted) -> Sequence[int]:
-    """How many columns of text an example may have."""
-    if wanted.task == "choice":
-        return range(2, 1000)
-    if wanted.task in ("classify", "multilabel", "similarity") and wanted.texts:
-        return [wanted.texts]
-    return {"classify": (1, 2), "multilabel": (1, 2), "tag": (1,)}.get(wanted.task, (2,))
-
-
-def _flagged(table: Table, flag: str, given: str | None, usual: str) -> list[int]:
-    """The columns that a flag names or counts from 1, or else those of training, if they fit."""
-    numbers = [str(number) for number in range(1, table.width + 1)]
-    found = []
-    for name in map(str.strip, (given or usual).split(",") if given or usual else ()):
-        if name in (table.names or ()):
-            found.append((table.names or []).index(name))
-        elif name in numbers:
-            found.append(int(name) - 1)
-        elif (index := find(table, [plain_name(name)])) is not None:
-            found.append(index)
-        elif not given:
-            return []
-        else:
-            advice = suggest(name, [n for n in table.names or () if n] or numbers)
-            raise JaxembError(f"{table.name} has no column {excerpt(name)} for {flag}. {advice}")
-    return found
+    return names.find(table.header, candidates)
 
 
 def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[int], list[int]]:
     """The texts, and a choice's sequels."""
-    plain = list(map(plain_name, table.names or ()))
+    plain = list(map(plain_name, table.header))
 
     def first(candidates: Sequence[str]) -> list[int]:
-        found = (plain.index(name) for name in candidates if name in plain)
-        return [index for index in found if index != label][:1]
+        return [index for index in names.matching(plain, candidates) if index != label][:1]
 
-    def matching(pattern: re.Pattern[str]) -> list[int]:
+    def fitting(pattern: re.Pattern[str]) -> list[int]:
         return [index for index, name in enumerate(plain) if pattern.fullmatch(name)]
 
     if wanted.task == "tag":
@@ -138,8 +123,8 @@ def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[
     if wanted.task == "qa":
         return question + context if question and context else [], []
     if wanted.task == "choice":
-        options = first(names.OPTIONS) or matching(names.OPTION)
-        stems = (context or matching(names.STORY)) + question
+        options = first(names.OPTIONS) or fitting(names.OPTION)
+        stems = (context or fitting(names.STORY)) + question
         return (stems[:1] + options, stems[1:]) if stems and options else ([], [])
     pairs = (first([a]) + first([b]) for a, b in names.PAIRS)
     found = [*(pair for pair in pairs if len(pair) == 2), first(names.TEXT)]
@@ -148,6 +133,36 @@ def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[
             raise _refusal(table, wanted)
         return found[-1], []
     return next((texts for texts in found if len(texts) in _counts(wanted)), []), []
+
+
+def _by_content(
+    table: Table, wanted: Wanted, texts: list[int], label: int | None
+) -> tuple[list[int], int | None]:
+    width, counts = table.width, _counts(wanted)
+    if table.in_order and not texts and label is None:
+        has_label = wanted.labelled or _ends_with_labels(table, wanted)
+        return list(range(width - has_label)), width - 1 if has_label else None
+    rows = [row.cells for row in table.rows if len(row.cells) >= width]
+    rows = rows[:: 1 + len(rows) // _SAMPLE]
+    cells = {index: [str(row[index]).strip() for row in rows] for index in range(width)}
+    if not rows or (wanted.task in ("tag", "qa") and table.header):
+        raise _refusal(table, wanted)
+    if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
+        return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
+    free = [index for index in cells if index not in (*texts, label) and any(cells[index])]
+    if table.header:
+        free = [index for index in free if plain_name(table.header[index]) not in names.IDS[1:]]
+    if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
+        free = [index for index in free if not _is_id(table, index, cells[index])]
+    if label is None and (wanted.labelled or len(free) > min(counts)):
+        label = _label_among({index: cells[index] for index in free}, wanted, has_texts=bool(texts))
+    if not texts:
+        texts = [index for index in free if index != label]
+        if len(texts) > min(counts) and wanted.task != "choice":
+            texts = [index for index in texts if _is_prose(cells[index])]
+    if wanted.labelled and label is None:
+        raise _refusal(table, wanted)
+    return texts, label
 
 
 def _ends_with_labels(table: Table, wanted: Wanted) -> bool:
@@ -168,38 +183,8 @@ def _ends_with_labels(table: Table, wanted: Wanted) -> bool:
     return has_room and are_labels >= len(lasts) / 2
 
 
-def _by_content(
-    table: Table, wanted: Wanted, texts: list[int], label: int | None
-) -> tuple[list[int], int | None]:
-    width, counts = table.width, _counts(wanted)
-    if table.in_order and not texts and label is None:
-        has_label = wanted.labelled or _ends_with_labels(table, wanted)
-        return list(range(width - has_label)), width - 1 if has_label else None
-    rows = [row.cells for row in table.rows if len(row.cells) >= width]
-    rows = rows[:: 1 + len(rows) // _SAMPLE]
-    cells = {index: [str(row[index]).strip() for row in rows] for index in range(width)}
-    if not rows or (wanted.task in ("tag", "qa") and table.names):
-        raise _refusal(table, wanted)
-    if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
-        return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
-    free = [index for index in cells if index not in (*texts, label) and any(cells[index])]
-    if table.names:
-        free = [index for index in free if plain_name(table.names[index]) not in names.IDS[1:]]
-    if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
-        free = [index for index in free if not _is_id(table, index, cells[index])]
-    if label is None and (wanted.labelled or len(free) > min(counts)):
-        label = _label_among({index: cells[index] for index in free}, wanted, has_texts=bool(texts))
-    if not texts:
-        texts = [index for index in free if index != label]
-        if len(texts) > min(counts) and wanted.task != "choice":
-            texts = [index for index in texts if _is_prose(cells[index])]
-    if wanted.labelled and label is None:
-        raise _refusal(table, wanted)
-    return texts, label
-
-
 def _is_id(table: Table, index: int, cells: list[str]) -> bool:
-    if table.names and plain_name(table.names[index]) in names.IDS:
+    if table.header and plain_name(table.header[index]) in names.IDS:
         return True
     return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
 
@@ -231,29 +216,34 @@ def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bo
             found = [n for n in columns if mostly(columns[n], lambda c: meaning(c) in learnt)]
     if not found and wanted.labelled and wanted.task != "similarity":
         found = [n for n in columns if not _is_prose(columns[n])]
-        if wanted.task == "choice" or len(columns) <= (
-            1 if has_texts else min(_counts(wanted)) + 1
-        ):
+        needed = 1 if has_texts else min(_counts(wanted)) + 1
+        if wanted.task == "choice" or len(columns) <= needed:
             by_variety = sorted(columns, key=lambda n: _size(columns[n]) * len(set(columns[n])))
             found = by_variety[:1]
     return found[0] if len(found) == 1 else None
 
 
+def _say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
+    left = set(range(table.width)) - {*texts, label}
+    if table.header:
+        left = {index for index in left if plain_name(table.header[index]) not in names.ASIDE}
+    if left:
+        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
+        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+
+
 def _spelt(table: Table, indices: Sequence[int]) -> str:
     """As a flag would give them."""
-    usable = [name if name and "," not in name else "" for name in table.names or ()]
+    usable = [name if name and "," not in name else "" for name in table.header]
     return ",".join((usable and usable[index]) or str(index + 1) for index in indices)
 
 
 def _refusal(table: Table, wanted: Wanted) -> JaxembError:
-    counts = _counts(wanted)
-    texts = _TEXTS.get(wanted.task, "a pair of texts")
-    if wanted.task == "classify" and len(counts) == 1:
-        texts = "a text" if counts[0] == 1 else "a pair of texts"
-    label = {"similarity": "a score", "tag": "tags", "qa": "answers"}.get(wanted.task, "a label")
-    needed = f"{texts}, and {label}" if wanted.labelled else texts
-    if table.names:
-        has = f"the columns {excerpt(', '.join(table.names), 200)}"
+    needs = names.NEEDS[wanted.task]
+    texts = {1: "a text", 2: "a pair of texts"}.get(wanted.texts, needs.texts)
+    needed = f"{texts}, and {needs.label}" if wanted.labelled else texts
+    if table.header:
+        has = f"the columns {excerpt(', '.join(table.header), 200)}"
     else:
         first = ", ".join(excerpt(str(cell), 20) for cell in table.rows[0].cells[:8])
         has = f"{table.width} column{'s' * (table.width != 1)} ({table.rows[0].place}: {first})"

@@ -3,17 +3,19 @@
 import logging
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.io.records import is_missing
-from jaxemb.task import plain_tag
-from jaxemb.tokenizers.words import fold
+from jaxemb.task import Task, plain_tag
+from jaxemb.tokenizers.words import fold, get_tokenizer
 
 Raw = TypeVar("Raw")
+
+WITH_LABELS = ("classify", "multilabel", "entail", "tag")
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ class Examples(NamedTuple):
     text_columns: str = ""
     label_column: str = ""
     label_names: tuple[str, ...] = ()  # What its numbers stand for.
-    has_lists: bool = False  # Whether its labels came in lists, and so need no parting.
+    has_lists: bool = False  # Whether its labels came in lists, and so need no splitting.
 
 
 class Wanted(NamedTuple):
@@ -87,6 +89,18 @@ class Wanted(NamedTuple):
         flags: Any = {name: value for name, value in vars(settings).items() if name in cls._fields}
         return cls(**flags | {"task": task} | more)
 
+    def as_learnt(self, task: Task) -> "Wanted":
+        """For a later file, which is read as the training file was."""
+        return self._replace(
+            labels=task.labels,
+            texts=task.texts,
+            usual_text_columns=task.text_columns,
+            usual_label_column=task.label_column,
+            usual_label_names=task.label_names,
+            label_separator=self.label_separator or task.label_separator or None,
+            split=get_tokenizer(task.tokenizer).split,
+        )
+
 
 class BadRow(Exception):
     """Its message completes "line 7 ...". `place` is set where a row has lines of its own."""
@@ -94,6 +108,10 @@ class BadRow(Exception):
     def __init__(self, problem: str, place: str | None = None) -> None:
         super().__init__(problem)
         self.place = place
+
+    @classmethod
+    def of_width(cls, found: int, usual: int, place: str | None = None) -> "BadRow":
+        return cls(f"has {found} column{'s' * (found != 1)} where the others have {usual}", place)
 
 
 def collect(
@@ -114,6 +132,10 @@ def collect(
         total = f"{len(faults) + len(found):,}"
         log.warning("Skipped %s of %s rows as bad. %s.", f"{len(faults):,}", total, faults[0])
     return found
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes)
 
 
 def text_of(cell: Any, what: str, *, required: bool = True) -> str:

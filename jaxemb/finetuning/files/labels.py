@@ -1,116 +1,47 @@
-"""Labels as files write them: several in a cell, one in each column, by number, or misspelt."""
+"""What a file's labels are, however it writes them, and what they say about its task."""
 
+import dataclasses
+import itertools
 import logging
 import re
+import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.finetuning.files import names
-from jaxemb.finetuning.files.examples import BadRow, Examples, Wanted, meaning, text_of
-from jaxemb.finetuning.files.tables import Table, is_list
-from jaxemb.io.records import is_missing, unprinted
-from jaxemb.io.tables import plain_name
+from jaxemb.finetuning.files.examples import WITH_LABELS, Examples, Wanted, meaning
+from jaxemb.task import Task, marks_spans, scheme_of
 from jaxemb.tokenizers.words import fold
 
-WITH_LABELS = ("classify", "multilabel", "entail", "tag")
-
+_WITH_SEVERAL = ("multilabel", "tag")
 _SEPARATORS, _WHOLE = ",;|", "none"
-_LOOSE = " /+"  # These may part labels too, but many a single label has them.
-_MARKS: dict[object, bool] = {1: True, "true": True, "yes": True, "x": True}
-_MARKS |= {0: False, "false": False, "no": False, "": False}
+_LOOSE = " /+"  # These may separate labels too, but many a single label has them.
+_UNEVEN = 3  # The commonest class has so many times the examples of the rarest.
 
 log = logging.getLogger(__name__)
 
 
-def listed_labels(cell: Any) -> list[str]:
-    """Those of a list, which may be printed, or else the cell's one text, if it is not empty."""
-    found = cell if is_list(cell) else unprinted(cell)
-    if not is_list(found):
-        return list(filter(None, [text_of(cell, "label", required=False).strip()]))
-    return [text_of(one, "label").strip() for one in found]
-
-
-def only_label(cell: Any) -> str:
-    if len(found := listed_labels(cell)) > 1:
-        raise BadRow("has several labels, which need --task multilabel")
-    return text_of("".join(found), "label")
-
-
-def _mark(cell: Any) -> bool | None:
-    return False if is_missing(cell) else _MARKS.get(meaning(str(cell).strip()))
-
-
-def one_hot_columns(table: Table, wanted: Wanted) -> list[int]:
-    """Those that --label-column lists, or else all that only mark rows, if none is named."""
-    plain = list(map(plain_name, table.names or ()))
-    given = [
-        plain_name(name)
-        for name in (wanted.label_column or wanted.usual_label_column).split(",")
-        if name
-    ]
-    if given[1:]:
-        numbers = [str(n) for n in range(1, len(plain) + 1)]
-        if absent := [name for name in given if name not in plain + numbers]:
-            raise JaxembError(
-                f"{table.name} has no column {excerpt(absent[0])} for --label-column."
-            )
-        return [plain.index(name) if name in plain else int(name) - 1 for name in given]
-
-    def marks_rows(column: int) -> bool:
-        """A few other values are faults, and do not make it something else."""
-        marks = [_mark(row.cells[column]) for row in table.rows if row.cells[column:]]
-        return marks.count(None) < len(marks) / 2 and (True in marks or None not in marks)
-
-    marking = [n for n, name in enumerate(plain) if name not in names.IDS and marks_rows(n)]
-    has_own = any(name in names.SURE_LABEL and n not in marking for n, name in enumerate(plain))
-    return marking if marking[1:] and not (given or has_own) else []
-
-
-def with_label_lists(table: Table, columns: list[int]) -> Table:
-    """The first of some one-hot columns lists the names of those that are marked."""
-    header = table.names or []
-
-    def listed(cells: list[Any]) -> list[Any]:
-        if len(cells) < len(header):  # To be named as bad.
-            return cells
-        if unclear := [n for n in columns if _mark(cells[n]) is None]:
-            found = f"{excerpt(str(cells[unclear[0]]))} under {excerpt(header[unclear[0]])}"
-            raise JaxembError(f"{table.name} has {found}, where a label is marked by 0 or 1.")
-        labels = [header[n] for n in columns if _mark(cells[n])]
-        kept = ["" if n in columns else cell for n, cell in enumerate(cells)]
-        return [*kept[: columns[0]], labels, *kept[columns[0] + 1 :]]
-
-    rows = [row._replace(cells=listed(row.cells)) if row.cells else row for row in table.rows]
-    others = ["" if n in columns else name for n, name in enumerate(header)]
-    return table._replace(rows=rows, names=others)
-
-
 def with_final_labels(examples: Examples, wanted: Wanted) -> Examples:
-    """Parts them, names numbered ones, and spells each as the model or most of the file does."""
+    """Splits them, names numbered ones, and spells each as the model or most of the file does."""
     if not wanted.labelled or wanted.task not in WITH_LABELS:
         return examples
-    has_several, name = wanted.task in ("multilabel", "tag"), examples.name
-    cells = Counter(
-        x for one in examples.items for x in (one.target if has_several else [one.target])
-    )
-    parts = _parting(name, cells, wanted, examples.has_lists)
+    name, cells = examples.name, _counts(wanted.task, examples)
+    parts = _split_cells(name, cells, wanted, examples.has_lists)
     given = [one.strip() for one in wanted.label_names.split(",")] if wanted.label_names else ()
     by_number = tuple(given or examples.label_names or wanted.usual_label_names)
-    named = {cell: [_named(name, part, by_number) for part in parts(cell)] for cell in cells}
-    counts = Counter[str]()
-    for cell, labels in named.items():
-        counts.update(dict.fromkeys(labels, cells[cell]))
-    spelling = (
-        {label: label for label in counts}
-        if wanted.task == "tag"
-        else _spellings(name, counts, wanted)
-    )
-    final = {cell: [spelling[label] for label in labels] for cell, labels in named.items()}
+    final = {
+        cell: [_named(name, part, by_number) for part in parts.get(cell, [cell])] for cell in cells
+    }
+    if wanted.task != "tag":
+        counts = Counter[str]()
+        for cell, labels in final.items():
+            counts.update(dict.fromkeys(labels, cells[cell]))
+        spelling = _spellings(name, counts, wanted)
+        final = {cell: [spelling[label] for label in labels] for cell, labels in final.items()}
 
     def target(own: Any) -> Any:
-        if not has_several:
+        if wanted.task not in _WITH_SEVERAL:
             return final[own][0]
         found = tuple(label for cell in own for label in final[cell])
         return found if wanted.task == "tag" else tuple(sorted(set(found)))
@@ -119,57 +50,130 @@ def with_final_labels(examples: Examples, wanted: Wanted) -> Examples:
     return examples._replace(items=items, label_names=by_number)
 
 
-def _parting(
-    name: str, cells: Iterable[str], wanted: Wanted, has_lists: bool
-) -> Callable[[str], list[str]]:
-    def take_tokens(separator: str) -> Callable[[str], list[str]]:
-        return lambda cell: [part for one in cell.split(separator) if (part := one.strip())]
+def task_of(name: str, training: Examples) -> Task:
+    """What a model must remember of its training file. Labels that cannot be learnt are refused."""
+    remembered = ("text_columns", "label_column", "label_names")
+    task = Task(name, **{key: getattr(training, key) for key in remembered})
+    targets = [example.target for example in training.items]
+    if name == "qa":
+        _check_answers(training)
+        return dataclasses.replace(task, may_abstain=not all(targets))
+    if name == "choice":
+        return dataclasses.replace(task, labels=training.option_names)
+    counts = _counts(name, training)
+    if len(counts) < 2:
+        raise JaxembError(
+            f"Every example in {training.name} has {excerpt(''.join(map(str, counts)))}, so there "
+            "is nothing to learn. Check --label-column."
+        )
+    texts = len(training.items[0].texts)
+    if name == "similarity":
+        mean, spread = statistics.fmean(targets), statistics.pstdev(targets)
+        log.info("The scores in %s run from %g to %g.", training.name, min(targets), max(targets))
+        return dataclasses.replace(task, texts=texts, mean=mean, spread=spread)
+    labels = tuple(sorted(counts, key=_natural_order))
+    if name == "tag":
+        return _with_tags(dataclasses.replace(task, labels=labels), training, counts)
+    if len(labels) > max(20, counts.total() / 2):
+        raise JaxembError(
+            f"{training.name} has {len(labels):,} labels for {len(targets):,} examples, such as "
+            f"{excerpt(labels[0])}. Check --label-column and --task."
+        )
+    _warn_of_strays(training.name, counts)
+    uneven = max(counts.values()) >= _UNEVEN * min(counts.values())
+    return dataclasses.replace(task, labels=labels, texts=texts, uneven=uneven)
 
+
+def class_weights(task: Task, training: Examples) -> tuple[float, ...]:
+    """scikit-learn's balanced ones. For multilabel, a label's positives weigh as its negatives."""
+    if task.name not in WITH_LABELS:
+        raise JaxembError(f"--class-weight is for --task {', '.join(WITH_LABELS)}. Leave it out.")
+    counts = _counts(task.name, training)
+    each = [max(counts[label], 1) for label in task.labels]
+    if task.name == "multilabel":
+        return tuple(max(len(training.items) - count, 1) / count for count in each)
+    return tuple(counts.total() / len(counts) / count for count in each)
+
+
+def check_labels(task: Task, examples: Examples) -> None:
+    """A label that the model cannot give counts as wrong, unless that is true of all."""
+    if task.name == "qa":
+        _check_answers(examples)
+        if not task.may_abstain and (empty := sum(not one.target for one in examples.items)):
+            log.warning(
+                "%s questions in %s have no answer, and count as wrong, since this model always "
+                "gives one. If it was published for SQuAD 2, add %s to its config.json.",
+                *(f"{empty:,}", examples.name, '"jaxemb_may_abstain": true'),
+            )
+    if task.name not in WITH_LABELS:
+        return
+    counts = _counts(task.name, examples)
+    if not (unseen := [label for label in counts if label not in task.labels]):
+        return
+    theirs, ours = (", ".join(map(excerpt, labels[:5])) for labels in (unseen, task.labels))
+    if len(unseen) == len(counts):
+        raise JaxembError(
+            f"{examples.name} has labels such as {theirs}, and the model's are such as {ours}. "
+            "Spell them alike, or check --label-column."
+        )
+    share = f"{sum(counts[label] for label in unseen):,} of the {counts.total():,}"
+    problem = "are not among the model's, and count as wrong"
+    log.warning("%s labels in %s %s: %s.", share, examples.name, problem, theirs)
+
+
+def _counts(name: str, examples: Examples) -> Counter[str]:
+    targets = (example.target for example in examples.items)
+    return Counter(itertools.chain.from_iterable(targets) if name in _WITH_SEVERAL else targets)
+
+
+def _split_cells(
+    name: str, cells: Iterable[str], wanted: Wanted, has_lists: bool
+) -> dict[str, list[str]]:
+    """The labels in those cells that may list several. Any doubt is refused."""
+    chosen, is_multilabel = wanted.label_separator, wanted.task == "multilabel"
+    if is_multilabel and chosen not in (None, _WHOLE):
+        return _split(cells, chosen or "")
+    if wanted.task == "tag" or chosen or has_lists or (wanted.labels and not is_multilabel):
+        return {}
     new = [cell for cell in cells if cell not in wanted.labels]
-    chosen = wanted.label_separator
-    if wanted.task == "multilabel" and chosen not in (None, _WHOLE):
-        return take_tokens(chosen or "")
-    if wanted.task == "tag" or chosen or has_lists:
-        return lambda cell: [cell]
     present = [one for one in _SEPARATORS if any(one in cell for cell in new)]
-    if wanted.task != "multilabel":
-        listing = [_overlap(new, take_tokens(x)) for x in present] + [
-            _reordered(new, take_tokens(x)) for x in _LOOSE
-        ]
-        if example := not wanted.labels and next(filter(None, listing), None):
+    if not is_multilabel:
+        lists = [_overlap(_split(new, x)) for x in present]
+        lists += [_reordered(_split(new, x)) for x in _LOOSE]
+        if example := next(filter(None, lists), None):
             raise JaxembError(
                 f"{name} has labels such as {excerpt(example)}, which list several. Pass --task "
                 f"multilabel, or --label-separator {_WHOLE} if each is one class."
             )
-    elif present[1:] or (
-        not present and (present := [x for x in _LOOSE if _overlap(new, take_tokens(x))])
-    ):
-        doubt = " or ".join(map(repr, present))
+        return {}
+    if len(present) == 1:
+        return _split(new, present[0])
+    if doubts := present or [x for x in _LOOSE if _overlap(_split(new, x))]:
         raise JaxembError(
-            f"In {name}, {doubt} may part the labels of a cell. Give --label-separator, which may "
-            f"be {_WHOLE}."
+            f"In {name}, {' or '.join(map(repr, doubts))} may separate the labels of a cell. Give "
+            f"--label-separator, which may be {_WHOLE}."
         )
-    elif present:
-        return lambda cell: [cell] if cell in wanted.labels else take_tokens(present[0])(cell)
-    return lambda cell: [cell]
+    return {}
 
 
-def _reordered(cells: list[str], parts: Callable[[str], list[str]]) -> str | None:
+def _split(cells: Iterable[str], separator: str) -> dict[str, list[str]]:
+    return {cell: [*filter(None, map(str.strip, cell.split(separator)))] for cell in cells}
+
+
+def _reordered(parts: dict[str, list[str]]) -> str | None:
     """A cell that lists another's labels in another order."""
-    orders = {tuple(parts(cell)): cell for cell in cells}
+    orders = {tuple(own): cell for cell, own in parts.items()}
     sets = Counter(map(frozenset, orders))
-    return next(
-        (cell for own, cell in orders.items() if own[1:] and sets[frozenset(own)] > 1), None
-    )
+    return next((orders[own] for own in orders if own[1:] and sets[frozenset(own)] > 1), None)
 
 
-def _overlap(cells: list[str], parts: Callable[[str], list[str]]) -> str | None:
+def _overlap(parts: dict[str, list[str]]) -> str | None:
     """A cell that lists another's labels: in another order, or with more."""
-    sets = {frozenset(parts(cell)): cell for cell in cells}
+    sets = {frozenset(own): cell for cell, own in parts.items()}
     for own, cell in sets.items():
         if len(own) > 1 and any(own - {one} in sets or frozenset([one]) in sets for one in own):
             return cell
-    return _reordered(cells, parts)
+    return _reordered(parts)
 
 
 def _named(name: str, label: str, by_number: tuple[str, ...]) -> str:
@@ -191,13 +195,58 @@ def _spellings(name: str, counts: Counter[str], wanted: Wanted) -> dict[str, str
     firsts: dict[str, str] = {}
 
     def plain(label: str) -> str:
-        return (
-            label if label.isalpha() and not label[1:] else re.sub(r"(?<=\d)\.0$", "", fold(label))
-        )
+        is_letter = label.isalpha() and not label[1:]
+        return label if is_letter else re.sub(r"(?<=\d)\.0$", "", fold(label))
 
     found = {label: firsts.setdefault(plain(label), label) for label, _ in counts.most_common()}
     if other := next((label for label in found if found[label] != label), None):
-        log.info(
-            "%s: labels such as %s and %s are one.", name, excerpt(other), excerpt(found[other])
-        )
+        both = excerpt(other), excerpt(found[other])
+        log.info("%s: labels such as %s and %s are one.", name, *both)
     return found
+
+
+def _with_tags(task: Task, training: Examples, counts: Counter[str]) -> Task:
+    tags, words = task.labels, Counter(word for one in training.items for word in one.texts)
+    if len(tags) > max(20, len(words)):
+        raise JaxembError(
+            f"{training.name} has more tags than words, such as {excerpt(tags[-1])}. "
+            "Choose its columns with --text-columns and --label-column."
+        )
+    _warn_of_strays(training.name, counts)
+    if all(map(str.isdecimal, tags)):
+        log.warning(
+            "The tags in %s are numbers, which mark no entities, so f1 is over single words. "
+            "For entities, name them with --label-names, such as O,B-PER,I-PER.",
+            training.name,
+        )
+    characters = sum(count for word, count in words.items() if len(word) == 1)
+    return dataclasses.replace(
+        task,
+        entities=marks_spans(tags) or counts["O"] > counts.total() / 2,
+        tokenizer="chars" if characters > 0.95 * words.total() else "words",
+        scheme=scheme_of(one.target for one in training.items) if marks_spans(tags) else "",
+    )
+
+
+def _warn_of_strays(name: str, counts: Counter[str]) -> None:
+    """A row of totals or a second header gives a label of its own, and so does a misspelling."""
+    if (lone := [label for label in counts if counts[label] == 1]) and max(counts.values()) >= 5:
+        log.warning("In %s, only one example has %s.", name, " or ".join(map(excerpt, lone[:5])))
+
+
+def _natural_order(label: str) -> tuple[bool, int, str]:
+    """O comes first, and 2 before 10."""
+    return label != "O", len(label) if label.isdecimal() else 0, label
+
+
+def _check_answers(examples: Examples) -> None:
+    found = [
+        any(answer.text.split()[0].casefold() in example.texts[1].casefold() for answer in answers)
+        for example in examples.items
+        if (answers := example.target)
+    ]
+    if sum(found) < len(found) / 2:
+        raise JaxembError(
+            f"Most answers in {examples.name} are not in their contexts. Check --label-column, "
+            "and --text-columns, which takes the question and then the context."
+        )

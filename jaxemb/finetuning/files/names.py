@@ -1,8 +1,15 @@
-"""What data sets call their columns, the likeliest first. Case and punctuation are left out."""
+"""What data sets call their columns, and finding a column by name.
+
+The likeliest names come first. Case and punctuation are left out.
+"""
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxemb.data.columns import TEXT_NAMES
+from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.io.tables import plain_name
 
 TEXT = TEXT_NAMES
 PAIRS = (
@@ -48,13 +55,63 @@ TAGS = ("nertags", "tags", "labels", "ner", "label", "tag", "upos", "postags", "
 IDS = ("", "id", "idx", "index", "qid", "uid", "guid", "pairid", "unnamed0")
 ASIDE = {*IDS, *ANSWER_START, "isimpossible"}  # Never worth a mention if unused.
 _OF_ANY_TASK = {*TEXT, *SCORE, *IDS[1:], *(name for pair in PAIRS for name in pair)}
-_OF_ONE_TASK = {
-    "choice": {*CONTEXT, *QUESTION, *OPTIONS, *CHOSEN},
-    "tag": {*WORDS, *TAGS},
-    "qa": {*CONTEXT, *QUESTION, *ANSWERS},
+
+
+class Needs(NamedTuple):
+    """What a task needs of a table. `texts` and `label` say so in a message."""
+
+    counts: Sequence[int]  # How many columns of text an example may have.
+    texts: str
+    label: str = "a label"
+    label_names: Sequence[str] = LABEL
+    own_names: Sequence[str] = ()  # `pos` names a column of tags, but among reviews it is a label.
+
+
+_CLASSES = Needs((1, 2), "a text or a pair of texts")
+NEEDS = {
+    "classify": _CLASSES,
+    "multilabel": _CLASSES,
+    "entail": Needs((2,), "a pair of texts"),
+    "similarity": Needs((2,), "a pair of texts", "a score", SCORE),
+    "choice": Needs(
+        range(2, 1000),
+        "a context and its options",
+        label_names=(*SURE_LABEL, *CHOSEN),
+        own_names=(*CONTEXT, *QUESTION, *OPTIONS, *CHOSEN),
+    ),
+    "tag": Needs((1,), "words", "tags", TAGS, (*WORDS, *TAGS)),
+    "qa": Needs(
+        (2,), "a question and its context", "answers", ANSWERS, (*CONTEXT, *QUESTION, *ANSWERS)
+    ),
 }
 
 
 def known(task: str) -> set[str]:
-    """`pos` names a column of tags, but in a file of reviews it is a label."""
-    return _OF_ANY_TASK | _OF_ONE_TASK.get(task, set())
+    """The names by which a header is told from data."""
+    return _OF_ANY_TASK | {*NEEDS[task].own_names}
+
+
+def matching(header: Sequence[str], candidates: Sequence[str]) -> list[int]:
+    """The columns that have these names, in the order of the names."""
+    plain = list(map(plain_name, header))
+    return [plain.index(name) for name in candidates if name in plain]
+
+
+def find(header: Sequence[str], candidates: Sequence[str]) -> int | None:
+    return next(iter(matching(header, candidates)), None)
+
+
+def column_named(header: Sequence[str], width: int, name: str) -> int | None:
+    """By its exact name, its number from 1, or its plain name."""
+    for valid in (header, [str(number) for number in range(1, width + 1)]):
+        if name in valid:
+            return valid.index(name)
+    return find(header, [plain_name(name)])
+
+
+def flagged_column(file: str, header: Sequence[str], width: int, flag: str, name: str) -> int:
+    """The one that the user named, which must be there."""
+    if (found := column_named(header, width, name := name.strip())) is None:
+        advice = suggest(name, [*filter(None, header)] or map(str, range(1, width + 1)))
+        raise JaxembError(f"{file} has no column {excerpt(name)} for {flag}. {advice}")
+    return found

@@ -8,26 +8,21 @@ from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.finetuning.files import names
-from jaxemb.finetuning.files.columns import Columns, choose_columns, find
+from jaxemb.finetuning.files.columns import Columns, choose_columns, mark_in, one_hot_columns
 from jaxemb.finetuning.files.examples import (
+    WITH_LABELS,
     Answer,
     BadRow,
     Example,
     Examples,
     Wanted,
     collect,
+    is_list,
     number_in,
     tags_as_learnt,
     text_of,
 )
-from jaxemb.finetuning.files.labels import (
-    WITH_LABELS,
-    listed_labels,
-    one_hot_columns,
-    only_label,
-    with_label_lists,
-)
-from jaxemb.finetuning.files.tables import Table, is_list
+from jaxemb.finetuning.files.tables import Table
 from jaxemb.io.records import unprinted
 from jaxemb.io.tables import Row, check_commas, plain_name
 
@@ -37,27 +32,28 @@ log = logging.getLogger(__name__)
 
 
 def examples_of_table(table: Table, wanted: Wanted) -> Examples:
-    table = a_sentence_a_row(table) if wanted.task == "tag" else table
-    if (
-        wanted.task == "multilabel"
-        and wanted.labelled
-        and (marking := one_hot_columns(table, wanted))
-    ):
-        listed = wanted._replace(label_column=str(marking[0] + 1))
-        found = examples_of_table(with_label_lists(table, marking), listed)
+    if not table.rows:
+        if wanted.labelled or not table.in_order:
+            raise JaxembError(f"{table.name} has no examples.")
+        return Examples(table.name, [])
+    task = wanted.task
+    table = _a_sentence_a_row(table) if task == "tag" else table
+    if task == "multilabel" and wanted.labelled and (one_hot := one_hot_columns(table, wanted)):
+        listed = wanted._replace(label_column=str(one_hot[0] + 1))
+        found = examples_of_table(_with_label_lists(table, one_hot), listed)
         return found._replace(label_column=wanted.label_column or "")
-    filled = [row for row in table.rows if row.cells or not table.separator]
-    columns, width = choose_columns(table._replace(rows=filled), wanted), table.width
-    table = _without_undecided(table, columns, wanted)
-    option_names = _option_names(table, columns, wanted) if wanted.task == "choice" else ()
-    by_text = wanted.task == "choice" and _labels_are_options(table, columns)
-    convert = {
-        "choice": functools.partial(_choice, columns, option_names, by_text),
-        "tag": functools.partial(_sentence, columns, wanted),
-        "qa": functools.partial(
-            _question, columns, find(table, names.ANSWER_START), find(table, names.QUESTION_ID)
-        ),
-    }.get(wanted.task, functools.partial(_texts, columns, wanted))
+    columns, width = choose_columns(table._replace(rows=table.filled_rows), wanted), table.width
+    label = columns.label
+    table = _without_undecided(table, label) if task == "entail" and label is not None else table
+
+    option_names: tuple[str, ...] = ()
+    convert = functools.partial(_sentence if task == "tag" else _texts, columns, wanted)
+    if task == "choice":
+        option_names, by_text = _option_names(table, columns, wanted)
+        convert = functools.partial(_choice, columns, option_names, by_text)
+    elif task == "qa":
+        start, id_ = (names.find(table.header, x) for x in (names.ANSWER_START, names.QUESTION_ID))
+        convert = functools.partial(_question, columns, start, id_)
 
     def checked(row: Row) -> Example:
         if row.fault:
@@ -67,25 +63,21 @@ def examples_of_table(table: Table, wanted: Wanted) -> Examples:
             return Example(())
         needed = width if wanted.labelled else max(columns.texts) + 1
         if len(row.cells) < needed or any(str(cell).strip() for cell in row.cells[width:]):
-            found = f"{len(row.cells)} column{'s' * (len(row.cells) != 1)}"
-            raise BadRow(f"has {found} where the others have {width}")
+            raise BadRow.of_width(len(row.cells), width)
         return convert([*row.cells, *[None] * (width - len(row.cells))])
 
     items = collect(table.name, ((row.place, row) for row in table.rows), checked, wanted)
-    if wanted.task == "qa" and _asking(items, 1) > max(_asking(items, 0), len(items) / 2):
-        log.warning(
-            "The contexts in %s look like questions. --text-columns takes the question first.",
-            table.name,
-        )
+    if task == "qa" and _asking(items, 1) > max(_asking(items, 0), len(items) / 2):
+        advice = "--text-columns takes the question first."
+        log.warning("The contexts in %s look like questions. %s", table.name, advice)
     found = Examples(table.name, items, option_names, *columns.remembered)
-    if (label := columns.label) is None or wanted.task not in (*WITH_LABELS, "similarity"):
-        return found
-    if wanted.task == "similarity":
-        check_commas(table.name, table.separator, _labels(table, columns))
+    if task == "similarity" and label is not None:
+        check_commas(table.name, table.separator, _labels(table, label))
+    if task not in WITH_LABELS or label is None:
         return found
     firsts = (row.cells[label] for row in table.rows[:100] if row.cells[label:])
     return found._replace(
-        label_names=tuple(table.class_names.get(table.names[label], ())) if table.names else (),
+        label_names=tuple(table.class_names.get(table.header[label], ())) if table.header else (),
         has_lists=any(is_list(unprinted(cell)) for cell in firsts),
     )
 
@@ -94,17 +86,32 @@ def _asking(items: list[Example], text: int) -> int:
     return sum(one.texts[text].rstrip().endswith(("?", "？")) for one in items if one.texts)
 
 
-def _labels(table: Table, columns: Columns) -> list[str]:
-    label = columns.label
-    assert label is not None
+def _labels(table: Table, label: int) -> list[str]:
     return [str(row.cells[label]).strip() if row.cells[label:] else "" for row in table.rows]
 
 
-def _without_undecided(table: Table, columns: Columns, wanted: Wanted) -> Table:
+def _with_label_lists(table: Table, columns: list[int]) -> Table:
+    """The first of some one-hot columns lists the names of those that are marked."""
+    header = table.header
+
+    def listed(cells: list[Any]) -> list[Any]:
+        if len(cells) < len(header):  # To be named as bad.
+            return cells
+        if unclear := [n for n in columns if mark_in(cells[n]) is None]:
+            found = f"{excerpt(str(cells[unclear[0]]))} under {excerpt(header[unclear[0]])}"
+            raise JaxembError(f"{table.name} has {found}, where a label is marked by 0 or 1.")
+        labels = [header[n] for n in columns if mark_in(cells[n])]
+        kept = ["" if n in columns else cell for n, cell in enumerate(cells)]
+        return [*kept[: columns[0]], labels, *kept[columns[0] + 1 :]]
+
+    rows = [row._replace(cells=listed(row.cells)) if row.cells else row for row in table.rows]
+    others = ["" if n in columns else name for n, name in enumerate(header)]
+    return table._replace(rows=rows, header=others)
+
+
+def _without_undecided(table: Table, label: int) -> Table:
     """SNLI and MNLI mark with - or -1 the pairs on which their annotators did not agree."""
-    if wanted.task != "entail" or columns.label is None:
-        return table
-    labels = _labels(table, columns)
+    labels = _labels(table, label)
     mark = "-1" if {"0", "1", "2"} <= set(labels) else "-"
     if mark not in labels or "+" in labels or len(set(labels)) < 3:
         return table
@@ -119,13 +126,20 @@ def _texts(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
     texts = tuple(_text(cells[index], "text", columns) for index in columns.texts)
     if columns.label is None:
         return Example(texts)
+    cell = cells[columns.label]
+    if wanted.task == "similarity":
+        if (score := number_in(written := text_of(cell, "score"))) is None:
+            raise BadRow(f"has {excerpt(written)} for its score, which is not a number")
+        return Example(texts, score)
+    if is_list(listed := unprinted(cell)):
+        labels = [text_of(one, "label").strip() for one in listed]
+    else:
+        labels = [*filter(None, [text_of(cell, "label", required=False).strip()])]
     if wanted.task == "multilabel":
-        return Example(texts, listed_labels(cells[columns.label]))
-    if wanted.task != "similarity":
-        return Example(texts, only_label(cells[columns.label]))
-    if (score := number_in(written := text_of(cells[columns.label], "score"))) is None:
-        raise BadRow(f"has {excerpt(written)} for its score, which is not a number")
-    return Example(texts, score)
+        return Example(texts, labels)
+    if labels[1:]:
+        raise BadRow("has several labels, which need --task multilabel")
+    return Example(texts, text_of("".join(labels), "label"))
 
 
 def _text(cell: Any, what: str, columns: Columns) -> str:
@@ -145,45 +159,40 @@ def _options(columns: Columns, cells: list[Any]) -> list[Any]:
     return options
 
 
-def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[str, ...]:
-    """The way of counting that fits the most labels: from 0, from 1, or from A."""
+def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[tuple[str, ...], bool]:
+    """The way of counting that fits the most labels: from 0, from 1, or from A.
+
+    Also whether every label is an option's text. Then even one such as 1 is not its number.
+    """
     if columns.label is None:
-        return ()
-    from_one = table.names and plain_name(table.names[columns.label]) in names.FROM_ONE
-    first = 1 if from_one and wanted.first_option is None else wanted.first_option
-    counts = [len(_options(columns, row.cells)) for row in table.rows]
-    numbers, labels = (
-        tuple(map(str, range(max(counts) + 1))),
-        [*map(_whole, _labels(table, columns))],
-    )
+        return (), False
+    options = [_options(columns, row.cells) for row in table.rows]
+    rows = list(zip(_labels(table, columns.label), options, strict=True))
+    by_text = all(label in (str(one).strip() for one in own) for label, own in rows)
+    most = max(map(len, options))
+    numbers = tuple(map(str, range(most + 1)))
     ways = [numbers[:-1], numbers[1:], tuple(string.ascii_uppercase), tuple(string.ascii_lowercase)]
+    if wanted.first_option is not None:
+        del ways[1 - wanted.first_option]
+    elif table.header and plain_name(table.header[columns.label]) in names.FROM_ONE:
+        del ways[0]
 
     def fit(way: tuple[str, ...]) -> tuple[int, bool]:
-        fitting = sum(label in way[:count] for label, count in zip(labels, counts, strict=True))
+        fitting = sum(_whole(label) in way[: len(own)] for label, own in rows)
         return fitting, way[:1] == wanted.labels[:1]
 
-    if first is not None:
-        del ways[1 - first]
     best, second = sorted(ways, key=fit, reverse=True)[:2]
-    if fit(best) == fit(second) and fit(best)[0] and not _labels_are_options(table, columns):
+    if fit(best) == fit(second) and fit(best)[0] and not by_text:
         raise JaxembError(
             f"The labels in {table.name} may count its options from 0 or from 1, since none is 0 "
             "and none is the last. Pass --first-option 0 or 1."
         )
-    return best[: max(counts)]
+    return best[:most], by_text
 
 
 def _whole(label: str) -> str:
     """pandas writes the numbers of a column with a gap as 1.0 and 2.0."""
     return label.removesuffix(".0")
-
-
-def _labels_are_options(table: Table, columns: Columns) -> bool:
-    """Then even a label such as 1 is an option's text, and not its place."""
-    return columns.label is not None and all(
-        label in (str(option).strip() for option in _options(columns, row.cells))
-        for label, row in zip(_labels(table, columns), table.rows, strict=True)
-    )
 
 
 def _choice(
@@ -233,9 +242,8 @@ def _question(columns: Columns, start: int | None, id_: int | None, cells: list[
     name = None if id_ is None else text_of(cells[id_], "id", required=False)
     if columns.label is None:
         return Example((question, context), id=name)
-    answers = _answers(
-        unprinted(cells[columns.label]), None if start is None else unprinted(cells[start])
-    )
+    starts = None if start is None else unprinted(cells[start])
+    answers = _answers(unprinted(cells[columns.label]), starts)
     return Example((question, context), tuple(answers), id=name)
 
 
@@ -246,14 +254,14 @@ def _answers(cell: Any, start: Any) -> list[Answer]:
     if is_list(cell):
         starts = start if is_list(start) and len(start) == len(cell) else [None] * len(cell)
         return [answer for pair in zip(cell, starts, strict=True) for answer in _answers(*pair)]
-    place = number_in(start)
-    return [Answer(text_of(cell, "answer"), None if place is None else int(place))]
+    offset = number_in(start)
+    return [Answer(text_of(cell, "answer"), None if offset is None else int(offset))]
 
 
-def a_sentence_a_row(table: Table) -> Table:
+def _a_sentence_a_row(table: Table) -> Table:
     if table.in_order:
         return table._replace(rows=_of_python(table.rows))
-    number, word = find(table, names.SENTENCE_ID), find(table, names.TOKENS)
+    number, word = (names.find(table.header, x) for x in (names.SENTENCE_ID, names.TOKENS))
     if number is None or word is None:
         return table
     words = (row.cells[word] for row in table.rows if row.cells[word:])
@@ -278,7 +286,7 @@ def _gathered(table: Table, number: int) -> list[Row]:
     rows: list[Row] = []
     current: Any = None
     for row in table.rows:
-        if row.fault or len(row.cells) != table.width:
+        if row.fault or len(row.cells) != len(table.header):
             rows.append(row)  # To be named as bad.
             current = None
             continue

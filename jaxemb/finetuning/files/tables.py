@@ -1,42 +1,51 @@
-"""Rows of cells, from delimited text, records or Python."""
+"""Rows of cells under a header, from delimited text, records or Python."""
 
 import itertools
 import logging
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.parsers import expat
 
-import numpy as np
-
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.finetuning.files import names
-from jaxemb.finetuning.files.examples import Wanted, number_in
-from jaxemb.io.records import Damaged
-from jaxemb.io.tables import MOST_TITLES, YEAR, Row, find_header, pass_over, plain_name
+from jaxemb.finetuning.files.examples import Wanted, is_list, number_in
+from jaxemb.io import tables
+from jaxemb.io.archives import Entry
+from jaxemb.io.paths import TABLES
+from jaxemb.io.reading import split_lines
+from jaxemb.io.records import Damaged, numbered
+from jaxemb.io.tables import MOST_TITLES, Row, find_header, pass_over, plain_name
+
+_NAME = re.compile(r"[^\W\d][\w#-]{0,29}( [\w#-]{1,20}){0,2}|")
+
+log = logging.getLogger(__name__)
 
 
 class Table(NamedTuple):
-    """Without `names`, the cells of Python's rows are `in_order`: the texts, then the label."""
+    """Without a `header`, the cells of Python's rows are `in_order`: the texts, then the label."""
 
     name: str
     rows: list[Row]
-    names: list[str] | None = None
+    header: Sequence[str] = ()
     in_order: bool = False
     separator: str | None = None  # That of a table in text.
     class_names: Mapping[str, list[str]] = {}  # By column, what its numbers stand for.
 
     @property
+    def filled_rows(self) -> list[Row]:
+        """Without the empty lines that keep their place among texts to predict."""
+        return [row for row in self.rows if row.cells or not self.separator]
+
+    @property
     def width(self) -> int:
-        if self.names is not None:
-            return len(self.names)
-        return Counter(
-            len(row.cells) for row in self.rows if row.cells or not self.separator
-        ).most_common(1)[0][0]
+        return len(self.header) or statistics.mode(len(row.cells) for row in self.filled_rows)
 
 
-def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
+def table_of_records(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
+    """Each record comes after words that say where it stands."""
     items = list(placed)
     is_wrapped = len(items) == 1 and len(_records_in(items[0][1], "data")) > 0
     if is_wrapped or any(_has_questions(item) for _, item in items):
@@ -53,7 +62,56 @@ def table_of_placed(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
         return Row(place, [], "is not a record with named fields, as the others are")
 
     rows = [row(*item) for item in items]
-    return Table(name, rows, list(map(str, keys))) if keys else Table(name, rows, in_order=True)
+    return Table(name, rows, list(map(str, keys)), in_order=not keys)
+
+
+def table_of_copa(name: str, text: str) -> Table:
+    """expat tells each item's line, and opens no file that the document names."""
+    parser = expat.ParserCreate()
+    items: list[tuple[str, dict[str, str]]] = []
+    inside: list[str] = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag == "item":
+            items.append((f"line {parser.CurrentLineNumber}", dict(attributes)))
+        inside.append("premise" if tag == "p" else tag)
+
+    def add(characters: str) -> None:
+        if inside[-2:-1] == ["item"]:
+            cells = items[-1][1]
+            cells[inside[-1]] = cells.get(inside[-1], "") + characters
+
+    parser.StartElementHandler, parser.CharacterDataHandler = start, add
+    parser.EndElementHandler = lambda tag: inside.pop()
+    try:
+        parser.Parse(text.lstrip(), True)
+    except expat.ExpatError as error:
+        raise JaxembError(f"{name} is not valid XML ({error}).") from None
+    return table_of_records(name, items)
+
+
+def table_of_text(entry: Entry, text: str, wanted: Wanted) -> Table:
+    """Its rows of data, and its header if it has one.
+
+    Among texts to predict, an empty row stays, without cells, so that the records line up.
+    """
+    table = _split(entry, text, wanted)
+    if not (filled := [row for row in table.rows if row.is_filled]):
+        return table._replace(rows=[])
+    width = max(len(row.trimmed().cells) for row in filled)
+    filled = [row._replace(cells=row.cells[:width]) if row.cells[width:] else row for row in filled]
+    found = _with_header(table._replace(rows=filled), wanted, entry.suffix in TABLES)
+    if wanted.labelled or (wanted.task == "tag" and found.width > 1) or not found.rows:
+        return found
+    kept, rows = {row.place: row for row in found.rows}, list[Row]()
+    for row in table.rows:
+        if row.place in kept or not row.is_filled:
+            rows.append(kept.get(row.place, Row(row.place, [])))
+        elif not any(one.cells for one in rows):  # A title or the header.
+            rows.clear()
+    while found.width > 1 and not rows[-1].cells:
+        rows.pop()
+    return found._replace(rows=rows)
 
 
 def _records_in(item: Any, key: str) -> list[Mapping[str, Any]]:
@@ -81,39 +139,49 @@ def _questions(place: str, item: Any, context: Any = None) -> Iterator[tuple[str
     yield place, item if context is None else {"context": context, **item}
 
 
-def is_list(value: Any) -> bool:
-    return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes)
+def _split(entry: Entry, text: str, wanted: Wanted) -> Table:
+    if separator := tables.find_separator(text) or ("," if entry.suffix == ".csv" else None):
+        rows = list(tables.split_rows(split_lines([text]), separator, text))
+        filled = [row for row in rows if row.is_filled]
+        _warn_of_swallowed_rows(entry.name, filled, separator)
+        if separator == "\t" or not _are_bare_texts(filled, entry.suffix, wanted):
+            return Table(entry.name, rows, separator=separator)
+    rows = [Row(place, [line]) for place, line in numbered(split_lines([text]), "line")]
+    return Table(entry.name, rows, separator=tables.ONE_COLUMN)
 
 
-_NAME = re.compile(r"[^\W\d][\w#-]{0,29}( [\w#-]{1,20}){0,2}|")
+def _are_bare_texts(rows: list[Row], suffix: str, wanted: Wanted) -> bool:
+    """A text to predict on each line may have a comma on each line too."""
+    takes_one = 1 in names.NEEDS[wanted.task].counts and wanted.texts < 2
+    if wanted.labelled or wanted.text_columns or not takes_one or not rows:
+        return False
+    labels = sum(cell.strip() in wanted.labels for row in rows for cell in row.cells)
+    known, top = names.known(wanted.task), rows if suffix in TABLES else rows[:1]
+    has_header = find_header(top, lambda cells: cells[1:] and known & {*cells}) is not None
+    is_even = len({len(row.cells) for row in rows}) == 1
+    is_prose = all(row.cells[-1].startswith(" ") and not row.cells[0].isdecimal() for row in rows)
+    is_csv = is_even and suffix == ".csv" and not (is_prose and rows[0].cells[1:])
+    return not (labels >= len(rows) / 2 or has_header or is_csv)
 
-log = logging.getLogger(__name__)
 
+def _warn_of_swallowed_rows(name: str, rows: list[Row], separator: str) -> None:
+    """Two stray quotation marks make one cell of all between them, and that is valid CSV.
 
-def with_header(table: Table, wanted: Wanted, *, is_table: bool) -> Table:
-    """The table's rows of data, with the names of their columns where it gives them.
-
-    Among texts to predict, an empty row stays, without cells, so that the records line up.
+    Such a cell has a line that ends, or a later one that starts, with another row's label.
     """
-    if not (filled := [row for row in table.rows if row.is_filled]):
-        return table._replace(rows=[])
-    width = max(len(row.trimmed().cells) for row in filled)
-    filled = [row._replace(cells=row.cells[:width]) if row.cells[width:] else row for row in filled]
-    found = _without_header(table._replace(rows=filled), wanted, is_table)
-    if wanted.labelled or (wanted.task == "tag" and found.width > 1) or not found.rows:
-        return found
-    kept, rows = {row.place: row for row in found.rows}, list[Row]()
-    for row in table.rows:
-        if row.place in kept or not row.is_filled:
-            rows.append(kept.get(row.place, Row(row.place, [])))
-        elif not any(one.cells for one in rows):  # A title or the header.
-            rows.clear()
-    while found.width > 1 and not rows[-1].cells:
-        rows.pop()
-    return found._replace(rows=rows)
+    firsts, lasts = (Counter(row.cells[at] for row in rows if row.cells[1:]) for at in (0, -1))
+    for row in rows:
+        for before, after in (cell.split("\n")[:2] for cell in row.cells if "\n" in cell):
+            _, ends, last = before.rpartition(separator)
+            first, starts, _ = after.partition(separator)
+            if (ends and last and lasts[last]) or (starts and first and firsts[first] > 1):
+                problem = "opens a quotation that seems to take in the next rows"
+                log.warning("%s, %s %s. They are read as one text.", name, row.place, problem)
+                return
 
 
-def _without_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
+def _with_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
+    """Sets the header apart, and drops any titles above it. The suffix says if it `is_table`."""
     rows = table.rows
     if wanted.header is False or (table.width == 1 and not (is_table or wanted.header)):
         return table
@@ -139,7 +207,7 @@ def _without_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
     pass_over(table.name, [row for row in rows[:titles] if row not in above])
     if repeats := len(rows) - titles - 1 - len(below):
         log.warning("%s repeats its header, so %d more lines are skipped.", table.name, repeats)
-    return table._replace(rows=above + below, names=head)
+    return table._replace(rows=above + below, header=head)
 
 
 def _is_like(row: Row, below: list[Row], width: int) -> bool:
@@ -147,7 +215,7 @@ def _is_like(row: Row, below: list[Row], width: int) -> bool:
     cells = row.trimmed().cells
 
     def fits(cell: str, column: list[str]) -> bool:
-        is_score = number_in(cell) is not None and not YEAR.fullmatch(cell)
+        is_score = number_in(cell) is not None and not tables.YEAR.fullmatch(cell)
         return cell in column or (is_score and None not in map(number_in, column))
 
     is_full = len(cells) == width > 1 and all(cells)
@@ -161,21 +229,20 @@ def _count_titles(table: Table, wanted: Wanted) -> int:
     if width == 1:  # A lone word is no title.
         words = (n for n, row in enumerate(rows[:MOST_TITLES]) if row.line.isalpha())
         rows = rows[: next(words, MOST_TITLES) + 1]
-    if (
-        header := find_header(rows, lambda cells: len(known & {*cells}) >= min(2, width))
-    ) is not None:
+    header = find_header(rows, lambda cells: len(known & {*cells}) >= min(2, width))
+    if header is not None:
         return header
-    return len(list(itertools.takewhile(lambda row: _is_title(row, width), rows))) * (width > 1)
+
+    def is_title(row: Row) -> bool:
+        return width > 1 and (len(row.trimmed().cells) == 1 or len(row.cells) < width / 2)
+
+    return len(list(itertools.takewhile(is_title, rows)))
 
 
 def _are_names_above_prose(head: list[str], below: list[Row]) -> bool:
     spaces = max((cell.count(" ") for cell in head), default=0)
     longer = sum(any(cell.strip().count(" ") > spaces for cell in row.cells) for row in below)
     return spaces < 2 and all(map(_NAME.fullmatch, head)) and longer > len(below) / 2
-
-
-def _is_title(row: Row, width: int) -> bool:
-    return len(row.trimmed().cells) == 1 or len(row.cells) < width / 2
 
 
 def _column(rows: list[Row], index: int) -> list[str]:
@@ -213,28 +280,3 @@ def _stands_out(head: list[str], below: list[Row]) -> bool:
         for column in columns
         if column
     )
-
-
-def copa_table(name: str, text: str) -> Table:
-    """expat tells each item's line, and opens no file that the document names."""
-    parser = expat.ParserCreate()
-    items: list[tuple[str, dict[str, str]]] = []
-    inside: list[str] = []
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        if tag == "item":
-            items.append((f"line {parser.CurrentLineNumber}", dict(attributes)))
-        inside.append("premise" if tag == "p" else tag)
-
-    def add(characters: str) -> None:
-        if inside[-2:-1] == ["item"]:
-            cells = items[-1][1]
-            cells[inside[-1]] = cells.get(inside[-1], "") + characters
-
-    parser.StartElementHandler, parser.CharacterDataHandler = start, add
-    parser.EndElementHandler = lambda tag: inside.pop()
-    try:
-        parser.Parse(text.lstrip(), True)
-    except expat.ExpatError as error:
-        raise JaxembError(f"{name} is not valid XML ({error}).") from None
-    return table_of_placed(name, items)

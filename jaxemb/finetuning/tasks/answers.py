@@ -16,16 +16,8 @@ from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning.backbone import Backbone
 from jaxemb.finetuning.files.examples import Answer, Example, Examples
 from jaxemb.finetuning.metrics import answer_scores
-from jaxemb.finetuning.sequences import Cut, Framed, Instance
-from jaxemb.finetuning.tasks.interface import (
-    HIDDEN,
-    Encoded,
-    Kind,
-    Outputs,
-    Record,
-    score_row,
-    softmax,
-)
+from jaxemb.finetuning.sequences import InputSequence, Instance, Tokenized
+from jaxemb.finetuning.tasks.spec import MASKED, Outputs, Record, TaskSpec, score_row, softmax
 from jaxemb.inference.alignment import tokens_of_words
 from jaxemb.nn.losses import cross_entropy, summed
 from jaxemb.task import Task
@@ -36,8 +28,51 @@ _IN_A_WORD = "[0-9A-Za-zÀ-ž]"  # Chinese has no spaces to tell where a word en
 log = logging.getLogger(__name__)
 
 
+def _adapt(task: Task, backbone: Backbone, training: Examples) -> Task:
+    """BERT's 30 tokens are few for Chinese, which has one for each character."""
+    texts = [example.target[0].text for example in training.items if example.target]
+    usual = np.percentile([0, *(len(one.ids) for one in backbone.tokenize(texts))], 99)
+    return dataclasses.replace(task, longest_answer=max(Task.longest_answer, round(usual)))
+
+
+def _encode(
+    task: Task, backbone: Backbone, examples: Examples, training: bool
+) -> tuple[list[Instance], int]:
+    tokenized = backbone.tokenize_distinct(text for one in examples.items for text in one.texts)
+    room = backbone.room(task.max_length, 2)
+    longest, counts = min(_LONGEST_QUESTION, room // 2), Counter[str]()
+    instances: list[Instance] = []
+    for number, example in enumerate(examples.items):
+        question, context = (tokenized[text] for text in example.texts)
+        counts["truncated"] += len(question.ids) > longest
+        question = question.part(0, longest)
+        spans = list(_windows(len(context.ids), room - len(question.ids), task.overlap))
+        windows = [backbone.build_sequence([question, context.part(*span)]) for span in spans]
+        # No answer is at [CLS], or the one token of GPT's that has seen all.
+        nowhere = [len(one.tokens) - 1 if backbone.causal else 0 for one in windows]
+        targets = np.array([nowhere, nowhere], np.int32).T
+        if training and example.target:
+            answer = _answer_tokens(example, context, counts)
+            holders = [
+                n for n, (a, b) in enumerate(spans) if answer and a <= answer[0] <= answer[1] < b
+            ]
+            if not answer or not holders:
+                counts["too long" if answer else "absent"] += 1
+                continue
+            for n in holders:
+                targets[n] = np.add(answer, windows[n].last_start - spans[n][0])
+        instances += (Instance(number, [w], at) for w, at in zip(windows, targets, strict=True))
+    _report(examples, counts)
+    return instances, counts["truncated"]
+
+
+def _windows(tokens: int, room: int, overlap: int) -> Iterator[tuple[int, int]]:
+    overlap = min(overlap, room // 2)
+    return ((start, start + room) for start in range(0, max(1, tokens - overlap), room - overlap))
+
+
 def locate(answer: Answer, context: str) -> tuple[int, int] | None:
-    """The answer's characters: where the file says, or else the nearest place that has them."""
+    """The answer's characters: where the file says, or else the nearest span that has them."""
     text, stated = answer.text.strip(), max(answer.start or 0, 0)
     if answer.start is not None and context.startswith(text, stated):
         return stated, stated + len(text)
@@ -49,48 +84,9 @@ def locate(answer: Answer, context: str) -> tuple[int, int] | None:
     return None
 
 
-def _adapt(task: Task, backbone: Backbone, training: Examples) -> Task:
-    """BERT's 30 tokens are few for Chinese, which has one for each character."""
-    texts = [example.target[0].text for example in training.items if example.target]
-    usual = np.percentile([0, *(len(cut.ids) for cut in backbone.cut(texts))], 99)
-    return dataclasses.replace(task, longest_answer=max(Task.longest_answer, round(usual)))
-
-
-def _encode(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
-    distinct = list(dict.fromkeys(text for example in examples.items for text in example.texts))
-    cuts = dict(zip(distinct, backbone.cut(distinct), strict=True))
-    room = backbone.room(task.max_length, 2)
-    longest, instances, counts = min(_LONGEST_QUESTION, room // 2), [], Counter[str]()
-    for number, example in enumerate(examples.items):
-        question, context = (cuts[text] for text in example.texts)
-        counts["cut"] += len(question.ids) > longest
-        question = question.part(0, longest)
-        spans = list(_windows(len(context.ids), room - len(question.ids), task.overlap))
-        framed = [backbone.frame([question, context.part(*span)]) for span in spans]
-        # The place that stands for no answer: [CLS], or the one token of GPT's that has seen all.
-        nowhere = [len(sequence.tokens) - 1 if backbone.causal else 0 for sequence in framed]
-        targets = np.array([nowhere, nowhere], np.int32).T
-        if training and example.target:
-            answer = _answer_tokens(example, context, counts)
-            holders = [
-                n for n, (a, b) in enumerate(spans) if answer and a <= answer[0] <= answer[1] < b
-            ]
-            if not answer or not holders:
-                counts["too long" if answer else "absent"] += 1
-                continue
-            for window in holders:
-                targets[window] = np.add(answer, framed[window].body - spans[window][0])
-        instances += [Instance(number, [one], at) for one, at in zip(framed, targets, strict=True)]
-    _report(examples, counts)
-    return Encoded(instances, counts["cut"])
-
-
-def _windows(tokens: int, room: int, overlap: int) -> Iterator[tuple[int, int]]:
-    overlap = min(overlap, room // 2)
-    return ((start, start + room) for start in range(0, max(1, tokens - overlap), room - overlap))
-
-
-def _answer_tokens(example: Example, context: Cut, counts: Counter[str]) -> tuple[int, int] | None:
+def _answer_tokens(
+    example: Example, context: Tokenized, counts: Counter[str]
+) -> tuple[int, int] | None:
     """The first and last token of the first answer that can be found."""
     found = []
     for answer in example.target:
@@ -130,7 +126,7 @@ def _loss(
 ) -> tuple[Array, Array]:
     """The mean of the start's and the end's, each a softmax over the window."""
     is_token = jnp.arange(logits.shape[1])[None] < lengths
-    scores = jnp.where(is_token[:, None], logits.swapaxes(1, 2), HIDDEN)
+    scores = jnp.where(is_token[:, None], logits.swapaxes(1, 2), MASKED)
     return summed(cross_entropy(scores, targets).mean(axis=1), lengths[:, 0] > 0)
 
 
@@ -140,9 +136,8 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     spans = [_best_span(one.sequences[0], logits, task.longest_answer) for one, logits in outputs]
     best, start, end, score = max(spans, key=lambda span: span[0])
     if task.may_abstain:
-        none, logits = min(
-            ((one.target[0], logits) for one, logits in outputs), key=lambda at: at[1][at[0]].sum()
-        )
+        nulls = [(one.target[0], logits) for one, logits in outputs]
+        none, logits = min(nulls, key=lambda null: null[1][null[0]].sum())
         if logits[none].sum() > best:
             start, end, score = 0, 0, float(softmax(logits.T)[:, none].prod())
     text = context[start:end]
@@ -151,17 +146,19 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     return record if example.id is None else record | {"id": example.id}
 
 
-def _best_span(framed: Framed, logits: np.ndarray, longest: int) -> tuple[float, int, int, float]:
+def _best_span(
+    window: InputSequence, logits: np.ndarray, longest: int
+) -> tuple[float, int, int, float]:
     """Its start + end, its characters, and its probability within the window."""
-    context = framed.parts[-1]
+    context = window.texts[-1]
     is_text = np.array([bool(context.text[a:b].strip()) for a, b in context.spans.tolist()])
     if not is_text.any():
         return -np.inf, 0, 0, 0.0
-    starts, ends = np.where(is_text, logits[framed.body :][: len(is_text)].T, -np.inf)
+    starts, ends = np.where(is_text, logits[window.last_start :][: len(is_text)].T, -np.inf)
     ends = np.pad(ends, (0, longest - 1), constant_values=-np.inf)
     sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(ends, longest)
     first, more = divmod(int(sums.argmax()), longest)
-    shares = softmax(logits.T)[:, framed.body + first :]
+    shares = softmax(logits.T)[:, window.last_start + first :]
     start, end = int(context.spans[first, 0]), int(context.spans[first + more, 1])
     return float(sums[first, more]), start, end, float(shares[0, 0] * shares[1, more])
 
@@ -175,13 +172,14 @@ def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]
     return [score_row(examples, "f1", overlap), score_row(examples, "exact_match", exact)]
 
 
-ANSWERS = Kind(
+QA = TaskSpec(
     outputs=lambda task: 2,
     encode=_encode,
     loss=_loss,
     decode=_decode,
     score=_score,
     goal=lambda task: "f1",
+    blank_record=dict.fromkeys(("answer", "start", "end", "score")),
     adapt=_adapt,
     keeps_sequences=True,
 )

@@ -13,16 +13,8 @@ from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning.backbone import Backbone
 from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.finetuning.metrics import accuracy, entity_f1, macro_f1
-from jaxemb.finetuning.sequences import Cut, Instance
-from jaxemb.finetuning.tasks.interface import (
-    Encoded,
-    Kind,
-    Outputs,
-    Record,
-    score_row,
-    softmax,
-    weighted,
-)
+from jaxemb.finetuning.sequences import Instance, Tokenized
+from jaxemb.finetuning.tasks.spec import Outputs, Record, TaskSpec, score_row, softmax, weighted
 from jaxemb.inference.alignment import spell, windows
 from jaxemb.inference.embedding import Segmented
 from jaxemb.nn.losses import cross_entropy, summed
@@ -32,32 +24,31 @@ from jaxemb.tokenizers.words import get_tokenizer
 _FORBIDDEN = -1e9
 
 
-def _encode(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+def _encode(
+    task: Task, backbone: Backbone, examples: Examples, training: bool
+) -> tuple[list[Instance], int]:
     """A word is tagged at its first token, or by a causal model at its last, having read it."""
     distinct = list(dict.fromkeys(word for example in examples.items for word in example.texts))
-    pieces_of = dict(zip(distinct, backbone.pieces(distinct), strict=True))
+    ids_of = dict(zip(distinct, backbone.tokenize_words(distinct), strict=True))
     numbers = {tag: number for number, tag in enumerate(task.labels)}
-    room, tokenizer, instances = (
-        backbone.room(task.max_length, 1),
-        get_tokenizer(task.tokenizer),
-        [],
-    )
+    room, tokenizer = backbone.room(task.max_length, 1), get_tokenizer(task.tokenizer)
+    instances = []
     for number, example in enumerate(examples.items):
-        spelt, pieces = spell(example.texts, tokenizer), [pieces_of[word] for word in example.texts]
-        cut = Cut.of_words(spelt.text, spelt.spans, pieces)
-        edges = np.cumsum([0, *map(len, pieces)])
-        marks = edges[1:] - 1 if backbone.causal else edges[:-1]
-        for read, used in windows(len(cut.ids), room, causal=backbone.causal):
-            first, stop = marks.searchsorted([used.start, used.stop])
+        spelt, ids = spell(example.texts, tokenizer), [ids_of[word] for word in example.texts]
+        sentence = Tokenized.of_words(spelt.text, spelt.spans, ids)
+        edges = np.cumsum([0, *map(len, ids)])
+        tagged = edges[1:] - 1 if backbone.causal else edges[:-1]
+        for read, used in windows(len(sentence.ids), room, causal=backbone.causal):
+            first, stop = tagged.searchsorted([used.start, used.stop])
             if first == stop:
                 continue
-            framed = backbone.frame([cut.part(read.start, read.stop)])
-            places, target = marks[first:stop] - read.start + framed.body, None
+            window = backbone.build_sequence([sentence.part(read.start, read.stop)])
+            positions, target = tagged[first:stop] - read.start + window.last_start, None
             if training:
-                target = np.full(len(framed.tokens), NOTHING, np.int32)
-                target[places] = [numbers[tag] for tag in example.target[first:stop]]
-            instances.append(Instance(number, [framed], target, places))
-    return Encoded(instances)
+                target = np.full(len(window.tokens), NOTHING, np.int32)
+                target[positions] = [numbers[tag] for tag in example.target[first:stop]]
+            instances.append(Instance(number, [window], target, positions))
+    return instances, 0
 
 
 def _loss(
@@ -102,13 +93,10 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
     spans = entities(tags) if task.entities else []
     raw = spell(Segmented(example.raw, words), tokenizer) if example.raw and spans else None
 
-    def entity(kind: str, start: int, end: int) -> Record:
-        found: Record = {"type": kind, "text": tokenizer.join(words[start:end])}
-        found |= {
-            "start_word": start,
-            "end_word": end,
-            "score": statistics.fmean(scores[start:end]),
-        }
+    def entity(type_: str, start: int, end: int) -> Record:
+        found: Record = {"type": type_, "text": tokenizer.join(words[start:end])}
+        score = statistics.fmean(scores[start:end])
+        found |= {"start_word": start, "end_word": end, "score": score}
         if raw:
             first, stop = int(raw.spans[start, 0]), int(raw.spans[end - 1, 1])
             found |= {"text": raw.text[first:stop], "start": first, "end": stop}
@@ -127,7 +115,7 @@ def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]
     ]
 
 
-TAGS = Kind(
+TAG = TaskSpec(
     outputs=lambda task: len(task.labels),
     encode=_encode,
     loss=_loss,

@@ -1,6 +1,7 @@
 """The tasks that judge whole texts: classify, multilabel, entail, similarity and choice."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,13 +14,12 @@ from jaxemb.evaluation.scores import Score, pearson, spearman
 from jaxemb.finetuning import metrics
 from jaxemb.finetuning.backbone import Backbone
 from jaxemb.finetuning.files.examples import Example, Examples
-from jaxemb.finetuning.sequences import Cut, Instance
-from jaxemb.finetuning.tasks.interface import (
-    HIDDEN,
-    Encoded,
-    Kind,
+from jaxemb.finetuning.sequences import Instance, Tokenized
+from jaxemb.finetuning.tasks.spec import (
+    MASKED,
     Outputs,
     Record,
+    TaskSpec,
     score_row,
     softmax,
     weighted,
@@ -29,46 +29,51 @@ from jaxemb.task import Task
 
 Logits = Float[Array, "E K C"]
 Lengths = Int[Array, "E K"]
+Summed = tuple[Array, Array]
+
+_NO_LABEL: Record = {"label": None, "score": None, "probabilities": {}}
 
 
 def _encode(
-    task: Task, backbone: Backbone, examples: Examples, target: Callable[[Any], Any] | None
-) -> Encoded:
+    targets_of: Callable[[Task, list[Any]], Iterable[Any]],
+    task: Task,
+    backbone: Backbone,
+    examples: Examples,
+    training: bool,
+) -> tuple[list[Instance], int]:
     """A pair's order is arbitrary for similarity, so a causal model reads both (Radford 2018)."""
-    distinct = list(dict.fromkeys(text for example in examples.items for text in example.texts))
-    cuts = dict(zip(distinct, backbone.cut(distinct), strict=True))
+    items = examples.items
+    tokenized = backbone.tokenize_distinct(text for one in items for text in one.texts)
     rooms = {count: backbone.room(task.max_length, count) for count in (1, 2)}
-    instances, shortened = [], 0
-    for number, example in enumerate(examples.items):
-        parts = [cuts[text] for text in example.texts]
-        groups = [[parts[0], option] for option in parts[1:]] if task.name == "choice" else [parts]
-        fitted = [_fitted(group, rooms[len(group)]) for group in groups]
-        shortened += any(kept is not group for kept, group in zip(fitted, groups, strict=True))
+    targets = targets_of(task, [one.target for one in items]) if training else [None] * len(items)
+    instances, truncated = [], 0
+    for number, (example, target) in enumerate(zip(items, targets, strict=True)):
+        texts = [tokenized[text] for text in example.texts]
+        groups = [[texts[0], option] for option in texts[1:]] if task.name == "choice" else [texts]
+        fitted = [_truncated(group, rooms[len(group)]) for group in groups]
+        truncated += any(kept is not group for kept, group in zip(fitted, groups, strict=True))
         if task.name == "similarity" and backbone.causal:
             fitted.append(fitted[0][::-1])
-        sequences = list(map(backbone.frame, fitted))
-        instances.append(Instance(number, sequences, target and target(example.target)))
-    return Encoded(instances, shortened)
+        instances.append(Instance(number, list(map(backbone.build_sequence, fitted)), target))
+    return instances, truncated
 
 
-def _fitted(parts: Sequence[Cut], room: int) -> Sequence[Cut]:
+def _truncated(texts: Sequence[Tokenized], room: int) -> Sequence[Tokenized]:
     """Takes tokens from the end of the longer text, until both fit."""
-    lengths = [len(part.ids) for part in parts]
+    lengths = [len(text.ids) for text in texts]
     if sum(lengths) <= room:
-        return parts
+        return texts
     shorter = lengths.index(min(lengths))
-    kept = min(lengths[shorter], room // len(parts))
-    return [part.part(0, kept if n == shorter else room - kept) for n, part in enumerate(parts)]
+    kept = min(lengths[shorter], room // len(texts))
+    return [text.part(0, kept if n == shorter else room - kept) for n, text in enumerate(texts)]
 
 
-def _encode_labels(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
+def _label_numbers(task: Task, labels: list[str]) -> list[int]:
     numbers = {label: number for number, label in enumerate(task.labels)}
-    return _encode(task, backbone, examples, numbers.__getitem__ if training else None)
+    return [numbers[label] for label in labels]
 
 
-def _label_loss(
-    task: Task, logits: Logits, lengths: Lengths, targets: Array
-) -> tuple[Array, Array]:
+def _label_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> Summed:
     return summed(weighted(task, cross_entropy(logits[:, 0], targets), targets), lengths[:, 0] > 0)
 
 
@@ -85,26 +90,24 @@ def _label_scores(examples: Examples, truth: list[str], said: list[str]) -> list
     ]
 
 
-LABELS = Kind(
+CLASSIFY = TaskSpec(
     outputs=lambda task: len(task.labels),
-    encode=_encode_labels,
+    encode=functools.partial(_encode, _label_numbers),
     loss=_label_loss,
     decode=lambda task, example, outputs: _likeliest(task.labels, outputs[0][1][0]),
     score=lambda task, examples, records: _label_scores(
         examples, [one.target for one in examples.items], [one["label"] for one in records]
     ),
     goal=lambda task: "f1" if task.uneven else "accuracy",
+    blank_record=_NO_LABEL,
 )
 
 
-def _encode_sets(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
-    def multi_hot(own: Sequence[str]) -> np.ndarray:
-        return np.array([label in own for label in task.labels])
-
-    return _encode(task, backbone, examples, multi_hot if training else None)
+def _multi_hot(task: Task, sets: list[Sequence[str]]) -> list[np.ndarray]:
+    return [np.array([label in own for label in task.labels]) for own in sets]
 
 
-def _set_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> tuple[Array, Array]:
+def _set_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> Summed:
     """Binary cross-entropy, summed over the labels. A label's weight is for its positives."""
     losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], targets)
     weights = jnp.where(targets, jnp.array(task.class_weights or 1.0)[None], 1)
@@ -129,26 +132,22 @@ def _set_scores(task: Task, examples: Examples, records: list[Record]) -> list[S
     ]
 
 
-LABEL_SETS = Kind(
+MULTILABEL = TaskSpec(
     outputs=lambda task: len(task.labels),
-    encode=_encode_sets,
+    encode=functools.partial(_encode, _multi_hot),
     loss=_set_loss,
     decode=_likely,
     score=_set_scores,
     goal=lambda task: "f1",
+    blank_record={"labels": [], "probabilities": {}},
 )
 
 
-def _encode_scores(task: Task, backbone: Backbone, examples: Examples, training: bool) -> Encoded:
-    def standard(score: float) -> np.float32:
-        return np.float32((score - task.mean) / task.spread)
-
-    return _encode(task, backbone, examples, standard if training else None)
+def _standardised(task: Task, scores: list[float]) -> list[np.float32]:
+    return [np.float32((score - task.mean) / task.spread) for score in scores]
 
 
-def _squared_error(
-    task: Task, logits: Logits, lengths: Lengths, targets: Array
-) -> tuple[Array, Array]:
+def _squared_error(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> Summed:
     """The head is linear, so adding two orders' outputs is adding their states."""
     return summed((logits.sum(axis=(1, 2)) - targets) ** 2, lengths[:, 0] > 0)
 
@@ -161,20 +160,19 @@ def _correlations(task: Task, examples: Examples, records: list[Record]) -> list
     ]
 
 
-SCORES = Kind(
+SIMILARITY = TaskSpec(
     outputs=lambda task: 1,
-    encode=_encode_scores,
+    encode=functools.partial(_encode, _standardised),
     loss=_squared_error,
     decode=lambda task, _, outputs: {"score": task.mean + task.spread * float(outputs[0][1].sum())},
     score=_correlations,
     goal=lambda task: "spearman",
+    blank_record={"score": None},
 )
 
 
-def _choice_loss(
-    task: Task, logits: Logits, lengths: Lengths, targets: Array
-) -> tuple[Array, Array]:
-    options = jnp.where(lengths > 0, logits[..., 0], HIDDEN)
+def _choice_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> Summed:
+    options = jnp.where(lengths > 0, logits[..., 0], MASKED)
     return summed(cross_entropy(options, targets), lengths[:, 0] > 0)
 
 
@@ -182,8 +180,8 @@ def _choose(task: Task, example: Example, outputs: Outputs) -> Record:
     """The label counts as the training file does."""
     options, first = example.texts[1:], task.labels[0] if task.labels else "0"
     logits = outputs[0][1][: len(options), 0]
-    places = range(len(options))
-    names = [str(int(first) + n) if first.isdecimal() else chr(ord(first) + n) for n in places]
+    indices = range(len(options))
+    names = [str(int(first) + n) if first.isdecimal() else chr(ord(first) + n) for n in indices]
     index = int(logits.argmax())
     return _likeliest(names, logits) | {"index": index, "choice": options[index]}
 
@@ -193,13 +191,12 @@ def _choice_scores(task: Task, examples: Examples, records: list[Record]) -> lis
     return _label_scores(examples, truth, [examples.option_names[one["index"]] for one in records])
 
 
-CHOICE = Kind(
+CHOICE = TaskSpec(
     outputs=lambda task: 1,
-    encode=lambda task, model, examples, training: _encode(
-        task, model, examples, int if training else None
-    ),
+    encode=functools.partial(_encode, lambda task, indices: indices),
     loss=_choice_loss,
     decode=_choose,
     score=_choice_scores,
     goal=lambda task: "accuracy",
+    blank_record=_NO_LABEL | {"index": None, "choice": None},
 )

@@ -8,24 +8,25 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxemb.errors import JaxembError
-from jaxemb.finetuning.backbone import HEAD, Backbone, RowKeys
-from jaxemb.finetuning.backbones.subwords import (
-    Marks,
-    as_tuned,
-    kept_states,
+from jaxemb.finetuning.backbone import (
+    HEAD,
+    Backbone,
+    RowKeys,
     mean_states,
-    subword_backbone,
+    sequence_states,
+    transformer_backbone,
+    with_options,
 )
-from jaxemb.finetuning.config import FinetuneConfig
-from jaxemb.finetuning.probe import Probe
-from jaxemb.finetuning.sequences import Rows
+from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions
+from jaxemb.finetuning.probes import LinearProbe
+from jaxemb.finetuning.sequences import PackedRows
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
 from jaxemb.nn.linear import Linear
 from jaxemb.task import Task
 from jaxemb.trained import Params, Trained
 
-_RATE = 2e-5
+_LEARNING_RATE = 2e-5
 _OF_PRETRAINING = ("masked_head", "next_sentence")
 
 
@@ -50,33 +51,29 @@ class BERTEncoder:
             return {}
         return {"pooler": self._pooler.init(key, jnp.zeros((1, self.width)))["params"]}
 
-    def read(self, params: Params, rows: Rows, keys: RowKeys) -> Any:
-        segments = jnp.minimum(rows.segments, self.module.segments - 1)
-        options = {
-            "segments": segments,
-            "position_ids": rows.position_ids,
-            "keys": keys,
-            "method": "states",
-        }
-        options["only"] = rows.starts if self.pools and not self.averages else None
+    def read(self, params: Params, rows: PackedRows, keys: RowKeys) -> Any:
+        segments = jnp.minimum(rows.token_types, self.module.segments - 1)
+        only = rows.starts if self.pools and not self.averages else None
+        options = {"position_ids": rows.position_ids, "keys": keys, "method": "states"}
+        options |= {"segments": segments, "only": only}
         module: Any = self.module.clone(vocab_size=len(params["tokens"]))
         last = module.apply({"params": params}, rows.inputs, rows.attention_mask, **options)[-1]
         return mean_states(last, rows, with_first=True)[None] if self.averages else last
 
-    def states(self, params: Params, read: Array, rows: Rows, keys: RowKeys) -> Array:
-        return kept_states(read, rows) if self.pools else read
+    def states(self, params: Params, read: Array, rows: PackedRows, keys: RowKeys) -> Array:
+        return sequence_states(read, rows) if self.pools else read
 
-    def pooled(self, params: Params, states: Array, rows: Rows) -> Array:
+    def pooled(self, params: Params, states: Array, rows: PackedRows) -> Array:
         pooler: Any = self._pooler.bind({"params": params["pooler"]})
         return jnp.tanh(pooler(states[0]))
 
-    def features(self, read: Array, rows: Rows) -> Array:
-        return kept_states(read, rows)[0]
+    def features(self, read: Array, rows: PackedRows) -> Array:
+        return sequence_states(read, rows)[0]
 
-    def squash(self, standardised: np.ndarray) -> np.ndarray:
+    def activation(self, standardised: np.ndarray) -> np.ndarray:
         return np.tanh(standardised)
 
-    def with_probe(self, probe: Probe) -> Params:
+    def with_probe(self, probe: LinearProbe) -> Params:
         """The pooler only standardises, since pre-training taught it another task, or nothing."""
         return {
             "pooler": {"weights": np.diag(probe.scale), "bias": -probe.centre * probe.scale},
@@ -91,8 +88,10 @@ def backbone(trained: Trained[BERTConfig], task: Task, config: FinetuneConfig) -
     pools = not task.per_token
     unused = _OF_PRETRAINING if pools else (*_OF_PRETRAINING, "pooler")
     params = {name: part for name, part in trained.params.items() if name not in unused}
-    encoder = BERTEncoder(
-        BERT.from_config(as_tuned(trained.config, config)), pools, task.linear_probe
-    )
-    marks = Marks(start, end, end)
-    return subword_backbone(trained._replace(params=params), config, encoder, marks, _RATE)
+    trained = trained._replace(params=params)
+
+    def encoder(options: ForwardOptions) -> BERTEncoder:
+        module = BERT.from_config(with_options(trained.config, options))
+        return BERTEncoder(module, pools, task.linear_probe)
+
+    return transformer_backbone(trained, config, encoder, (start, end, end), _LEARNING_RATE)

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxemb.finetuning.backbone import Backbone
-from jaxemb.finetuning.backbones.encoder import SECOND
-from jaxemb.finetuning.backbones.words import word_backbone
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.model import scratch
 from jaxemb.finetuning.sequences import Inputs
+from jaxemb.finetuning.words import SECOND, word_backbone
 from jaxemb.inference.embedding import embed_batches
 from jaxemb.models.elmo.config import ELMoConfig
 from jaxemb.models.elmo.embedder import ELMoEmbedder
@@ -36,7 +35,8 @@ def backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -
 
     def vectors(inputs: Inputs, folder: Path | None) -> Inputs:
         """Each text of a pair is read by itself, and a text that comes again is read once."""
-        starts = np.union1d(inputs.offsets, 1 + np.flatnonzero(np.diff(inputs.segments & SECOND)))
+        changes = 1 + np.flatnonzero(np.diff(inputs.token_types & SECOND))
+        starts = np.union1d(inputs.offsets, changes)
         texts = [text for text in np.split(inputs.tokens, starts) if len(text)]
         distinct = {text.tobytes(): text for text in texts}
         edges = np.cumsum([0, *map(len, distinct.values())])

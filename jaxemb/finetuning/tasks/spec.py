@@ -16,26 +16,24 @@ from jaxemb.task import Task
 Record = dict[str, Any]
 Outputs = Sequence[tuple[Instance, np.ndarray]]  # An example's instances, each with its logits.
 
-HIDDEN = -1e30  # The logit of what cannot be chosen.
+MASKED = -1e30  # The logit of what cannot be chosen.
 
 
-class Encoded(NamedTuple):
-    instances: list[Instance]
-    cut: int = 0  # The examples that lost tokens.
+class TaskSpec(NamedTuple):
+    """A task's implementation. What a model has learnt of its training file is its `Task`.
 
-
-class Kind(NamedTuple):
-    """An instance's logits are [K, outputs], or [T, outputs] if they are for each token.
-
+    `encode(task, backbone, examples, training)` gives instances, and how many examples lost tokens.
+    An instance's logits are [K, outputs], or [T, outputs] if they are for each token.
     `loss(task, logits, lengths, targets)` takes a batch of them, padded, and gives (total, count).
     """
 
     outputs: Callable[[Task], int]
-    encode: Callable[[Task, Backbone, Examples, bool], Encoded]  # The last: whether for training.
+    encode: Callable[[Task, Backbone, Examples, bool], tuple[list[Instance], int]]
     loss: Callable[[Task, Array, Array, Array], tuple[Array, Array]]
     decode: Callable[[Task, Example, Outputs], Record]
     score: Callable[[Task, Examples, list[Record]], list[Score]]
     goal: Callable[[Task], str]  # The metric by which the best checkpoint is chosen.
+    blank_record: Record | None = None  # That of an empty line, unless `decode` gives one.
     # What only the training file's tokens can tell.
     adapt: Callable[[Task, Backbone, Examples], Task] = lambda task, backbone, training: task
     keeps_sequences: bool = False  # Whether `decode` needs them, beside the arrays of tokens.

@@ -1,1 +1,0 @@
-"""What the models' backbones are made of."""
