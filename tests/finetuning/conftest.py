@@ -14,14 +14,14 @@ _SHAPES = {
 
 @pytest.fixture(scope="session")
 def source(finished_run, made_once):
-    """A run of each family. All but word2vec's have had one step, so a task must teach them."""
+    """A run of each model. All but word2vec's have had one step, so a task must teach them."""
 
     def source(model):
         if model == "word2vec":
             return finished_run
         settings = {"preset": "tiny", "steps": 1, "devices": 1} | _SHAPES[model]
         return made_once(
-            f"untaught-{model}",
+            f"untrained-{model}",
             lambda out: jaxemb.train(model, topic_lines(300), out=out, **settings),
         )
 
@@ -29,13 +29,13 @@ def source(finished_run, made_once):
 
 
 @pytest.fixture(scope="session")
-def taught(source, made_once):
-    """A family's run on a made-up task, which tests may read but not change."""
+def tuned_run(source, made_once):
+    """A model's run on a made-up task, which tests may read but not change."""
 
-    def taught(model, task):
-        lesson = made_up.lesson(task)
+    def tuned_run(model, task):
+        arguments = made_up.arguments(task)
         return made_once(
-            f"{model}-{task}", lambda out: jaxemb.finetune(source(model), out=out, **lesson)
+            f"{model}-{task}", lambda out: jaxemb.finetune(source(model), out=out, **arguments)
         )
 
-    return taught
+    return tuned_run

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# Settings under which training changes nothing.
+STILL = {"steps": 1, "learning_rate": 1e-9, "devices": 1, "encoder_dim": 4}
+
 
 def _text(rng, topic, fewest=2, most=5):
     return " ".join(f"{topic}{n}" for n in rng.integers(2, 6, rng.integers(fewest, most + 1)))
@@ -57,7 +60,7 @@ def examples(task, count, seed):
     return [MAKERS[task](rng) for _ in range(count)]
 
 
-def lesson(task, **settings):
+def arguments(task, **settings):
     """The arguments of `finetune`."""
     files = {"train": examples(task, 160, 0), "dev": examples(task, 30, 1)}
     usual = {"epochs": 25, "batch_size": 16, "valid_every": 250, "devices": 1, "max_length": 24}

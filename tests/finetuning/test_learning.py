@@ -1,4 +1,4 @@
-"""Each family on each task, and then the same runs in transformers and on other files."""
+"""Each model on each task, and then the same runs in transformers and on other files."""
 
 import numpy as np
 import pytest
@@ -17,8 +17,8 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 
 @pytest.mark.parametrize("task", made_up.MAKERS)
 @pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
-def test_every_family_learns_every_task_and_keeps_it(taught, model, task):
-    tuned, dev = jaxemb.load(taught(model, task)), made_up.lesson(task)["dev"]
+def test_every_model_learns_every_task_and_keeps_it(tuned_run, model, task):
+    tuned, dev = jaxemb.load(tuned_run(model, task)), made_up.arguments(task)["dev"]
     rows = tuned.evaluate(task_data=dev)
     scores = {row["metric"]: row["score"] for row in rows}
     assert [*scores.values()] == pytest.approx([row["score"] for row in tuned.summary["dev"]])
@@ -37,11 +37,11 @@ def _softmax(logits):
 
 
 @pytest.mark.parametrize("task", made_up.MAKERS)
-@pytest.mark.parametrize("family", ["bert", "gpt"])
+@pytest.mark.parametrize("name", ["bert", "gpt"])
 def test_a_tuned_model_predicts_alike_in_transformers_and_back_again(
-    taught, peers, tmp_path, family, task
+    tuned_run, peers, tmp_path, name, task
 ):
-    tuned, is_gpt = jaxemb.load(taught(family, task)), family == "gpt"
+    tuned, is_gpt = jaxemb.load(tuned_run(name, task)), name == "gpt"
     folder = tuned.export(tmp_path / "out", format="hf")
     heads = {"choice": "MultipleChoice", "tag": "TokenClassification", "qa": "QuestionAnswering"}
     heads["choice"] = "SequenceClassification" if is_gpt else heads["choice"]
@@ -102,9 +102,11 @@ def test_a_head_that_transformers_saved_predicts_as_it_does_there(peers, tmp_pat
     assert ours["scores"] == pytest.approx(shares.max(axis=1), abs=1e-5)
 
 
-def test_labels_keep_their_meaning_in_whatever_order_a_file_has_them(taught):
-    """Pitfall 10."""
-    tuned, dev = jaxemb.load(taught("word2vec", "classify")), made_up.lesson("classify")["dev"]
+def test_labels_keep_their_meaning_in_whatever_order_a_file_has_them(tuned_run):
+    tuned, dev = (
+        jaxemb.load(tuned_run("word2vec", "classify")),
+        made_up.arguments("classify")["dev"],
+    )
     for backwards in (False, True):
         ordered = sorted(dev, key=lambda row: row[1], reverse=backwards)
         assert tuned.evaluate(task_data=ordered) == tuned.summary["dev"]
@@ -113,37 +115,34 @@ def test_labels_keep_their_meaning_in_whatever_order_a_file_has_them(taught):
 
 
 @pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
-def test_every_word_gets_one_tag_however_odd_or_far_in(taught, model):
-    """Pitfalls 31 and 36."""
+def test_every_word_gets_one_tag_however_odd_or_far_in(tuned_run, model):
     odd, long = ["7.7", "\u200b", "playing"], ["sky2", "cat0", "cat1"] * 200
-    records = jaxemb.load(taught(model, "tag")).predict([odd, long, [], ["tea0"]])
+    records = jaxemb.load(tuned_run(model, "tag")).predict([odd, long, [], ["tea0"]])
     assert [len(record["tags"]) for record in records] == [3, 600, 0, 1]
     assert np.mean(np.array(records[1]["tags"]) == ["O", "B-CAT", "I-CAT"] * 200) > 0.8
     assert records[3]["tags"] == ["B-TEA"]
 
 
-def test_entities_in_raw_text_have_its_own_characters(taught):
-    (record,) = jaxemb.load(taught("bert", "tag")).predict(["sky2 Cat0  cat1 tea0"])
+def test_entities_in_raw_text_have_its_own_characters(tuned_run):
+    (record,) = jaxemb.load(tuned_run("bert", "tag")).predict(["sky2 Cat0  cat1 tea0"])
     keys = ("type", "start_word", "end_word", "start", "end", "text")
     found = [tuple(map(one.get, keys)) for one in record["entities"]]
     assert found == [("CAT", 1, 3, 5, 15, "Cat0  cat1"), ("TEA", 3, 4, 16, 20, "tea0")]
 
 
-def test_long_texts_are_cut_and_counted(taught, caplog):
-    """Pitfall 31."""
+def test_long_texts_are_cut_and_counted(tuned_run, caplog):
     rows = [("cat2 " * 600, "CAT"), ("tea2 tea3", "TEA")]
-    accuracy, _ = jaxemb.load(taught("bert", "classify")).evaluate(task_data=rows)
+    accuracy, _ = jaxemb.load(tuned_run("bert", "classify")).evaluate(task_data=rows)
     assert (accuracy["score"], accuracy["cut"], accuracy["total"]) == (1, 1, 2)
     assert "1 of the 2 examples" in caplog.text
 
 
 @pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
-def test_an_answer_is_found_in_any_window_and_is_the_contexts_own_text(taught, model):
-    """Pitfalls 33 and 34."""
+def test_an_answer_is_found_in_any_window_and_is_the_contexts_own_text(tuned_run, model):
     far = "sky2 sky3 " * 40 + "Cat0  cat1 tea2 tea3"
     contexts = [far, "where  is Café Müller 東京", " ", "\u200b"]
     questions = [{"question": "car2", "context": context} for context in contexts]
-    records = jaxemb.load(taught(model, "qa")).predict(questions)
+    records = jaxemb.load(tuned_run(model, "qa")).predict(questions)
     for context, record in zip(contexts, records, strict=True):
         assert record["answer"] == context[record["start"] : record["end"]]
     assert (records[0]["answer"], records[0]["start"]) == ("Cat0  cat1", 400)

@@ -67,3 +67,13 @@ def test_chinese_answers_are_scored_by_character_against_the_nearest():
     assert answer_scores("《北京大学》", ["清华", "北京大学"], context) == (True, 1)
     assert answer_scores("北京", ["清华", "北京大学"], context) == (False, pytest.approx(2 / 3))
     assert answer_scores("1998年", ["1998"], context) == (False, pytest.approx(2 / 3))
+
+
+def test_the_scores_of_sets_of_labels_are_scikit_learns():
+    marks = np.random.default_rng(0).random((2, 40, 4)) < 0.3
+    micro, sections = metrics.micro_f1(
+        *([{*np.array([*"abcd"])[row]} for row in side] for side in marks)
+    )
+    assert [micro, metrics.mean_of(sections)] == pytest.approx(
+        [sklearn.metrics.f1_score(*marks, average=average) for average in ("micro", "macro")]
+    )

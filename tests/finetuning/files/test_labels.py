@@ -7,8 +7,8 @@ import pytest
 
 from jaxemb import JaxembError
 from jaxemb.finetuning.files.examples import Wanted
+from jaxemb.finetuning.files.labels import task_of
 from jaxemb.finetuning.files.reading import read_examples
-from jaxemb.finetuning.files.summary import task_of, wanted_for
 from tests.data.test_formats import by_arrow, saved
 
 SETS = [("take grab", ("food", "shop")), ("run walk", ("sport",)), ("sit still", ())]
@@ -48,7 +48,7 @@ def delimited(separator):
 def test_sets_of_labels_in_any_layout(read, tmp_path, name, content, flags):
     found = read(content, "multilabel", name, **flags)
     assert [(*one.texts, one.target) for one in found.items] == SETS
-    unlabelled = wanted_for(task_of("multilabel", found), Wanted("multilabel", False))
+    unlabelled = Wanted("multilabel", False).as_learnt(task_of("multilabel", found))
     again = read_examples(tmp_path / name, unlabelled)
     assert [one.texts for one in again.items] == [one.texts for one in found.items]
 
@@ -112,7 +112,7 @@ def test_numbered_tags_take_their_names_from_the_data_set_or_the_flag(read):
     about = {"huggingface": json.dumps({"info": {"features": {"ner_tags": feature}}})}
     task = task_of("tag", found := read(by_arrow("parquet", rows, about), "tag", "a.parquet"))
     assert found.items[0].target == ("B-PER", "I-PER", "O") and task.entities
-    for wanted in (Wanted("tag", label_names=",".join(names)), wanted_for(task, Wanted("tag"))):
+    for wanted in (Wanted("tag", label_names=",".join(names)), Wanted("tag").as_learnt(task)):
         assert read_examples(rows, wanted).items == found.items
     with pytest.raises(JaxembError, match="only 2 names"):
         read_examples(rows, Wanted("tag", label_names="O,B-PER"))
@@ -139,3 +139,8 @@ def test_labels_that_are_one_set_in_two_orders_are_no_classes(read, mark):
 @pytest.mark.parametrize("second", ["text_b", "text2", "hypothesis"])
 def test_text_may_be_the_first_of_a_pair(read, second):
     assert read(f"text,{second},label\na,b,x\n", "classify").items[0].texts == ("a", "b")
+
+
+def test_one_hot_columns_need_a_header_for_their_names(read):
+    with pytest.raises(JaxembError, match="needs a header"):
+        read("a fine film,1,0\na dull film,0,1\n", "multilabel", label_column="2,3")

@@ -8,8 +8,8 @@ import pytest
 
 from jaxemb import JaxembError
 from jaxemb.finetuning.files.examples import Answer, Wanted
+from jaxemb.finetuning.files.labels import check_labels, task_of
 from jaxemb.finetuning.files.reading import read_examples
-from jaxemb.finetuning.files.summary import check_labels, task_of, wanted_for
 from jaxemb.task import Task, entities
 
 REVIEWS = [
@@ -160,19 +160,14 @@ def test_stray_quotation_marks_that_join_rows_get_a_warning(read, caplog):
 def test_a_later_file_is_read_by_the_columns_of_the_first():
     rows = [{"x": text, "y1": label, "y2": "z"} for text, label in REVIEWS]
     training = read_examples(rows, Wanted("classify", text_columns="x", label_column="y1"))
-    later = read_examples(rows, wanted_for(task_of("classify", training), Wanted("classify")))
+    later = read_examples(rows, Wanted("classify").as_learnt(task_of("classify", training)))
     assert later.items == training.items
 
 
 @pytest.mark.parametrize(
     ("task", "good", "bad", "problem"),
     [
-        (
-            "classify",
-            "a fine film\tpos\n",
-            "no label here\n",
-            "has 1 column where the others have 2",
-        ),
+        ("classify", "a fine film\tpos\n", "no label\n", "has 1 column where the others have 2"),
         ("classify", "a fine film\tpos\n", "a\tb\tc\n", "has 3 columns"),
         ("classify", "a fine film\tpos\n", " \tpos\n", "has no text"),
         ("classify", '{"text": "a", "label": 1}\n', '{"text": "a"\n', "is not valid JSON"),
@@ -272,7 +267,7 @@ def test_tags_that_are_numbers_get_a_warning(caplog):
 def test_examples_from_python(task, given, expected):
     found = read_examples(given, Wanted(task))
     assert [example[:2] for example in found.items] == expected
-    again = read_examples(given, wanted_for(task_of(task, found), Wanted(task, labelled=False)))
+    again = read_examples(given, Wanted(task, labelled=False).as_learnt(task_of(task, found)))
     assert [example.texts for example in again.items] == [texts for texts, _ in expected]
 
 
@@ -292,6 +287,8 @@ def test_conll_u_has_upos_unless_told_otherwise(read):
     content = "# text = del 10 000\n" + tsv(*words, line("2.1", "x"), line(3, "10 000", "NUM", "Z"))
     assert read(content, "tag") == [(("de", "el", "10 000"), ("ADP", "DET", "NUM"))]
     assert read(content, "tag", label_column="xpos")[0][1] == ("P", "D", "Z")
+    with pytest.raises(JaxembError, match=r"'xpoz' for --label-column\. Did you mean xpos"):
+        read(content, "tag", label_column="xpoz")
 
 
 def test_choices_in_copas_xml_and_in_tables(read):
@@ -397,7 +394,7 @@ def test_real_files_have_their_published_counts(data, caplog, task, file, count,
     found = read_examples(data / "tasks" / file, Wanted(task))
     assert len(found.items) == count and not caplog.text
     assert words is None or sum(len(example.texts) for example in found.items) == words
-    unlabelled = wanted_for(task_of(task, found), Wanted(task, labelled=False))
+    unlabelled = Wanted(task, labelled=False).as_learnt(task_of(task, found))
     again = read_examples(data / "tasks" / file, unlabelled)
     assert [example.texts for example in again.items] == [example.texts for example in found.items]
 
