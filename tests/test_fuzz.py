@@ -27,8 +27,8 @@ from jaxemb.evaluation.analogy import read_questions
 from jaxemb.evaluation.similarity import read_pairs
 from jaxemb.evaluation.wic import read_wic
 from jaxemb.finetuning.files.examples import Wanted
+from jaxemb.finetuning.files.labels import task_of
 from jaxemb.finetuning.files.reading import read_examples
-from jaxemb.finetuning.files.summary import task_of
 from jaxemb.io.reading import Decoding
 from jaxemb.models.elmo.allennlp import read_options, written_options
 from jaxemb.tokenizers.files import read_subwords

@@ -17,9 +17,9 @@ from jaxemb.evaluation.perplexity import Reading
 from jaxemb.evaluation.report.page import check_writable, report_data, write_report
 from jaxemb.evaluation.scores import Compared
 from jaxemb.finetuning.files.examples import Examples, Wanted
+from jaxemb.finetuning.files.labels import task_of
 from jaxemb.finetuning.files.reading import ExamplesLike, read_examples
-from jaxemb.finetuning.files.summary import task_of
-from jaxemb.finetuning.frozen_probe import probe
+from jaxemb.finetuning.probes import probe
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.senses import find_uses
 from jaxemb.inference.words import common_words

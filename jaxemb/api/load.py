@@ -79,7 +79,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
 
 
 def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None) -> Model:
-    from jaxemb.finetuning.backbones.words import as_table
+    from jaxemb.finetuning.words import as_table
 
     weights = Weights(record.model, lambda: trained) if trained.config else None
     config = stored_settings(FinetuneConfig, record.config)

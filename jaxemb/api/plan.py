@@ -21,8 +21,7 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.distributed.topologies import accelerators_named
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.files.reading import read_task
-from jaxemb.finetuning.model import Prepared, TaskModel
-from jaxemb.finetuning.tuning import Lesson, set_up
+from jaxemb.finetuning.tuning import set_up, task_job
 from jaxemb.io import buckets
 from jaxemb.io.paths import Name, PathLike, local_path
 from jaxemb.runs.directory import Run
@@ -81,17 +80,13 @@ def planned_tuning(experiment: Experiment, hardware: Hardware) -> tuple[Any, Job
     """The settings and the job that `finetune` would come to. A frozen model is run here."""
     config: Any = dataclasses.replace(experiment.config, devices=None)
     [train], [dev] = experiment.inputs["train"], experiment.inputs["dev"]
-    task, training, held_out = read_task(config, train, dev)
+    data = read_task(config, train, dev)
     encoding = experiment.settings.get("source_encoding", "utf-8")
     source = read_source(experiment.model, encoding, config)
-    lesson = Lesson(task, training, held_out, source.trained, source.backbone)
-
-    def freeze(model: TaskModel, prepared: Prepared) -> Prepared:
-        with parallel.compiling_for(parallel.Target.of(model.devices[0])):
-            return model.freeze(prepared)
-
-    tuning = set_up(lesson, config, hardware, parallel.devices_for_answers(), freeze)
-    return tuning.config, tuning.job
+    devices = parallel.devices_for_answers()
+    with parallel.compiling_for(parallel.Target.of(devices[0])):
+        tuning = set_up(source, data, config, hardware, devices)
+    return tuning.config, task_job(tuning, hardware)
 
 
 @contextlib.contextmanager

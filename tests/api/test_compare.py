@@ -8,7 +8,7 @@ import jaxemb
 from experiments import six_models
 from jaxemb import JaxembError, models
 from jaxemb.cli.main import parse_args
-from jaxemb.finetuning import frozen_probe
+from jaxemb.finetuning import probes
 from jaxemb.vectors.table import unit
 from tests.helpers import saved_table, topic_lines
 
@@ -59,12 +59,10 @@ def test_ridge_is_scikit_learns_and_chooses_its_penalty():
     features, asked = rng.normal(size=(2, 50, 30)) * np.arange(1, 31)
     wanted = features[:, :2] + rng.normal(size=(50, 2))
     expected = make_pipeline(StandardScaler(), Ridge(alpha=5)).fit(features, wanted).predict(asked)
+    np.testing.assert_allclose(probes.ridge(features, wanted, asked, np.array([0.1])), expected)
+    assert np.abs(probes.ridge(features, asked[:, :1], asked) - asked[:, 0].mean()).max() < 1
     np.testing.assert_allclose(
-        frozen_probe.ridge(features, wanted, asked, np.array([0.1])), expected
-    )
-    assert np.abs(frozen_probe.ridge(features, asked[:, :1], asked) - asked[:, 0].mean()).max() < 1
-    np.testing.assert_allclose(
-        frozen_probe.ridge(features, features[:, :1], asked), asked[:, :1], atol=0.01
+        probes.ridge(features, features[:, :1], asked), asked[:, :1], atol=0.01
     )
 
 

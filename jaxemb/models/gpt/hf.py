@@ -10,7 +10,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.huggingface.settings import ConfigFile
 from jaxemb.huggingface.tensors import ACTIVATIONS, Tensor, Translation, layer, their_activation
 from jaxemb.models.gpt.config import GPTConfig
-from jaxemb.models.gpt.finetuning import MARKS
+from jaxemb.models.gpt.finetuning import TASK_TOKENS
 from jaxemb.task import Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Trained
@@ -106,7 +106,7 @@ def for_head_class(trained: Trained[GPTConfig]) -> Trained[GPTConfig]:
     """Its tokenizer adds the marks of fine-tuning, and a head for whole texts has no bias."""
     assert trained.head
     if not (task := trained.head.task).linear_probe:
-        subwords = trained.vocabulary.subwords.with_frame(*MARKS)
+        subwords = trained.vocabulary.subwords.with_frame(*TASK_TOKENS)
         trained = trained._replace(vocabulary=Vocabulary.of_subwords(subwords))
     if task.per_token:
         return trained
