@@ -103,7 +103,7 @@ def table_backbone(trained: Trained[Any], task: Task, config: FinetuneConfig) ->
             return inputs._replace(vectors=listed)
         ids, tokens = np.unique(inputs.tokens, return_inverse=True)
         forms, old = list(unseen), ids.searchsorted(len(listed))
-        spelt = table.ngrams.locate_words([forms[id_ - len(listed)] for id_ in ids[old:]])[0]
+        spelt = table.ngrams.spell([forms[id_ - len(listed)] for id_ in ids[old:]])[0]
         return inputs._replace(tokens=tokens, vectors=np.concatenate([listed[ids[:old]], spelt]))
 
     def warn(tokens: np.ndarray, name: str) -> None:
@@ -140,7 +140,7 @@ def with_words_of(
 
     if table.ngrams:  # The dev file's rows never learn, and are what `predict` would make.
         forms = (_unseen_form(table, vocabulary, word) for word in counted(training) + counted(dev))
-        rows = table.ngrams.locate_words(new := list(dict.fromkeys(filter(None, forms))))[0]
+        rows = table.ngrams.spell(new := list(dict.fromkeys(filter(None, forms))))[0]
     else:
         uses = Counter[str]()
         for word, count in counted(training).items():
