@@ -1,7 +1,7 @@
 """Trains all six models on one corpus, compares them, and writes OUT/report.html.
 
 Any other option, such as --similarity FILE, goes to `jaxemb compare`. Each model has a process of
-its own, and running this again carries on where it stopped.
+its own, and running this again resumes where it stopped.
 """
 
 import argparse

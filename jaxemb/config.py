@@ -56,7 +56,7 @@ def setting(
     """A config field, which is also a flag and a TOML key.
 
     A default of None is chosen later to suit the corpus and the devices. A setting that
-    `may_change` can differ when a run is carried on. One that is `inherited` is part of the
+    `may_change` can differ when a run is resumed. One that is `inherited` is part of the
     model's shape, which comes with any weights that are loaded. One that `follows_init` is by
     default what it was for the model that --init names.
     """
@@ -65,6 +65,19 @@ def setting(
     return dataclasses.field(
         default=default, metadata=about | limits | {"follows_init": follows_init}
     )
+
+
+def like(config_type: type, name: str, **changes: Any) -> Any:
+    """Another config's setting, with `changes` to its default, help or limits.
+
+    `usually` says in the help what a default of None comes to.
+    """
+    [field] = (field for field in dataclasses.fields(config_type) if field.name == name)
+    about = {"default": field.default, **field.metadata}
+    if usually := changes.pop("usually", None):
+        help = changes.pop("help", about["help"])
+        about |= {"default": None, "help": f"{help} (default: {usually})"}
+    return setting(**about | changes)
 
 
 def flag(name: str) -> str:
@@ -256,7 +269,7 @@ class GrowingConfig(TrainConfig):
     grows: ClassVar[bool] = True
 
     init: str | None = setting(
-        None, "carry on from a run or a vector file, and add the corpus's words to its own"
+        None, "warm-start from a run or a vector file, and add the corpus's words to its own"
     )
     source_encoding: str = setting("utf-8", "that of the words of --init", may_change=True)
     freeze: bool = setting(False, "leave the vectors of --init as they are")

@@ -61,7 +61,7 @@ class Entity(NamedTuple):
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:
-    """From BIO, BMES, BIOES, BILOU or bare types. A tag that carries on nothing opens a span."""
+    """From BIO, BMES, BIOES, BILOU or bare types. A tag that continues nothing opens a span."""
     found: list[Entity] = []
     is_open = False
     for index, tag in enumerate(tags):

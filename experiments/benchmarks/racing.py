@@ -53,7 +53,7 @@ class Race(NamedTuple):
 
 
 class Log:
-    """The rounds so far, kept in a JSON Lines file so that a long benchmark can be carried on."""
+    """The rounds so far, kept in a JSON Lines file so that a long benchmark can be resumed."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

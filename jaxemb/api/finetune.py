@@ -37,7 +37,7 @@ def finetune(
     source_encoding: str = "utf-8",
     **settings: Any,
 ) -> Model:
-    """Puts a model to a task, or carries on the run in `out` if it was started the same way.
+    """Puts a model to a task, or resumes the run in `out` if it was started the same way.
 
     The result can `predict`, and its `summary["dev"]` has the scores of the best checkpoint.
 

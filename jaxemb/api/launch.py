@@ -22,14 +22,14 @@ def launch(
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Starts or carries on the run that `config` describes, or asks after it.
+    """Starts or resumes the run that `config` describes, or asks after it.
 
     Args:
         config: A TOML file with `model`, `corpus` and `out`, and any settings and options.
         dry_run: Whether to run nothing, and return the `commands` that would run.
         corpus: In place of the file's.
         out: In place of the file's.
-        overwrite: As for `train`, but only of the run that is in `out` now. A restart carries on.
+        overwrite: As for `train`, but only of the run that is in `out` now. A restart resumes.
         **options: The command's flags, such as `on="tpu"` or `action="status"`.
 
     Returns:

@@ -52,7 +52,7 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Model:
-    """Trains `model` on `corpus`, or carries on the run in `out` if it was started the same way.
+    """Trains `model` on `corpus`, or resumes the run in `out` if it was started the same way.
 
     Args:
         model: A model's name, such as "word2vec".
@@ -124,7 +124,7 @@ class Request:
 
     @functools.cached_property
     def parent(self) -> Parent | None:
-        """It is read on first use, since a run that is carried on can do without."""
+        """It is read on first use, since a run that is resumed can do without."""
         if not self.config.warm_start:
             return None
         return warm_start.read_parent(self.model, self.config, self.run)
@@ -139,7 +139,7 @@ class Request:
         return source
 
     def read(self, source: Source, path: Path, stored: Vocabulary | None = None) -> Corpus:
-        """`stored` is the vocabulary of a run that is carried on."""
+        """`stored` is the vocabulary of a run that is resumed."""
         if own := self.spec.read_corpus(self.config, source, path):
             return own
         earlier, tokenizer = None, None

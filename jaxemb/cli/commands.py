@@ -49,7 +49,7 @@ def prepare(corpus: list[str], **options: Any) -> Result:
     return made, ["{out}: {tokens:,} tokens, {vocab_size:,} distinct".format_map(made)]
 
 
-@command("train a model, or carry on a run that was stopped")
+@command("train a model, or resume a run that was stopped")
 def train(model: str, corpus: list[str], valid: list[str] | None, **options: Any) -> Result:
     trained = jaxemb.train(model, _names(corpus), valid=_names(valid), **options)
     heading = f"{options['out']}: {len(trained):,} words x {trained.dim}"

@@ -88,7 +88,7 @@ def run(launch: Launch) -> Report:
         raise KeyboardInterrupt  # The program's own handler returned, but the work is unfinished.
     raise JaxembError(
         f"{outcome}, after {options.restarts} restart(s). Mend the cause or raise --restarts. "
-        "The same command carries on from the last checkpoint."
+        "The same command resumes from the last checkpoint."
     )
 
 

@@ -30,7 +30,7 @@ class Batches:
         read: The batches of some steps within one epoch, with axes [step, example, ...].
         size: The number of examples if each host reads them all, and None if only its own share.
         steps_alike: How many steps from a given one on have its shapes, if those vary.
-        digest: Tells the data from other data, when a run is carried on.
+        digest: Tells the data from other data, when a run is resumed.
     """
 
     read: Callable[[range], Any]

@@ -93,7 +93,7 @@ def choose_devices(requested: int | None, *, useful_cores: int, before: int | No
     """This process's devices to work on: `requested` of them, or else all.
 
     XLA keeps few cores busy on the small steps of a static model, so a CPU is split into a device
-    for each core, and at most `useful_cores` of those are used. A run that is carried on gets as
+    for each core, and at most `useful_cores` of those are used. A run that is resumed gets as
     many of them as it had `before`, if it can, so that it ends as an unbroken run would.
     """
     split_cpu(requested or before)

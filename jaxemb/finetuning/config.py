@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jaxemb.config import DATA_DIR_HELP, Resolved, Settings, setting, with_default_epochs
-from jaxemb.training.config import DescentConfig
+from jaxemb.config import DATA_DIR_HELP, Resolved, Settings, like, setting, with_default_epochs
+from jaxemb.training.config import DescentConfig, TransformerConfig
 
 TASKS = ("classify", "multilabel", "entail", "similarity", "choice", "tag", "qa")
 
@@ -43,20 +43,10 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     batch_size: int | None = setting(
         None, "examples in a step (default: 32, or fewer in a small file)", minimum=1, maximum=2**16
     )
-    learning_rate: float | None = setting(  # type: ignore[assignment]
-        None, "AdamW's peak learning rate (default: to suit the model)", above=0
-    )
-    warmup: float = setting(
-        0.1, "the share of the steps over which the learning rate first rises", minimum=0, below=1
-    )
-    weight_decay: float = setting(0.01, "AdamW's weight decay, of matrices only", minimum=0)
-    accumulate: int | None = setting(  # type: ignore[assignment]
-        None,
-        "gradient accumulation: micro-batches in a step (default: to suit the devices)",
-        minimum=1,
-        maximum=65_536,
-        may_change=True,
-    )
+    learning_rate: float | None = like(DescentConfig, "learning_rate", usually="to suit the model")  # type: ignore[assignment]
+    warmup: float = like(DescentConfig, "warmup", default=0.1)
+    weight_decay: float = like(DescentConfig, "weight_decay", default=0.01)
+    accumulate: int | None = like(TransformerConfig, "accumulate")  # type: ignore[assignment]
 
     task: str | None = setting(None, "what to learn", choices=TASKS)
     freeze: bool = setting(False, "leave SOURCE's weights as they are, and train only the head")
@@ -81,14 +71,8 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     dropout: float | None = setting(
         None, "the share to drop (default: 0.1 in GPT and BERT, else 0.3)", minimum=0, below=1
     )
-    attention_dropout: float = setting(
-        0.0, "the share of GPT's or BERT's attention weights to drop", minimum=0, below=1
-    )
-    remat: bool = setting(
-        False,
-        "gradient checkpointing: recompute each block in the backward pass, to save memory",
-        may_change=True,
-    )
+    attention_dropout: float = like(TransformerConfig, "attention_dropout")
+    remat: bool = like(TransformerConfig, "remat")
     valid_every: int | None = setting(
         None, "steps between scorings of --dev (default: up to ten in a run)", minimum=1
     )

@@ -203,7 +203,7 @@ async def _with_backoff(request: Any, send: Any) -> Any:
             cause = gist(error) or type(error).__name__
         outage = f"Cloud Storage is unavailable ({cause})."
         if time.monotonic() > deadline:
-            raise TransientError(f"{outage} The same command carries on.")
+            raise TransientError(f"{outage} The same command resumes.")
         if (tries := tries + 1) == _QUIET_TRIES:
             log.warning("%s Trying for %.0f minutes.", outage, SECONDS_OF_PATIENCE / 60)
         await asyncio.sleep(min(2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))

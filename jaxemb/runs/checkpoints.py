@@ -152,7 +152,7 @@ def _reporting_failure(run: Run, step: int) -> Iterator[None]:
         cause = _cause(error, folder := _folder(run, step))
         raise _kind(cause)(
             f"Cannot write the checkpoint {folder}: {cause}. Earlier "
-            "checkpoints are intact. Mend that, and the same command carries on."
+            "checkpoints are intact. Mend that, and the same command resumes."
         ) from None
 
 
@@ -212,7 +212,7 @@ def restore_params(run: Run, step: int | None = None) -> Params | None:
 def trained_params(run: Run, command: str) -> Params:
     """Like `restore_params`, for a run that must have them. `command` is the one that made it."""
     if (params := restore_params(run)) is None:
-        remedy = "with --overwrite" if run.result() else "to carry on"
+        remedy = "with --overwrite" if run.result() else "to resume"
         raise JaxembError(f"{run} has no checkpoint. Run its {command} command {remedy}.")
     return params
 

@@ -1,4 +1,4 @@
-"""Opens a run directory for a command, and decides whether that carries the run on."""
+"""Opens a run directory for a command, and decides whether that resumes the run."""
 
 import contextlib
 import dataclasses
@@ -41,7 +41,7 @@ class Attempt:
 
     `record` is the run's for as long as the command agrees with it, and None if the run is to start
     afresh. A difference is an error, unless the command may `overwrite` the run. Even then a
-    stopped run is carried on, since that ends as starting again would.
+    stopped run is resumed, since that ends as starting again would.
     """
 
     def __init__(self, run: Run, *, overwrite: bool) -> None:
@@ -99,7 +99,7 @@ class Attempt:
         self.record = None
 
     def settings(self, requested: Config) -> Config:
-        """A run that is carried on keeps the automatic choices made when it started."""
+        """A run that is resumed keeps the automatic choices made when it started."""
         stored = self.record.config if self.record else {}
         fixed = (
             one.name for one in dataclasses.fields(requested) if not one.metadata["may_change"]
@@ -119,7 +119,7 @@ class Attempt:
             log.warning("The run began on a %s, and JAX now has a %s.", *platforms)
         if before and before != len(devices):
             log.warning(
-                "The run began on %d devices and carries on with %d, so its weights will differ a "
+                "The run began on %d devices and resumes with %d, so its weights will differ a "
                 "little from an unbroken run's.",
                 *(before, len(devices)),
             )
@@ -177,7 +177,7 @@ def open_run(out: PathLike | None, *, overwrite: bool) -> Iterator[Attempt]:
             yield (attempt := Attempt(run, overwrite=overwrite))
     except BaseException:
         if out is None and run.saved_steps():
-            log.warning("The unfinished run is kept. To carry it on, pass out=%r.", str(run))
+            log.warning("The unfinished run is kept. To resume it, pass out=%r.", str(run))
         elif out is None:
             remove()
         raise

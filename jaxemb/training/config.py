@@ -12,18 +12,15 @@ from jaxemb.config import (
     RunningText,
     TrainConfig,
     inherited_fields,
+    like,
     setting,
 )
 from jaxemb.errors import JaxembError
 
 
-def dtype_setting() -> Any:
-    return setting(
-        None,
-        "the type of the matrix products, for mixed precision; weights and losses stay float32 "
-        "(default: bfloat16 where the devices are faster in it)",
-        choices=("float32", "bfloat16"),
-    )
+def negative_setting() -> Any:
+    help = "the size of the sampled softmax in training; 0 uses the whole vocabulary"
+    return setting(512, help, minimum=0, maximum=65_536)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +46,12 @@ class DescentConfig(RunConfig):
         maximum=65_536,
         may_change=True,
     )
-    dtype: str | None = dtype_setting()
+    dtype: str | None = setting(
+        None,
+        "the type of the matrix products, for mixed precision; weights and losses stay float32 "
+        "(default: bfloat16 where the devices are faster in it)",
+        choices=("float32", "bfloat16"),
+    )
     split_state: bool | None = setting(
         None,
         "shard the weights and AdamW's state over the devices (FSDP), to save memory "
@@ -151,11 +153,9 @@ class TransformerConfig(DenseConfig):
     causal: ClassVar[bool]
 
     init: str | None = setting(
-        None, "carry on from these weights and their tokenizer: a run, a folder or hf:NAME"
+        None, "continue training from these weights and their tokenizer: a run, a folder or hf:NAME"
     )
-    epochs: int | None = setting(
-        None, "passes over the corpus (default: to suit its size)", minimum=1
-    )
+    epochs: int | None = like(RunConfig, "epochs", usually="to suit its size")
     batch_size: int | None = setting(
         None, "sequences in a step (default: to suit the devices)", minimum=1, maximum=2**20
     )
@@ -188,20 +188,12 @@ class TransformerConfig(DenseConfig):
     activation: str = activation_setting("gelu")
     norm_epsilon: float = setting(1e-12, "that of the layer norms", above=0, inherited=True)
 
-    learning_rate: float | None = setting(  # type: ignore[assignment]
-        None, "AdamW's peak learning rate (default: to suit --dim and --init)", above=0
-    )
-    warmup: float = setting(
-        0.05, "the share of the steps over which the learning rate first rises", minimum=0, below=1
-    )
-    accumulate: int | None = setting(  # type: ignore[assignment]
-        None,
-        "gradient accumulation: micro-batches in a step (default: to suit the devices)",
-        minimum=1,
-        maximum=65_536,
-        may_change=True,
-    )
-    beta2: float = setting(0.98, "AdamW's decay of squared gradients", minimum=0, below=1)
+    learning_rate: float | None = like(
+        DescentConfig, "learning_rate", usually="to suit --dim and --init"
+    )  # type: ignore[assignment]
+    warmup: float = like(DescentConfig, "warmup", default=0.05)
+    accumulate: int | None = like(DescentConfig, "accumulate", usually="to suit the devices")  # type: ignore[assignment]
+    beta2: float = like(DescentConfig, "beta2", default=0.98)
     dropout: float | None = setting(
         None,
         "the share of the embeddings and of each branch to drop (default: 0.1 past 4 epochs)",

@@ -109,7 +109,7 @@ def fit(
 def _own_run(
     attempt: Attempt, learner: Learner, batches: Any, config: RunConfig, devices: Any
 ) -> tuple[Run, Sequence[Any], Batches]:
-    """Starts or carries on a run that no model spec describes. It is known by what it computes."""
+    """Starts or resumes a run that no model spec describes. It is known by what it computes."""
     settings = dataclasses.replace(config, steps=None)
     if not attempt.overwrite:
         hosts.on_first(lambda: attempt.compare_settings(CUSTOM, settings, {"seed": config.seed}))

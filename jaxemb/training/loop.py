@@ -97,7 +97,7 @@ def run_loop(
                 break
             if stop:
                 writer.wait()
-                meter.say(f"Stopped and saved at step {steps.stop:,}. The same command carries on.")
+                meter.say(f"Stopped and saved at step {steps.stop:,}. The same command resumes.")
                 break
     return state, progress
 
@@ -145,7 +145,7 @@ def _restore_or_start(
                 f"{run} has reached step {progress.step:,}, beyond steps={job.steps:,}. Choose "
                 "another out, or pass overwrite=True to start it again."
             )
-        log.info("Carrying on from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
+        log.info("Resuming from step %s of %s.", f"{progress.step:,}", f"{job.steps:,}")
     else:
         state, progress = placement.first_state(seed, start), Progress()
     return placement.as_local(state), progress

@@ -135,7 +135,7 @@ def test_the_same_command_carries_on_even_with_overwrite(
     (run_copy.parent / "words").touch()  # It is not the tokenizer of that name.
     with caplog.at_level("INFO", "jaxemb"):
         assert train(corpus_file, run_copy, **settings).summary["steps"] == 150
-    assert "Carrying on from step 100" in caplog.text
+    assert "Resuming from step 100" in caplog.text
 
 
 def test_the_checkpoint_holds_the_same_vectors_as_the_quick_file(run_copy):

@@ -90,9 +90,9 @@ def test_ctrl_c_sigterm_and_kill_9_change_no_byte(corpus_file, tmp_path, unbroke
                 process.send_signal(signal.SIGHUP)
             messages = process.communicate()[1]
         assert process.returncode == status and "Traceback" not in messages
-        assert ("same command carries on" in messages) == (number != signal.SIGKILL)
+        assert ("same command resumes" in messages) == (number != signal.SIGKILL)
 
-    assert "Carrying on from step" in run_process(*words, env=env).stderr
+    assert "Resuming from step" in run_process(*words, env=env).stderr
     assert (tmp_path / "vectors.safetensors").read_bytes() == unbroken
     assert [record["epoch"] for record in read_metrics(tmp_path, "epoch")] == list(range(1, 41))
 

@@ -37,7 +37,7 @@ def test_a_killed_process_changes_nothing_in_what_is_learnt(corpus_file, tmp_pat
         wait_until(lambda: launcher.poll() is not None or any(Path().glob("run/checkpoints/*0")))
         second.kill()
         out, err = launcher.communicate()
-    assert launcher.returncode == 0 and "Carrying on from step" in err, err
+    assert launcher.returncode == 0 and "Resuming from step" in err, err
     report = json.loads(out)
     assert (report["restarts"], report["result"]["steps"]) == (1, 300)
 

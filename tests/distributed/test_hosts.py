@@ -133,7 +133,7 @@ def test_a_run_on_a_bucket_survives_a_warning_and_a_kill_and_carries_on_anywhere
         )
         (status, out, log), (other_status, other_out, other_log) = ends(processes)
     assert (status, other_status, other_out) == (0, 0, ""), log + other_log
-    assert f"Carrying on from step {killed:,}" in log and "words kept" not in log
+    assert f"Resuming from step {killed:,}" in log and "words kept" not in log
     assert json.loads(out)["loss"] == pytest.approx(unbroken.summary["loss"], rel=1e-5)
     chex.assert_trees_all_equal(*map(restore_params, (run, Run(tmp_path / "one"))))
     run.fetch()

@@ -50,5 +50,5 @@ def test_a_stored_run_that_was_stopped_carries_on(format, name, tmp_path, caplog
     run = shutil.copytree(folder / f"stopped-{name}", tmp_path / "run")
     with caplog.at_level("INFO", "jaxemb"):
         make.start_or_carry_on(name, folder, run)
-    assert "Carrying on from step" in caplog.text
+    assert "Resuming from step" in caplog.text
     chex.assert_trees_all_close(*map(effective_params, (run, folder / name)), atol=1e-4)

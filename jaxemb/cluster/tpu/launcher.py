@@ -220,7 +220,7 @@ class _Launcher:
                 self._release(found)
             raise JaxembError(
                 f"The run crashed, after {self._crashes} restart(s). --action logs shows why. "
-                "Launching again carries on from the last checkpoint."
+                "Launching again resumes from the last checkpoint."
             )
         log.warning("A worker crashed. All start again from the last checkpoint.")
         self._crashes += 1

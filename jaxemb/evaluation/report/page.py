@@ -213,7 +213,7 @@ def _attention(model: ModelView, sentence: str | None, usual: _Examples) -> dict
 
     roots = np.round(255 * np.sqrt(weights)).astype(np.uint8)
     return {
-        "tokens": [tokens[0].removeprefix("##"), *tokens[1:]],  # The first carries on no word.
+        "tokens": [tokens[0].removeprefix("##"), *tokens[1:]],  # The first continues no word.
         "layers": weights.shape[0],
         "heads": weights.shape[1],
         "weights": base64.b64encode(roots.tobytes()).decode(),

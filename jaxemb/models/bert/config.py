@@ -1,6 +1,5 @@
 """BERT's settings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ def _published(layers: int, dim: int) -> dict[str, Any]:
 class BERTConfig(TransformerConfig):
     causal: ClassVar[bool] = False
     hf_types: ClassVar[tuple[str, ...]] = ("bert",)
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"layers": 2, "dim": 64, "heads": 2, "context": 64, "max_vocab": 4096}
         | {"steps": 300, "batch_size": 16},
         "mini": {"layers": 4, "dim": 256, "context": 128},

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import OwnFormat, Resolved, setting
+from jaxemb.config import OwnFormat, Resolved, RunConfig, like, setting
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.training.config import DenseConfig
+from jaxemb.training.config import DenseConfig, negative_setting
 
 Filters = tuple[tuple[int, int], ...]  # Each is a width and a number.
 
@@ -31,7 +31,7 @@ class ELMoConfig(DenseConfig):
     predicts_text: ClassVar[bool] = True
     contextual: ClassVar[bool] = True
     own_format: ClassVar[OwnFormat | None] = OwnFormat("elmo", "*options*.json", "*.hdf5")
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"dim": 32, "cells": 64, "filters": "1:8,2:8,3:16,4:32", "char_dim": 8}
         | {"word_length": 16, "context": 16, "negative": 128, "min_count": 1}
         | {"steps": 300, "batch_size": 16, "learning_rate": 1e-2, "dropout": 0.0},
@@ -42,9 +42,7 @@ class ELMoConfig(DenseConfig):
         | {"negative": 8192, "dropout": 0.1, "learning_rate": 1e-3},
     }
 
-    epochs: int | None = setting(
-        None, "passes over the corpus (default: to suit its size)", minimum=1
-    )
+    epochs: int | None = like(RunConfig, "epochs", usually="to suit its size")
     batch_size: int | None = setting(
         None, "windows in a step (default: to suit the devices)", minimum=1, maximum=2**20
     )
@@ -71,12 +69,7 @@ class ELMoConfig(DenseConfig):
         minimum=0,
         below=1,
     )
-    negative: int = setting(
-        512,
-        "words that stand for the vocabulary in a training step's softmax; 0 uses all",
-        minimum=0,
-        maximum=65_536,
-    )
+    negative: int = negative_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()

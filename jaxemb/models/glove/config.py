@@ -1,8 +1,7 @@
 """GloVe's settings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from jaxemb.config import setting
 from jaxemb.training.config import ResolvedSparse, SparseConfig
@@ -10,7 +9,7 @@ from jaxemb.training.config import ResolvedSparse, SparseConfig
 
 @dataclass(frozen=True, kw_only=True)
 class GloVeConfig(SparseConfig):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"dim": 32, "window": 5, "epochs": 10, "min_count": 1},
         # Pennington et al., section 4.2: for a corpus of billions of words.
         "paper": {"dim": 300, "window": 10, "x_max": 100, "epochs": 100, "max_vocab": 400_000},

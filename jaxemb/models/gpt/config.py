@@ -1,6 +1,5 @@
 """GPT's settings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ def _gpt2(layers: int, dim: int) -> dict[str, Any]:
 class GPTConfig(TransformerConfig):
     causal: ClassVar[bool] = True
     hf_types: ClassVar[tuple[str, ...]] = ("gpt2", "openai-gpt")
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"layers": 2, "dim": 64, "heads": 2, "context": 64, "max_vocab": 1024}
         | {"steps": 300, "batch_size": 8},
         "mini": {"layers": 4, "dim": 256, "context": 128},

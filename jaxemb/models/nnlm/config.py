@@ -1,26 +1,23 @@
 """The NNLM's settings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from jaxemb.config import GrowingConfig, Resolved, setting
+from jaxemb.config import GrowingConfig, Resolved, RunConfig, like, setting
 from jaxemb.errors import JaxembError
-from jaxemb.training.config import DenseConfig
+from jaxemb.training.config import DenseConfig, negative_setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class NNLMConfig(DenseConfig, GrowingConfig):
     predicts_text: ClassVar[bool] = True
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"dim": 32, "hidden": 32, "window": 3, "epochs": 3, "min_count": 1},
         # The shape of Bengio et al.'s best network on the Brown corpus.
         "paper": {"dim": 30, "hidden": 100, "window": 4, "tie": False, "dropout": 0.0},
     }
 
-    epochs: int | None = setting(
-        None, "passes over the corpus (default: 10, or down to 2 for a large one)", minimum=1
-    )
+    epochs: int | None = like(RunConfig, "epochs", usually="10, or down to 2 for a large one")
     batch_size: int | None = setting(
         None, "words to predict in a step (default: to suit the devices)", minimum=1, maximum=2**22
     )
@@ -38,12 +35,7 @@ class NNLMConfig(DenseConfig, GrowingConfig):
     dropout: float = setting(
         0.25, "the share of the context and the tanh layer to drop", minimum=0, below=1
     )
-    negative: int = setting(
-        512,
-        "words that stand for the vocabulary in a training step's softmax; 0 uses all",
-        minimum=0,
-        maximum=65_536,
-    )
+    negative: int = negative_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,12 +1,11 @@
 """word2vec's settings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from jaxemb.config import setting
+from jaxemb.config import RunConfig, like, setting
 from jaxemb.errors import JaxembError
-from jaxemb.training.config import ResolvedSparse, SparseConfig, dtype_setting
+from jaxemb.training.config import DescentConfig, ResolvedSparse, SparseConfig
 
 
 def _ngram(which: str) -> Any:
@@ -16,15 +15,13 @@ def _ngram(which: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Word2VecConfig(SparseConfig):
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "tiny": {"dim": 32, "epochs": 5, "min_count": 1},
         # Mikolov et al. 2013b, section 4: for a corpus of a billion words or so.
         "paper": {"dim": 300, "negative": 15, "sample": 1e-5, "learning_rate": 0.025},
     }
 
-    epochs: int | None = setting(
-        None, "passes over the corpus (default: 5, or up to 30 for a small one)", minimum=1
-    )
+    epochs: int | None = like(RunConfig, "epochs", usually="5, or up to 30 for a small one")
     batch_size: int | None = setting(
         None, "tokens a step, over all devices (default: to suit them)", minimum=1, maximum=2**22
     )
@@ -46,7 +43,7 @@ class Word2VecConfig(SparseConfig):
     learning_rate: float = setting(
         0.05, "the first step's learning rate, which then falls to 0", above=0
     )
-    dtype: str | None = dtype_setting()
+    dtype: str | None = like(DescentConfig, "dtype")
     subwords: bool = setting(
         False, "learn character n-grams too, which give vectors to unseen words"
     )
