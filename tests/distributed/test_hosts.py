@@ -23,6 +23,9 @@ from tests.distributed import trainer
 from tests.helpers import command, effective_params, environment, free_port, read_metrics
 
 
+pytestmark = pytest.mark.slow
+
+
 @contextlib.contextmanager
 def two(words, own=lambda process: {}, **options):
     """They compile as the tests' own process does, so that results can be compared exactly."""

@@ -23,6 +23,9 @@ pytestmark = [
 READY = {"s": "READY"}
 
 
+pytestmark = pytest.mark.slow
+
+
 def is_free(lock):
     return not subprocess.run(["flock", "-n", lock, "true"]).returncode
 
