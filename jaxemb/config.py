@@ -223,7 +223,7 @@ class TrainConfig(RunConfig):
 
     valid: str | None = setting(
         None,
-        "held-out text, on which a language model's best checkpoint is chosen",
+        "the validation set: held-out text that chooses a language model's best checkpoint",
         may_change=True,  # Its name may. The text itself is compared.
     )
     tokenizer: str = setting("words", TOKENIZER_HELP)

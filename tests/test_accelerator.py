@@ -1,10 +1,13 @@
 """The check that users run on an accelerator, here with CPU devices in its place."""
 
 import jax
+import pytest
 
 from experiments.accelerator import steps
 from jaxemb import models
 from jaxemb.training import sparse_learner
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_has_sizes_for_every_model():

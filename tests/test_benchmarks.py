@@ -31,7 +31,7 @@ def scripted(turns):
     return Race("work", {name: side(name) for name in seconds})
 
 
-def test_sides_take_turns_and_a_log_carries_on(tmp_path):
+def test_sides_take_turns_and_a_log_resumes(tmp_path):
     race = scripted(turns := [])
     racing.run(race, 2, Log(tmp_path / "log"))
     racing.run(race, 3, Log(tmp_path / "log"))
@@ -65,6 +65,7 @@ def test_a_timed_command_starts_with_nothing_compiled_and_a_failure_stops_all(tm
         measure([Command([sys.executable, "-c", "exit(3)"])])
 
 
+@pytest.mark.slow
 def test_a_real_race_finds_gensims_words(tmp_path):
     inputs = Inputs(tmp_path, tmp_path)
     inputs.wikipedia.parent.mkdir()

@@ -127,6 +127,7 @@ def seventh_model(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.slow
 def test_the_commands_run(page, request, cli):
     if page in ONLY_PARSED:
         assert all(parse_args(words).command == words[0] for words in commands(page))

@@ -237,6 +237,7 @@ def faults(read, sample, path, seeds, seconds=60):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused(name, tmp_path):
     (read, sample), path = SAMPLES[name], tmp_path / name
     path.write_bytes(as_bytes(sample))

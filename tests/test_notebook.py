@@ -19,6 +19,9 @@ CODE = {cell["id"]: cell for cell in NOTEBOOK["cells"] if cell["cell_type"] == "
 WHEEL = "jaxemb-99-py3-none-any.whl"
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs cells in one kernel, with the services' folders moved under `tmp_path`."""

@@ -277,7 +277,7 @@ def _store(attempt: Attempt, request: Request, source: Source, ready: _Ready) ->
 
 def _fit(run: Run, request: Request, ready: _Ready) -> None:
     config, job, corpus = ready.config, ready.job, ready.corpus
-    params, _, summary = training.fit(
+    params, *_, summary = training.fit(
         job.learner,
         job.batches,
         steps=job.steps,

@@ -77,7 +77,9 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
         None, "steps between scorings of --dev (default: up to ten in a run)", minimum=1
     )
     patience: int = setting(
-        0, "stop after this many scorings of --dev without a new best; 0 never stops", minimum=0
+        0,
+        "early stopping after this many scorings of --dev with no new best; 0 for none",
+        minimum=0,
     )
     encoding: str = setting("utf-8", "that of --train and --dev")
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip and count bad rows")

@@ -125,7 +125,7 @@ def tune(
         return {row["metric"]: row["score"] for row in latest}
 
     goal, is_probed = model.spec.goal(task), task.linear_probe
-    best, reached, summary = fit(
+    best, reached, _, summary = fit(
         job.learner,
         job.batches,
         steps=job.steps,

@@ -101,7 +101,7 @@ class Subwords:
 
     @functools.cached_property
     def labels(self) -> list[str]:
-        """A distinct, readable name for each id: `king` starts a word, and `##ing` continues one."""
+        """A distinct, readable name for each id: `king` starts a word, `##ing` continues one."""
         tokens = [token or f"<unused {id_}>" for id_, token in enumerate(self.tokens)]
         decoder = self.backend.decoder
         if isinstance(decoder, decoders.ByteLevel):

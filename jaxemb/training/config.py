@@ -66,7 +66,9 @@ class DenseConfig(DescentConfig, TrainConfig):
         None, "steps between scorings of --valid (default: an epoch)", minimum=1
     )
     patience: int = setting(
-        5, "stop after this many scorings of --valid without a new best; 0 never stops", minimum=0
+        5,
+        "early stopping after this many scorings of --valid with no new best; 0 for none",
+        minimum=0,
     )
 
 

@@ -32,12 +32,13 @@ log = logging.getLogger(__name__)
 class TrainState(NamedTuple):
     """`params` are NumPy arrays: those of the last step, or with validation of the best one.
 
-    `summary` has the last epoch's mean `loss`, the `recent_loss` of the last few steps, the speed,
-    and any best held-out result.
+    `loss` is the mean over the last few steps. `summary` has that over the last epoch, the speed,
+    and any best validation result.
     """
 
     params: Params
     step: int
+    loss: float | None
     summary: dict[str, Any]
 
 
@@ -103,7 +104,8 @@ def fit(
         job = with_steps_per_call(Job(learner, batches, steps, steps_per_call), hardware)
         state, reached = run_loop(job, run, devices, config, validation, initial_params, progress)
         params = _final_params(job, run, state, reached)
-    return TrainState(params, reached.step, _summary(job, reached, len(devices), validation))
+    summary = _summary(job, reached, len(devices), validation)
+    return TrainState(params, reached.step, reached.recent_loss, summary)
 
 
 def _own_run(
@@ -159,7 +161,6 @@ def _summary(
     summary = {
         "steps": reached.step,
         "loss": reached.loss,
-        "recent_loss": reached.recent_loss,
         "seconds": reached.seconds,
         "tokens_per_second": job.batches.tokens_per_step * reached.step / reached.seconds,
         "devices": devices,

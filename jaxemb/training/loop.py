@@ -78,7 +78,7 @@ def run_loop(
                 whole = not validation.takes_shards
                 means = validation.measure(placement.whole_params(state) if whole else state.params)
                 means = jax.tree.map(float, means)
-                _check_finite("held-out loss", means, writer, steps.stop)
+                _check_finite("validation loss", means, writer, steps.stop)
                 recorder.record_held_out(means, validation.goal, validation.has_perplexity)
             gave_up = not done and _out_of_patience(progress, validation)
 
@@ -93,7 +93,7 @@ def run_loop(
                 writer.save(steps.stop, items, dataclasses.asdict(progress))
                 saved_at = time.monotonic()
             if gave_up:
-                meter.say(f"Stopped early: the held-out result was best at step {best:,}.")
+                meter.say(f"Stopped early: the validation result was best at step {best:,}.")
                 break
             if stop:
                 writer.wait()

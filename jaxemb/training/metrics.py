@@ -138,7 +138,7 @@ class Recorder:
         self._write(place, means, {"seconds": round(progress.seconds, 3)})
         result = "dev"
         if loss is not None:
-            result = f"held-out loss {loss:.4f}"
+            result = f"validation loss {loss:.4f}"
             result += f", perplexity {perplexity(loss):.1f}" * has_perplexity
         self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * is_best}")
 

@@ -90,6 +90,7 @@ def test_the_probe_tells_signal_from_noise_and_repeats_leak_nothing(finished_run
     assert row["metric"] == "spearman" and row["score"] > 0.7
 
 
+@pytest.mark.slow
 def test_contextual_measures(bert_folder, gpt_folder, finished_run, data, tmp_path):
     (text := tmp_path / "text.txt").write_text("the river bank was muddy\n" * 3)
     for name in ("data", "gold"):

@@ -16,7 +16,7 @@ def train(corpus, out, **settings):
     return jaxemb.train("word2vec", corpus, out=out, **{"preset": "tiny", "devices": 1} | settings)
 
 
-def test_an_unfinished_run_can_be_read_and_carried_on_with_fewer_devices(
+def test_an_unfinished_run_can_be_read_and_resumed_with_fewer_devices(
     corpus_file, tmp_path, stop_after, caplog
 ):
     stop_after(100)
@@ -124,7 +124,7 @@ def test_too_few_steps_draw_a_warning(corpus_file, caplog):
     assert "only 1 steps" in caplog.text
 
 
-def test_the_same_command_carries_on_even_with_overwrite(
+def test_the_same_command_resumes_even_with_overwrite(
     corpus_file, run_copy, stop_after, caplog, monkeypatch
 ):
     settings = {"steps": 150, "checkpoint_every": 100, "overwrite": True}
@@ -173,7 +173,7 @@ def test_a_model_that_was_just_trained_is_not_tuned_over_its_own_run(corpus_file
 
 @pytest.mark.parametrize("changed", [False, True])
 @pytest.mark.parametrize("setting", ["init", "tokenizer"])
-def test_overwrite_carries_on_only_if_its_start_has_the_same_content(
+def test_overwrite_resumes_only_if_its_start_has_the_same_content(
     corpus_file, tmp_path, stop_after, setting, changed
 ):
     def write(last):

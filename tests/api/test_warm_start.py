@@ -94,6 +94,7 @@ def test_a_run_of_the_same_model_hands_down_all_its_weights(name, tmp_path):
         np.testing.assert_allclose(after, before, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_without_its_source(finished_run, tmp_path, stop_after):
     file = jaxemb.load(finished_run).export(tmp_path / "vectors.bin")
     settings = {"init": file, "epochs": 2, "devices": 1, "checkpoint_every": 50}
@@ -159,6 +160,7 @@ def test_a_tokenizer_is_compared_by_its_content(tmp_path):
         jaxemb.train("word2vec", NEW, **settings)
 
 
+@pytest.mark.slow
 def test_gpt_parts_documents_as_its_source_did(gpt_folder):
     for settings, expected in (({}, "files"), ({"documents": "blank-lines"}, "blank-lines")):
         model = jaxemb.train("gpt", NEW[:20], init=gpt_folder, **STILL | settings)

@@ -75,6 +75,7 @@ def unbroken(corpus_file, tmp_path_factory):
     return (out / "vectors.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_ctrl_c_sigterm_and_kill_9_change_no_byte(corpus_file, tmp_path, unbroken):
     words = ["train", "word2vec", str(corpus_file), "--out", str(tmp_path), *LONG_RUN]
     env = environment(PYTHONHASHSEED="2")
@@ -102,6 +103,7 @@ def with_room_for(size):
     return {"setup": f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"}
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_nothing(corpus_file, tmp_path):
     run = tmp_path / "run"
     words = ("train", "word2vec", corpus_file, "--out", run, "--dim", 2000, "--steps", 20)
@@ -118,6 +120,7 @@ def test_a_full_disk_is_named_and_loses_nothing(corpus_file, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
@@ -141,13 +144,15 @@ def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     assert '"name":"GloVe"' in report and '"kind":"probe"' in report
 
 
+@pytest.mark.slow
 def test_compiled_programs_are_kept_and_a_bad_cache_changes_nothing(gpt_folder, tmp_path):
     def generate(cache):
         env = environment(XDG_CACHE_HOME=str(cache), JAX_LOG_COMPILES="1")
         del env["JAX_COMPILATION_CACHE_DIR"]
+        env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # However fast the machine is.
         result = run_process("generate", gpt_folder, "the cat", "--max-tokens", 3, env=env)
         assert result.returncode == 0 and "Error" not in result.stderr, result.stderr
-        return result.stdout, "cache hit for 'jit__advance'" in result.stderr
+        return result.stdout, "cache hit for 'jit__decode'" in result.stderr
 
     text, was_kept = generate(tmp_path)
     assert not was_kept and generate(tmp_path) == (text, True)
@@ -157,6 +162,7 @@ def test_compiled_programs_are_kept_and_a_bad_cache_changes_nothing(gpt_folder, 
     assert generate(entry) == (text, False)  # No folder can be made inside a file.
 
 
+@pytest.mark.slow
 def test_training_outlasts_the_reader_of_its_messages(corpus_file, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

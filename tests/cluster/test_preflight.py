@@ -76,6 +76,7 @@ def test_a_finished_run_needs_no_slice(world, bucket):
     assert launch(overwrite=True)["started"]
 
 
+@pytest.mark.slow
 def test_the_real_plan_refuses_a_table_that_is_too_large(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sizes = {"dim": 65_536, "max_vocab": 100_000, "topology": "v5e-1"}

@@ -210,6 +210,7 @@ def test_a_mistake_is_refused_before_sky_is_asked(world, cli, words, message):
 
 
 @pytest.mark.skipif(not SKYPILOT.exists(), reason="`make skypilot` installs SkyPilot's parser")
+@pytest.mark.slow
 def test_skypilot_itself_reads_what_we_mean(world):
     def tpu(name, image, **more):
         arguments = {"runtime_version": image} | more

@@ -105,9 +105,7 @@ def test_baskets_keep_their_separator(tmp_path, cli):
     assert (model.embed(["whole milk,jam"], pool="word")[0] == model[["whole milk", "jam"]]).all()
 
 
-def test_a_run_on_a_bucket_reads_by_ranges_and_carries_on(
-    text, words, bucket, tmp_path, stop_after
-):
+def test_a_run_on_a_bucket_reads_by_ranges_and_resumes(text, words, bucket, tmp_path, stop_after):
     ready, out = f"{bucket}/ready", tmp_path / "run"
     assert jaxemb.prepare(text, out=ready, workers=1)["tokens"] > 1000
     assert gcs.read(f"{ready}/tokens.bin") == (words / "tokens.bin").read_bytes()

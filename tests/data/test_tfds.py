@@ -114,6 +114,7 @@ def test_a_mistake_is_named(prepared, name, options, message):
         passages(name, prepared["parquet"], **options)
 
 
+@pytest.mark.slow
 def test_train_finetune_and_predict_take_it(prepared, ask, caplog):
     where = ("--data-dir", prepared["array_record"])
     train = (

@@ -22,7 +22,6 @@ from jaxemb.training.interrupts import deferred_interrupts
 from tests.distributed import trainer
 from tests.helpers import command, effective_params, environment, free_port, read_metrics
 
-
 pytestmark = pytest.mark.slow
 
 
@@ -100,7 +99,7 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
     assert second["predicted"][0]["label"] == tuned.predict(["cat1 cat2"])[0]["label"]
 
 
-def test_a_run_on_a_bucket_survives_a_warning_and_a_kill_and_carries_on_anywhere(
+def test_a_run_on_a_bucket_survives_a_warning_and_a_kill_and_resumes_anywhere(
     corpus_file, bucket, tmp_path
 ):
     settings = {"steps": 300, "batch_size": 32, "dim": 16, "hidden": 16, "min_count": 1}

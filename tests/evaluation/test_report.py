@@ -23,6 +23,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-backgro
 QUIET += ["--disable-component-update", "--disable-sync"]
 
 
+@pytest.mark.slow
 def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_folder, tmp_path):
     if not (chromium := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
         pytest.skip("Chromium is not on the PATH")

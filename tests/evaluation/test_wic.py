@@ -159,6 +159,7 @@ def test_the_published_sets_are_read_whole(data, finished_run, ask):
     assert [(row["score"], row["total"]) for row in rows] == [(None, 638), (None, 1000)]
 
 
+@pytest.mark.slow
 def test_a_small_bert_beats_chance_on_the_real_pairs(data, peers):
     [row] = jaxemb.load(f"hf:{peers.MINILM}").evaluate(wic=data / "eval/wic/dev.data.txt")
     assert row["score"] > 0.55 and len(row["sections"]) == 7

@@ -17,6 +17,7 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 
 @pytest.mark.parametrize("task", made_up.MAKERS)
 @pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
+@pytest.mark.slow
 def test_every_model_learns_every_task_and_keeps_it(tuned_run, model, task):
     tuned, dev = jaxemb.load(tuned_run(model, task)), made_up.arguments(task)["dev"]
     rows = tuned.evaluate(task_data=dev)

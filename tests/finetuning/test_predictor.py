@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import jaxemb
 from jaxemb.finetuning.files.examples import Wanted
@@ -55,6 +56,7 @@ def test_one_long_line_holds_no_vector_for_each_word(tmp_path):
     assert peak_bytes(lambda: model.embed(["cat1 " * words])) < 0.4 * words * 4 * model.dim
 
 
+@pytest.mark.slow
 def test_encoded_examples_are_kept_as_arrays(tuned_run):
     model = jaxemb.load(tuned_run("bert", "classify"))._predictor._task_model()
     rows = [(line[:45], "CAT") for line in topic_lines(30_000)]

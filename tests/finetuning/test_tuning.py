@@ -25,7 +25,7 @@ def weights(model):
     return trained.params | trained.head.params
 
 
-def test_a_stopped_run_carries_on_exactly(source, tuned_run, tmp_path, stop_after, caplog):
+def test_a_stopped_run_resumes_exactly(source, tuned_run, tmp_path, stop_after, caplog):
     arguments = made_up.arguments("classify", checkpoint_every=100)
     stop_after(100)
     with pytest.raises(KeyboardInterrupt):
@@ -69,6 +69,7 @@ def test_the_best_checkpoint_is_the_one_kept(source, tmp_path):
     assert again == summary["dev"] and again[0]["score"] == max(scores.values())
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_result_of_one_though_the_examples_do_not_divide(source):
     examples = made_up.examples("tag", 10, seed=0)
     arguments = made_up.arguments(
@@ -83,6 +84,7 @@ def test_four_devices_give_the_result_of_one_though_the_examples_do_not_divide(s
 
 
 @pytest.mark.parametrize(("model", "task"), [("bert", "qa"), ("gpt", "choice")])
+@pytest.mark.slow
 def test_training_in_buckets_gives_the_same_result(source, monkeypatch, model, task):
     arguments = made_up.arguments(task, epochs=1, dropout=0, devices=1, accumulate=2)
     plain = jaxemb.finetune(source(model), **arguments)
@@ -123,6 +125,7 @@ def test_a_head_goes_on_learning_if_it_has_the_files_labels(tuned_run):
     assert tuned.info()["labels"] == ["CAR", "CAT", "TEA"] and tuned.summary["dev"][0]["score"] == 1
 
 
+@pytest.mark.slow
 def test_from_a_vector_file_on_the_command_line(cli, ask, tmp_path):
     (tmp_path / "v.txt").write_text("good 1 0\nbad 0 1\nfilm 1 1\n")
     (tmp_path / "t.tsv").write_text("a good film\t好\nbad film\t差\nsuperb\t好\n" * 8)

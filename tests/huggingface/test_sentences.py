@@ -80,6 +80,7 @@ def test_a_folders_settings_are_followed_and_exported(peers, library, bert_folde
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_further_pretraining_keeps_the_pooling_and_the_limit(peers, library, bert_folder, tmp_path):
     expected = save(library, bert_folder, tmp_path / "in", "max").encode(peers.TEXTS)
     still = {"steps": 1, "learning_rate": 1e-9, "devices": 1, "context": 16}

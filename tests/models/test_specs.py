@@ -57,6 +57,7 @@ def test_the_loss_falls(run):
     assert first > second > third
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_float32_bytes_of_an_unbroken_one(
     name, tmp_path, stop_after, float64
 ):
@@ -78,6 +79,7 @@ def test_a_resumed_run_has_the_float32_bytes_of_an_unbroken_one(
     np.testing.assert_allclose(*map(epoch_losses, runs), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_four_devices_agree_with_one_and_compile_once(name, run, tmp_path, monkeypatch):
     compile_step = parallel.data_parallel
     monkeypatch.setattr(

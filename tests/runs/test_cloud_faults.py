@@ -52,6 +52,7 @@ def test_a_run_outlasts_outages_with_the_same_bytes(bucket, refusing, tmp_path):
     assert found == (tmp_path / "run/vectors.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_command_outlasts_outages_within_a_checkpoint(bucket, refusing, corpus_file):
     """Every client is cut off twice, for a second or for JAXEMB_OUTAGE_SECONDS."""
     seconds, began = float(os.environ.get("JAXEMB_OUTAGE_SECONDS", "1")), {}

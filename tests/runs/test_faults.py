@@ -46,6 +46,7 @@ def test_a_reader_follows_a_trainer_that_drops_the_checkpoint_under_it(
     assert "damaged" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_model_notices_that_its_run_was_trained_anew(tmp_path):
     make.train("nnlm", tmp_path)
     model = jaxemb.load(tmp_path)
@@ -162,6 +163,7 @@ def test_a_flipped_bit_sends_a_run_back_a_checkpoint(tmp_path, stop_after, caplo
     assert "fails its checksum" in caplog.text and "step 5 is used" in caplog.text
 
 
+@pytest.mark.slow
 def test_damaged_final_weights_are_never_used(tmp_path):
     vectors = make.train("glove", tmp_path, checkpoint_every=5).vectors
     flip_a_bit(tmp_path / "vectors.safetensors")

@@ -45,7 +45,7 @@ def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
 
 @pytest.mark.parametrize("name", make.STOPPED)
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_that_was_stopped_carries_on(format, name, tmp_path, caplog):
+def test_a_stored_run_that_was_stopped_resumes(format, name, tmp_path, caplog):
     folder = make.HERE / f"format-{format}"
     run = shutil.copytree(folder / f"stopped-{name}", tmp_path / "run")
     with caplog.at_level("INFO", "jaxemb"):

@@ -54,7 +54,7 @@ def test_it_takes_the_steps_of_a_plain_loop(devices):
     assert (state.step, state.summary["devices"]) == (5, devices or 4)
 
 
-def test_a_later_call_carries_on_to_the_bytes_of_an_unbroken_run(tmp_path, caplog):
+def test_a_later_call_resumes_to_the_bytes_of_an_unbroken_run(tmp_path, caplog):
     def noisy(params, batch, key):
         return squares({"slopes": params["slopes"] + jax.random.normal(key, (3,))}, batch, key)
 
@@ -205,13 +205,14 @@ def test_bad_windows_are_refused(corpus_file, mistake):
 
 
 @pytest.mark.parametrize(("number", "most"), [(0, 2.6), (1, 3.0), (2, 2.5)])
+@pytest.mark.slow
 def test_the_manuals_scripts_learn(number, most, corpus_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "corpus.txt").symlink_to(corpus_file)
     script = manual_blocks("adding-a-model.md", "python")[number].replace("2000", "200")
     with jax.numpy_rank_promotion("allow"):
         exec(script, names := {"__name__": "script"})
-    assert names["state"].summary["recent_loss"] < most
+    assert names["state"].loss < most
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def run_job(job, folder, devices=4, **options):
     """The last checkpoint's state, and the summary."""
     run, devices = Run(folder), jax.devices()[:devices]
     options |= {"steps": job.steps, "steps_per_call": job.steps_per_call, "devices": devices}
-    params, _, summary = training.fit(job.learner, job.batches, out=run, **options)
+    params, *_, summary = training.fit(job.learner, job.batches, out=run, **options)
     saved = State(**checkpoints.restore(run, Placement(job.learner, devices).shapes._asdict())[0])
     assert params == checkpoints.restore_params(run)
     return saved, summary
@@ -140,7 +140,7 @@ def test_totals_survive_float32_and_int32(tmp_path):
 
 
 @pytest.mark.parametrize("crash_at", [12, 15], ids=["at an epoch's end", "within an epoch"])
-def test_carries_on_with_state_and_log_intact(tmp_path, crash_at):
+def test_resumes_with_state_and_log_intact(tmp_path, crash_at):
     def crash(step):
         if step == crash_at + 3:
             raise RuntimeError("the plug was pulled")

@@ -83,7 +83,7 @@ def test_products_are_in_bfloat16_where_that_is_faster(fast, asked, used):
     assert DenseConfig(dtype=asked).filled(dtype=hardware.compute_type).dtype == used
 
 
-def test_a_run_split_over_four_devices_carries_on_with_two(corpus_file, tmp_path, stop_after):
+def test_a_run_split_over_four_devices_resumes_with_two(corpus_file, tmp_path, stop_after):
     def train(name, **changes):
         settings = {"preset": "tiny", "steps": 20, "batch_size": 32, "checkpoint_every": 10}
         jaxemb.train("nnlm", corpus_file, out=tmp_path / name, **settings | changes)
@@ -100,7 +100,7 @@ ODD_WORDS = [*topic_lines(300), "cat0 odd"]  # 41, which no number of devices di
 
 
 @pytest.mark.parametrize("model", ["word2vec", "glove"])
-def test_sharded_tables_equal_whole_ones_and_carry_on_with_any_devices(model, tmp_path, stop_after):
+def test_sharded_tables_equal_whole_ones_and_resume_with_any_devices(model, tmp_path, stop_after):
     def train(name, **changes):
         settings = {"preset": "tiny", "steps": 30, "batch_size": 384, "checkpoint_every": 10}
         made = jaxemb.train(model, ODD_WORDS, out=tmp_path / name, **settings | changes)

@@ -117,7 +117,8 @@ def test_the_host_feeds_what_would_not_fit(corpus_file, memory, stays):
     assert any(isinstance(leaf, OnDisk) for leaf in leaves) == stays
 
 
-def test_a_run_that_is_fed_so_learns_and_carries_on_exactly(corpus_file, tmp_path, stop_after):
+@pytest.mark.slow
+def test_a_run_that_is_fed_so_learns_and_resumes_exactly(corpus_file, tmp_path, stop_after):
     def train(name):
         settings = {"dim": 16, "epochs": 10, "batch_size": 4096, "sample": 0, "devices": 2}
         settings |= {"local_steps": 2, "checkpoint_every": 7}

@@ -250,6 +250,7 @@ def small(config, model):
 
 
 @pytest.mark.parametrize("model", models.names())
+@pytest.mark.slow
 def test_the_step_lowers_for_a_tpu_and_for_cuda(config, model):
     with job_of(small(config, model)) as (_, job):
         # Without cuDNN at hand, the card is one that has no bfloat16.
@@ -299,6 +300,7 @@ def test_the_nnlms_full_softmax_holds_no_weights_for_each_example():
     assert found["bytes_per_device"] < 2**30
 
 
+@pytest.mark.slow
 def test_sharding_the_weights_adds_no_flops(config):
     settings = {"model": "bert", "preset": "tiny", "layers": 1, "batch_size": 8}
     whole, sharded = (

@@ -16,14 +16,12 @@ from tests.cluster.slices import ACTIVE, WAITING, changes, launch, lose
 from tests.cluster.world import wait_until, write_config
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="a worker has flock and setsid"),
     pytest.mark.usefixtures("quick"),
 ]
 
 READY = {"s": "READY"}
-
-
-pytestmark = pytest.mark.slow
 
 
 def is_free(lock):

@@ -13,6 +13,7 @@ from tests.cluster.slices import ACTIVE, changes, launch, lose
 from tests.cluster.world import HOSTILE, wait_until, write_config
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="a worker has flock and setsid"),
     pytest.mark.usefixtures("quick"),
 ]

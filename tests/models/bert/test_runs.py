@@ -27,6 +27,7 @@ def run(made_once):
     )
 
 
+@pytest.mark.slow
 def test_both_tasks_are_learnt_and_logged(run):
     model = jaxemb.load(run)
     rows = {row["metric"]: row["score"] for row in model.evaluate(masked=documents(200, 1))}
@@ -81,6 +82,7 @@ def test_the_loss_is_that_of_transformers_from_the_masked_positions_alone(peers,
     assert loss == pytest.approx(float(theirs.loss), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path):
     parent = peers.save_bert(tmp_path / "parent", "BertModel")
     settings = {

@@ -89,6 +89,7 @@ def test_a_word_outside_the_vocabulary_has_a_vector(model, tmp_path):
     assert model.evaluate(similarity=pairs)[0]["covered"] == 2
 
 
+@pytest.mark.slow
 def test_text_in_a_script_that_was_never_learnt_is_reported(model, caplog):
     model.embed(["cat00 苹果"])
     assert "1 of 2 words have characters that the model was not trained on" in caplog.text
@@ -101,6 +102,7 @@ def test_context_tells_the_two_banks_apart(model):
     assert len(found) == len(lines) and max(agree, 1 - agree) > 0.9
 
 
+@pytest.mark.slow
 def test_plain_word_embeddings_train_and_embed(tmp_path, caplog):
     settings = {"encoder": "words", "layers": 1, "steps": 100, "devices": 1}
     model = jaxemb.train("elmo", topic_lines(), out=tmp_path / "run", preset="tiny", **settings)

@@ -65,7 +65,7 @@ def test_a_vocabulary_of_other_text_draws_a_warning(files, caplog):
     assert "90% of the words" in caplog.text
 
 
-def test_a_stopped_run_carries_on(files, tmp_path, stop_after):
+def test_a_stopped_run_resumes(files, tmp_path, stop_after):
     stop_after(10)
     with pytest.raises(KeyboardInterrupt):
         train(files[:2], tmp_path / "run", checkpoint_every=10)

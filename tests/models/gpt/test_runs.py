@@ -68,6 +68,7 @@ def test_its_export_does_the_same_in_transformers_and_here(peers, run, tmp_path)
     assert jaxemb.load(tmp_path).evaluate(perplexity=RHYMES) == model.evaluate(perplexity=RHYMES)
 
 
+@pytest.mark.slow
 def test_init_starts_from_the_weights_and_resumes_without_them(gpt_folder, tmp_path, stop_after):
     parent = shutil.copytree(gpt_folder, tmp_path / "parent")
     (text := tmp_path / "text").write_text("\n".join(RHYMES))

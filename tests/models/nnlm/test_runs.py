@@ -28,6 +28,7 @@ def rhyme(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_perplexity_scores_each_token_and_line_end_once(rhyme, tmp_path, caplog):
     """Eleven tokens, in a batch of thousands on four devices."""
     (tmp_path / "a.txt").write_text("One two zebra four five\n\n")
@@ -78,6 +79,7 @@ def test_the_best_checkpoint_is_the_one_used(tmp_path):
     assert not np.array_equal(best, restore_params(Run(tmp_path), scored[-1][1])["words"])
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_outlives_divergence_and_a_stop(tmp_path, stop_after):
     settings = {"steps": 60, "learning_rate": 30, "warmup": 0.99, "valid_every": 1, "patience": 0}
     stop_after(50)
@@ -100,6 +102,7 @@ def test_held_out_files_are_never_trained_on(tmp_path, caplog):
     assert "71% of the tokens" in caplog.text
 
 
+@pytest.mark.slow
 def test_accumulation_changes_nothing_and_bfloat16_little():
     settings = {"steps": 20, "batch_size": 50, "negative": 10, "direct": True}
     plain = train(topic_lines(100), **settings)
@@ -158,6 +161,7 @@ def test_a_huge_rate_ends_in_an_error(tmp_path):
     assert not Run(tmp_path).result()
 
 
+@pytest.mark.slow
 def test_penn_treebank_is_scored_as_published(data, optimised):
     folder = data / "corpora/ptb"
     model = train(folder / "ptb.train.txt.gz", tokenizer="whitespace", steps=600, dim=16)

@@ -12,6 +12,7 @@ from tests.helpers import read_metrics, topic_lines, topic_purity
 @pytest.mark.parametrize("devices", [1, 4])
 @pytest.mark.parametrize("hierarchical", [False, True])
 @pytest.mark.parametrize("mode", ["skipgram", "cbow"])
+@pytest.mark.slow
 def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchical, devices):
     settings = {"mode": mode, "hierarchical_softmax": hierarchical, "devices": devices}
     model = jaxemb.train("word2vec", corpus_file, out=tmp_path, preset="tiny", **settings)
@@ -34,6 +35,7 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
         (32_768, {"devices": 4, "local_steps": 2}),
     ],
 )
+@pytest.mark.slow
 def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, settings):
     """Thousands of stale updates land on each row in every step."""
     lines = topic_lines(10_000, words_per_topic=5)
@@ -72,6 +74,7 @@ def test_the_first_loss_is_that_of_six_coin_tosses(tmp_path):
     assert model.summary["loss"] == pytest.approx(6 * math.log(2), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_real_text_gives_sensible_neighbours(data, optimised):
     model = jaxemb.train("word2vec", data / "corpora/ptb/ptb.train.txt.gz", preset="tiny")
     assert model.words.count("<unk>") == 1
