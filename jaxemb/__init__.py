@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jaxemb.api.prepare import prepare
     from jaxemb.api.train import train
     from jaxemb.api.vectorizer import Vectorizer
-    from jaxemb.config import setting
+    from jaxemb.config import TrainConfig, setting
     from jaxemb.errors import JaxembError, TransientError, UnknownWordError
     from jaxemb.models.bert.config import BERTConfig
     from jaxemb.models.bert.model import BERT

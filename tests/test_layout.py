@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 
 from jaxemb import models
 from tests.helpers import ROOT
@@ -80,4 +81,4 @@ def test_no_private_name_of_another_package_is_imported():
     for home, tree in SOURCES.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                assert "._" not in ast.unparse(node), home
+                assert not re.search(r"[. ]_[a-z]", ast.unparse(node)), home

@@ -7,8 +7,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxemb import models
 from jaxemb.api.model import Model
 from jaxemb.api.weights import Weights
@@ -48,7 +46,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
     if record.model == CUSTOM:
         raise JaxembError(
             f"{run} was made by jaxemb.training.fit, so only its script knows the model. Run that "
-            "again to get the parameters."
+            "again to get the parameters, and give their table to jaxemb.Model.from_vectors."
         )
     if not (result := run.result()):
         what = "fine-tuning" if record.tuning else "training"
@@ -88,7 +86,7 @@ def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any]
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     about |= {"source": record.corpus["source"]["name"], "config": record.config}
     about |= {"dim": trained.config.dim} if trained.config else {}
-    lexicon = _lexicon(weights) if weights else Lexicon(as_table(trained))
+    lexicon = weights.lexicon() if weights else Lexicon(as_table(trained))
     return Model(lexicon, about, result and result["summary"], weights, predictor)
 
 
@@ -158,15 +156,7 @@ def _pretrained(model: str, trained: Trained[Any], format: str) -> Model:
     if pooling := trained.pooling:
         about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
     predictor = trained.head and Predictor(weights.spec.backbone, trained, FinetuneConfig())
-    return Model(_lexicon(weights), about, None, weights, predictor)
-
-
-def _lexicon(weights: Weights) -> Lexicon:
-    """A table that takes running the model on every word is worked out only if it is asked for."""
-    if not weights.trained.config.reads_spellings:
-        return Lexicon(weights.spec.word_table(weights.trained))
-    words, tokenizer = weights.trained.vocabulary.words, weights.trained.vocabulary.tokenizer
-    return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), weights.char_embedder)
+    return Model(weights.lexicon(), about, None, weights, predictor)
 
 
 def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTable, int] | None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -28,11 +28,15 @@ from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.trained import Params, count_parameters
+from jaxemb.vectors.formats import checked_table
 from jaxemb.vectors.queries import aligned, check_top, shared_words
-from jaxemb.vectors.table import unit
+from jaxemb.vectors.table import VectorTable, unit
 
 if TYPE_CHECKING:
     from jaxemb.inference.transformer import Attention, Filler
+
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +67,42 @@ class Model(Words):
         self._predictor, self._metrics = predictor, metrics
         self._home: str | None = None  # Where it is stored, which no run from it may replace.
 
+    @classmethod
+    def from_vectors(cls, words: Iterable[str] | Vocabulary, vectors: Any) -> Self:
+        """A table of your own, to query, evaluate and export. `words` may be a vocabulary."""
+        array = np.array(vectors, np.float32)
+        if isinstance(words, Vocabulary):
+            table = VectorTable(words.words, array, words.tokenizer, words.counts)
+        else:
+            table = VectorTable(list(words), array)
+        if table.vectors.shape[:-1] != (len(table.words),):
+            raise JaxembError(
+                f"There are {len(table.words):,} words, and vectors of shape {table.vectors.shape}."
+            )
+        return cls(Lexicon(checked_table(table, "the given vectors")), {"model": "vectors"})
+
+    def with_params(self, params: Params) -> "Model":
+        """The same model with other parameters for its `flax()` module, such as `fit` gives."""
+        _, old = ability(self._weights, "module", "with_params")
+        import jax
+
+        if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, old.trained.params):
+            raise JaxembError("params must have the names and shapes of those that flax() gives.")
+        trained = old.trained._replace(params=jax.device_get(params), head=None)
+        weights = Weights(old.model, lambda: trained)
+        about = {"model": old.model, "parameters": count_parameters(params)}
+        return Model(weights.lexicon(), about | {"dim": self.dim}, weights=weights)
+
     @property
     def dim(self) -> int:
         return self._about.get("dim") or self._lexicon.table.dim
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """Its tokenizer and ids, with which `jaxemb.data.prepare` reads text for its module."""
+        return (
+            self._weights.trained.vocabulary if self._weights else self._lexicon.listed.vocabulary()
+        )
 
     def __deepcopy__(self, memo: Any) -> "Model":
         return self  # It never changes, and scikit-learn's `clone` would copy its weights.

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -16,7 +16,7 @@ from jaxemb.api.model import Model
 from jaxemb.config import TrainConfig, flag, is_tokenizer_file, read_settings, stored_settings
 from jaxemb.data.corpus import Corpus, CorpusSummary, holds
 from jaxemb.data.prepared import PreparedCorpus
-from jaxemb.data.reading import Encode, Reader, given_subwords
+from jaxemb.data.reading import Reader, given_subwords
 from jaxemb.data.sources import CorpusLike, Source
 from jaxemb.data.tfds import HELD_OUT
 from jaxemb.distributed import hosts
@@ -74,7 +74,9 @@ def train(
     valid = requested.valid if valid is None else valid
     if valid is not None and not requested.predicts_text:
         able = [name for name in models.BUILT_IN if models.config_type(name).predicts_text]
-        raise JaxembError(f"{model} has no held-out loss. --valid is for: {', '.join(able)}.")
+        raise JaxembError(
+            f"{model} has no scorer. --valid is for those that do: {', '.join(able)}."
+        )
     if valid is None and (idle := [name for name in _NEED_HELD_OUT if name in given]):
         log.warning("%s has no effect without --valid.", flag(idle[0]))
 
@@ -108,7 +110,7 @@ class Request:
     given: Mapping[str, Any]
     run: Run
     show_progress: bool = False
-    files: Sequence[Path] = ()
+    source: Source | None = None
 
     @property
     def spec(self) -> "ModelSpec":
@@ -120,7 +122,7 @@ class Request:
 
     def _encode(self, *arguments: Any) -> Any:
         """Through this, a corpus can be found before the spec has imported JAX."""
-        return cast(Encode, self.spec.encode)(*arguments)
+        return self.spec.encode(*arguments)
 
     @functools.cached_property
     def parent(self) -> Parent | None:
@@ -135,7 +137,7 @@ class Request:
         source = reader.open(
             corpus, skip=self.run.path, held_out=held_out.files if held_out else ()
         )
-        self.config, self.files = reader.as_prepared(source).config, source.files
+        self.config, self.source = reader.as_prepared(source).config, source
         return source
 
     def read(self, source: Source, path: Path, stored: Vocabulary | None = None) -> Corpus:
@@ -155,7 +157,7 @@ class Request:
         """With whatever the model works out from it, such as GloVe's counts."""
         from jaxemb.models.spec import Workplace
 
-        place = Workplace(self.files, self.run, self.show_progress)
+        place = Workplace(self.source, self.run, self.show_progress)
         return self.spec.prepare(self.config, corpus, place)
 
 
@@ -213,7 +215,9 @@ def _start(
 
 def _set_up(attempt: Attempt, request: Request, corpus: Corpus, valid: Corpus | None) -> _Ready:
     from jaxemb.distributed.parallel import Hardware
+    from jaxemb.training.metrics import means_of
     from jaxemb.training.sharding import check_fits
+    from jaxemb.training.validation import held_out_totals
 
     run, spec, parent = (
         attempt.run,
@@ -229,22 +233,31 @@ def _set_up(attempt: Attempt, request: Request, corpus: Corpus, valid: Corpus | 
     job = spec.job(config, dataclasses.replace(corpus, moves_to=run.tokens), hardware)
     check_fits(job.learner, hardware)
     job.batches.check_divides(hardware.devices)
+    if len(shape := spec.table(job.learner.shapes().params).shape) != 2 or shape[0] < len(
+        corpus.vocabulary
+    ):
+        raise JaxembError(f"The spec's table has shape {shape}, and needs a row for each word.")
 
     validation = None
     if valid and (make_scorer := spec.scorer or spec.masked_scorer):
         shapes = Trained(config, job.learner.shapes().params, valid.vocabulary)
-        validation = training.Validation.on_text(
+        scorer, held_out = (
             make_scorer(shapes, hardware),
             dataclasses.replace(valid, moves_to=run.held_out),
-            job.learner,
-            devices,
+        )
+        totals = held_out_totals(scorer, held_out, devices, learner=job.learner)
+        validation = training.Validation(
+            lambda params: means_of(totals(params)),
             every=config.valid_every or job.batches.steps_per_epoch,
             patience=config.patience,
             has_perplexity=bool(spec.scorer),
+            takes_shards=True,
         )
     if parent and config.grows:
         warm_start.report_start(config, parent, corpus, keeps_ngrams=bool(spec.ngrams))
-    initial = spec.warm_start(config, parent, corpus.vocabulary) if parent else None
+    initial = (
+        spec.warm_start(config, parent, corpus.vocabulary) if parent and spec.warm_start else None
+    )
     return _Ready(config, corpus, valid, job, devices, validation, initial)
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Container
 from typing import Any
 
+from jaxemb import models
 from jaxemb.api.load import load
 from jaxemb.config import Config, TrainConfig, flag, inherited_fields
 from jaxemb.data.corpus import Corpus
@@ -26,6 +27,8 @@ def read_parent(model: str, config: TrainConfig, run: Run) -> Parent:
     from jaxemb.distributed.parallel import split_cpu
 
     source = config.warm_start or ""
+    if not models.spec_of(model).warm_start:
+        raise JaxembError(f"{model} cannot take --init: its ModelSpec has no warm_start.")
     check_spared(run, source, "--init")
     split_cpu(config.devices)  # Loading starts JAX.
     encoding = vars(config).get("source_encoding", "utf-8")

@@ -4,10 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxemb import models
 from jaxemb.errors import UnableError
 from jaxemb.inference.embedding import Embedder
+from jaxemb.inference.words import Lexicon
 from jaxemb.trained import Trained
+from jaxemb.vectors.table import VectorTable
 
 if TYPE_CHECKING:
     from jaxemb.models.spec import ModelSpec
@@ -38,6 +42,13 @@ class Weights:
     def module(self) -> Any:
         make, _ = ability(self, "module", "flax()")
         return make(self.trained.config, len(self.trained.vocabulary))
+
+    def lexicon(self) -> Lexicon:
+        """A table that takes running the model on every word is worked out only when asked for."""
+        if not self.trained.config.reads_spellings:
+            return Lexicon(self.spec.word_table(self.trained))
+        words, tokenizer = self.trained.vocabulary.words, self.trained.vocabulary.tokenizer
+        return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), self.char_embedder)
 
     def embedder(self, tokenizer: str | None = None) -> Embedder:
         if tokenizer not in self._embedders:  # Each keeps its copies on the devices.

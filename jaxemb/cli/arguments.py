@@ -103,6 +103,7 @@ def _flags(settings: type[Settings]) -> Iterator[Argument]:
     """They default to None, so that only those given override the preset and the file."""
     for field in dataclasses.fields(settings):
         name, kind, help = flag(field.name), field_type(field), field.metadata["help"]
+        help = help.replace("%", "%%")  # argparse formats it.
         help += "" if field.default is None or kind is bool else f" (default: {field.default})"
         if kind is bool:
             yield switch(name, help, action=argparse.BooleanOptionalAction)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from jaxemb.lazy import exports
 
 if TYPE_CHECKING:
-    from jaxemb.data.batches import Batches, Shuffle, padded_windows, windows
+    from jaxemb.data.batches import Batches, padded_windows, windows
     from jaxemb.data.corpus import Corpus
     from jaxemb.data.reading import prepare
 

@@ -147,7 +147,8 @@ def windows(
     """
     for name, value in {"length": length, "batch_size": batch_size, "stride": stride}.items():
         if not isinstance(value, numbers.Integral) or value < 1:
-            raise JaxembError(f"{name} must be a whole number from 1, not {value!r}.")
+            advice = " Give the config's setting a default." * (value is None)
+            raise JaxembError(f"{name} must be a whole number from 1, not {value!r}.{advice}")
     if length > corpus.summary.ids:
         raise JaxembError(f"The corpus has {corpus.summary.ids:,} ids, fewer than length={length}.")
     shuffle = _shuffle(corpus, batch_size, seed, stride)
@@ -187,6 +188,15 @@ def padded_windows(
         return Windows(corpus.on_ring(starts, length), indices != NOTHING)
 
     return Batches(read, shuffle.steps_per_epoch, corpus.summary.ids / shuffle.steps_per_epoch)
+
+
+def ordered_windows(
+    corpus: Corpus, *, length: int, batch_size: int, stride: int = 1
+) -> Iterator[Windows]:
+    """Those of one epoch of `windows`, each once and in order. Padding fills the last batch."""
+    for indices in in_order(corpus.summary.ids // stride, batch_size):
+        ids = corpus.on_ring((indices + 1) * stride - length, length)
+        yield Windows(corpus.as_tokens(ids).astype(np.int32), indices != NOTHING)
 
 
 def _shuffle(corpus: Corpus, batch_size: int, seed: int, stride: int) -> Shuffle:

@@ -28,7 +28,7 @@ from jaxemb.config import (
 )
 from jaxemb.data.corpus import ID_MASK, Corpus, CorpusSummary, renumber, write_ids
 from jaxemb.data.counting import TokenCounter, no_words
-from jaxemb.data.passages import DOCUMENT_END, Passage, Seams, Spool, chunks, spooled
+from jaxemb.data.passages import DOCUMENT_END, Passage, Seams, Spool, chunk_batches, chunks, spooled
 from jaxemb.data.phrases import join_phrases
 from jaxemb.data.prepared import TOKENS, PreparedCorpus
 from jaxemb.data.sources import CorpusLike, Source, open_source
@@ -50,6 +50,7 @@ from jaxemb.tokenizers.words import (
 if TYPE_CHECKING:
     from jaxemb.tokenizers.subwords import Subwords
 
+
 # How a model of running text stores it: (config, passages, subwords) to blocks of ids.
 Encode = Callable[[Any, Iterable[Passage], "Subwords"], Iterable[Int[np.ndarray, " N"]]]
 
@@ -65,6 +66,7 @@ def prepare(
     tokenizer: PathLike = "words",
     min_count: int = 5,
     max_vocab: int | None = None,
+    vocabulary: Vocabulary | None = None,
     text_field: str | None = None,
     token_separator: str | None = None,
     encoding: str = "utf-8",
@@ -75,15 +77,26 @@ def prepare(
     """Tokenises whatever `jaxemb.train` takes as a corpus, with its settings of the same names.
 
     The ids are in a temporary file, which lasts as long as the result does. Its `vocabulary` has
-    the words by falling count, and then `<unk>` and `</s>`.
+    the words by falling count, and then `<unk>` and `</s>`. For a validation set or a trained
+    model's text, give the `vocabulary` of that corpus or model: its tokenizer and ids are kept.
     """
-    named = {name: value for name, value in locals().items() if name not in ("corpus", "progress")}
+    named = {n: v for n, v in locals().items() if n not in ("corpus", "vocabulary", "progress")}
     given = {name: value for name, value in named.items() if value != getattr(TrainConfig, name)}
-    reader = Reader(TrainConfig(**given), given=given, show_progress=progress)
+    if vocabulary is not None and not isinstance(vocabulary, Vocabulary):
+        raise JaxembError("vocabulary must be a corpus's or a model's `.vocabulary`.")
+    if vocabulary and (idle := given.keys() & {"tokenizer", "min_count", "max_vocab"}):
+        raise JaxembError(f"vocabulary decides the tokens, so leave out {min(idle)}.")
+    is_stream = vocabulary and vocabulary.is_of_subwords
+    config = (_StreamConfig if is_stream else TrainConfig)(**given)
+    reader = Reader(config, given=given, show_progress=progress)
     source, folder = reader.open(corpus), Path(tempfile.mkdtemp(prefix="jaxemb-"))
     remove = functools.partial(shutil.rmtree, folder, ignore_errors=True)
     try:
-        read = reader.as_prepared(source).read(source, folder / TOKENS)
+        if vocabulary:
+            marked = vocabulary if is_stream else vocabulary.with_markers(unknown=0, line_ends=0)
+            read = reader.read_held_out(source, folder / TOKENS, marked)
+        else:
+            read = reader.as_prepared(source).read(source, folder / TOKENS)
     except BaseException:
         remove()
         raise
@@ -91,12 +104,40 @@ def prepare(
     return read
 
 
+def encode_stream(
+    config: TrainConfig, passages: Iterable[Passage], subwords: "Subwords"
+) -> Iterator[Int[np.ndarray, " N"]]:
+    """One stream of tokens, with the end of text after each document."""
+    assert config.running_text
+    end, in_document = subwords.id("eos_token"), False
+
+    def closing() -> list[int]:
+        return [end] if in_document and end is not None else []
+
+    at_blank_lines = config.running_text.documents != "files"
+    for texts in chunk_batches(passages, blank_lines_end=at_blank_lines):
+        stream: list[int] = []
+        for text, ids in zip(texts, subwords.ids(texts), strict=True):
+            if text == DOCUMENT_END:
+                stream += closing()
+                in_document = False
+            elif ids and (in_document or not text.isspace()):
+                stream += ids
+                in_document = ids[-1] != end
+        yield np.array(stream, np.int32)
+    yield np.array(closing(), np.int32)
+
+
+class _StreamConfig(TrainConfig):
+    running_text = RunningText(lowercase=None, causal=True)
+
+
 class Reader(NamedTuple):
     """Reads text for a model. `given` has the settings that the user named, even as the default."""
 
     config: TrainConfig
     model: str = "word2vec"
-    encode: Encode | None = None
+    encode: Encode = encode_stream
     given: Mapping[str, Any] = MappingProxyType({})
     show_progress: bool = False
 
@@ -186,7 +227,7 @@ class Reader(NamedTuple):
         self, source: Source, path: Path, tokenizer: Tokenizer, meter: Meter | None
     ) -> Corpus:
         subwords = tokenizer.subwords
-        assert self.encode and subwords, "A model of running text has both."
+        assert subwords, "A model of running text has such a tokenizer."
         counts = np.zeros(len(subwords), np.int64)
 
         def counted(ids: np.ndarray) -> np.ndarray:

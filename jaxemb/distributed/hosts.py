@@ -18,7 +18,7 @@ from jaxemb.errors import JaxembError, TransientError
 
 COORDINATOR, PROCESSES, PROCESS = "JAXEMB_COORDINATOR", "JAXEMB_PROCESSES", "JAXEMB_PROCESS"
 DETECT = "auto"
-_MEMORY = "jaxemb/memory/{}"
+_MEMORY = "jaxemb/memory/{}/"
 
 _MILLISECONDS_IN_A_WAIT = 1000  # Python handles signals only between two.
 _MILLISECONDS_TO_FAIL_TOGETHER = 10_000
@@ -36,14 +36,15 @@ def connect(cpu_devices: int | None) -> None:
         return
     stats = sys.modules["jax"].local_devices()[0].memory_stats() or {}
     least = min(gather(stats.get("bytes_limit", 0)))
-    _client().key_value_set(_MEMORY.format(index()), json.dumps(least), allow_overwrite=True)
+    _client().key_value_set(_MEMORY.format(index()) + "least", str(least), allow_overwrite=True)
     if not is_first():
         logging.getLogger("jaxemb").setLevel(logging.ERROR)
 
 
 def least_memory() -> int:
     """The bytes of the smallest accelerator of several hosts, or 0. All must plan for the same."""
-    return _wait_for(_MEMORY.format(index())) if count() > 1 else 0
+    found = _client().key_value_dir_get(_MEMORY.format(index())) if count() > 1 else []
+    return int(found[0][1]) if found else 0
 
 
 def _initialize(address: str, cpu_devices: int | None) -> None:

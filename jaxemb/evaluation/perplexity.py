@@ -25,7 +25,7 @@ class LanguageModel(NamedTuple):
     name: str
     trained: Trained[Any]
     scorer: Callable[[Trained[Any], Any], Any]
-    encode: Encode | None
+    encode: Encode
     with_stride: Callable[[Any, int | None], Any] | None
 
 

@@ -1,5 +1,7 @@
 """What the commands ask of a model."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,10 @@ from jaxtyping import Float
 
 from jaxemb.config import TrainConfig
 from jaxemb.data.corpus import Corpus
-from jaxemb.data.reading import Encode
+from jaxemb.data.reading import Encode, encode_stream
 from jaxemb.data.sources import Source
 from jaxemb.distributed.parallel import Hardware
+from jaxemb.errors import JaxembError
 from jaxemb.finetuning.backbone import MakeBackbone
 from jaxemb.huggingface.tensors import Translation
 from jaxemb.inference.embedding import Embedder
@@ -28,9 +31,9 @@ from jaxemb.vectors.table import Ngrams, VectorTable
 
 
 class Workplace(NamedTuple):
-    """What `ModelSpec.prepare` may use: the corpus's own files, and the run."""
+    """What `ModelSpec.prepare` may use: the corpus as it was found, and the run."""
 
-    files: Sequence[Path]
+    source: Source | None  # Only the first process has it.
     run: Run
     show_progress: bool
 
@@ -67,13 +70,11 @@ class ModelSpec:
 
     # The corpus that files of its own format stand for, with its ids at a path, or None for text.
     read_corpus: Callable[[Any, Source, Path], Corpus | None] = lambda config, source, path: None
-    encode: Encode | None = None
+    encode: Encode = encode_stream  # For a config that has `running_text`.
     # Adds to the corpus whatever is derived from it, before anything else sees it.
     prepare: Callable[[Any, Corpus, Workplace], Corpus] = lambda config, corpus, place: corpus
     # The parameters to start from with --init. A table may lack its last rows.
-    warm_start: Callable[[Any, Parent, Vocabulary], Params] = lambda config, parent, _: (
-        parent.params
-    )
+    warm_start: Callable[[Any, Parent, Vocabulary], Params] | None = None
 
     scorer: Callable[[Trained[Any], Hardware], Scorer] | None = None  # From left to right.
     masked_scorer: Callable[[Trained[Any], Hardware], Scorer] | None = None
@@ -92,6 +93,22 @@ class ModelSpec:
     backbone: MakeBackbone | None = None  # Without one, its table is fine-tuned.
     translation: Translation | None = None  # Its form in transformers.
     folder_format: FolderFormat | None = None
+
+    def __post_init__(self) -> None:
+        name = self.config.__name__
+        fields = {field.name: field.metadata for field in dataclasses.fields(self.config)}
+        for setting, hint in inspect.get_annotations(self.config).items():
+            if "ClassVar" not in str(hint) and not fields.get(setting):
+                raise JaxembError(
+                    f"{name}.{setting} is no setting. Make it `jaxemb.setting(default, help)`, in "
+                    "a class with @dataclass(frozen=True, kw_only=True)."
+                )
+        has_scorer = bool(self.scorer or self.masked_scorer)
+        if has_scorer != self.config.predicts_text or (has_scorer and "patience" not in fields):
+            raise JaxembError(
+                f"For --valid, the spec needs a scorer, and {name} must be a DenseConfig with "
+                "`predicts_text = True`."
+            )
 
     def word_table(self, trained: Trained[Any]) -> VectorTable:
         vocabulary = trained.vocabulary

@@ -23,6 +23,8 @@ from jaxemb.runs.directory import Run, checksums_of, first_damaged
 from jaxemb.trained import Params
 
 _KEEP = 2
+# On a disk, Orbax moves an old checkpoint here whole, so neither a kill nor a reader can harm it.
+_DROPPED = f".dropped{PARTIAL_SUFFIX}"
 _ITEMS = ("params", "opt_state")
 _ROWS, _CHECKSUMS = "table_rows", "checksums.json"
 
@@ -91,6 +93,7 @@ class Writer:
         manager.close()
         if isinstance(folder, Path) and hosts.is_first():  # Cloud Storage keeps its own checksums.
             write_json(folder / _CHECKSUMS, checksums_of(folder, sorted(folder.rglob("*"))))
+            self.run.remove_checkpoint(_DROPPED)
         if is_first and hosts.is_first():
             self.run.settle()
 
@@ -120,6 +123,7 @@ class Writer:
                 lightweight_initialize=True,
                 async_options=patient,
                 preservation_policy=kept,
+                todelete_subdir=_DROPPED,
             ),
             item_handlers=handlers | {"progress": ocp.JsonCheckpointHandler()},
         )
@@ -130,9 +134,8 @@ class Writer:
             _remove_unfinished(run)
             for damaged in (saved for saved in run.saved_steps() if saved >= self._step):
                 run.remove_checkpoint(str(damaged))
-            run.share(
-                run.metrics, run.tensorboard
-            )  # The checkpoint vouches for the log up to here.
+            # The checkpoint vouches for the log up to here.
+            run.share(run.metrics, run.tensorboard)
             if isinstance(run.checkpoints, Path):
                 run.checkpoints.mkdir(exist_ok=True)
                 # A write that fails inside TensorStore makes its threads print tracebacks.

@@ -28,7 +28,8 @@ _DIFFERENCES = {
     "valid": "has other held-out text: --valid was {before} and is now {now}",
     "source": "had {before} for SOURCE, and {now} now has other content",
     "learner": "has parameters or an optimiser of other shapes",
-    "batches": "began with other batches, or they depend on more than the step",
+    "batches": "began with other batches",
+    "initial_params": "began with other initial_params",
 }
 _DIFFERENCE = "began with other content for {flag}, {before}, than {now} has now"
 
@@ -83,16 +84,16 @@ class Attempt:
             return
         before, stored = _stored_input(self.record, role)
         try:
-            self.compare(role, name, digest() if stored or name != before else None)
-        except _Refusal:
-            raise
+            now = digest() if stored or name != before else None
         except JaxembError:
             if name != before or self.overwrite:
                 raise
+        else:
+            self.compare(role, name, now)
 
     def differs(self, difference: str) -> None:
         if not self.overwrite:
-            raise _Refusal(
+            raise JaxembError(
                 f"{self.run} {difference}. Choose another --out, or pass --overwrite to start it "
                 "again."
             )
@@ -158,10 +159,6 @@ class Attempt:
             raise JaxembError(
                 f"The processes do not see the same {self.run}. Give --out {_SHARED}."
             )
-
-
-class _Refusal(JaxembError):
-    """The command is not the one that started the run."""
 
 
 @contextlib.contextmanager

@@ -50,6 +50,11 @@ class Vocabulary:
         assert self.tokenizer.subwords, "A model of subwords always has such a tokenizer."
         return self.tokenizer.subwords
 
+    @property
+    def is_of_subwords(self) -> bool:
+        """Whether its ids are the tokenizer's own, as GPT's and BERT's are."""
+        return bool(self.tokenizer.subwords and self.tokenizer.subwords.labels == self.words)
+
     def __len__(self) -> int:
         return len(self.words)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from jaxemb.lazy import exports
 
 if TYPE_CHECKING:
-    from jaxemb.training.config import DenseConfig, SparseConfig
+    from jaxemb.training.config import DenseConfig
     from jaxemb.training.dense_learner import Keys, dense, dense_adamw
     from jaxemb.training.fitting import TrainState, fit
     from jaxemb.training.learner import Job, Learner

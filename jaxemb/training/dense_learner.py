@@ -54,7 +54,7 @@ def dense(
         init: From a key to the parameters, as a dict.
         loss: `loss(params, batch, key)` gives the total and the count of one device's examples.
             The gradient is that of all totals over all counts. It may instead give a dict of such
-            pairs: those named "loss" or like "masked_loss" add up, and the rest are only logged.
+            pairs, which are all logged. The loss is "loss", or else the sum of all like "a_loss".
         optimizer: Any of optax's.
         accumulate: Gradient accumulation: a device takes its share in so many equal micro-batches.
             With None, each entry of the first axis is one.
@@ -73,7 +73,7 @@ def dense(
     def advance(state: State, constants: Any, batches: Any, steps: Steps) -> tuple[State, Sums]:
         def measure(params: Params, batch: Any, keys: Keys) -> Sums:
             key = keys if example_keys else keys.examples[0]
-            return _as_sums(loss(unshard(params), batch, key, **constants))
+            return as_sums(loss(unshard(params), batch, key, **constants))
 
         @jax.jit  # So that it is traced once, for its shapes and for the loop.
         def gradient(index: Array, params: Params) -> tuple[Params, Sums]:
@@ -112,10 +112,12 @@ def dense(
     )
 
 
-def _as_sums(found: Any) -> Sums:
+def as_sums(found: Any) -> Sums:
     pairs = found if isinstance(found, dict) else {"loss": found}
     are_pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs.values())
-    if not (are_pairs and loss_terms(pairs)) or any(map(jnp.ndim, jax.tree.leaves(pairs))):
+    if not (are_pairs and loss_terms(pairs)) or not all(
+        jnp.isscalar(n) for pair in pairs.values() for n in pair
+    ):
         raise JaxembError(
             "loss must return a total and a count, such as `losses.sum(), len(losses)`, or a dict "
             'of such pairs with one named "loss".'

@@ -85,8 +85,8 @@ def dispatches(job: Job, calls: Iterable[range], devices: int) -> Iterator[Dispa
     parts = ((call, call[n : n + length]) for call in calls for n in range(0, len(call), length))
 
     def fill(array: np.ndarray) -> np.ndarray:
-        missing = length - len(array)
-        return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1)) if missing else array
+        """An accelerator works through the padding, where zeros might give a loss of NaN."""
+        return array if len(array) == length else array.take(range(length), axis=0, mode="clip")
 
     def prepare() -> Dispatch | None:
         if (part := next(parts, None)) is None:

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
+import numpy as np
 
 from jaxemb.config import RunConfig
 from jaxemb.data.batches import Batches
@@ -94,22 +96,50 @@ def fit(
         if isinstance(out, Run) and isinstance(devices, Sequence) and isinstance(batches, Batches):
             run = out
         else:
+            stack.enter_context(_in_a_scripts_terms())
             hosts.connect(config.devices)
             attempt = stack.enter_context(open_run(cast(PathLike, out), overwrite=overwrite))
-            run, devices, batches = _own_run(attempt, learner, batches, config, devices)
+            run, devices, batches = _own_run(
+                attempt,
+                learner,
+                batches,
+                config,
+                devices,
+                initial_params or {},
+                is_kept=out is not None,
+            )
         hardware = Hardware.of(devices)
         if batches.size:
             share = functools.partial(jax.tree.map, hardware.own)
             batches = dataclasses.replace(batches.map(share), size=None)
         job = with_steps_per_call(Job(learner, batches, steps, steps_per_call), hardware)
         state, reached = run_loop(job, run, devices, config, validation, initial_params, progress)
-        params = _final_params(job, run, state, reached)
+        params = _final_params(job, run, state, reached.step, validation and reached.best_step)
     summary = _summary(job, reached, len(devices), validation)
     return TrainState(params, reached.step, reached.recent_loss, summary)
 
 
+@contextlib.contextmanager
+def _in_a_scripts_terms() -> Iterator[None]:
+    """The loop's messages name the flags of `train`."""
+    try:
+        yield
+    except JaxembError as error:
+        said = str(error).replace("--overwrite", "overwrite=True")
+        said = said.replace("a lower --learning-rate", "ids in range or a lower learning rate,")
+        error.args = (re.sub(r"(?<!\S)--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), said),)
+        raise
+
+
 def _own_run(
-    attempt: Attempt, learner: Learner, batches: Any, config: RunConfig, devices: Any
+    attempt: Attempt,
+    learner: Learner,
+    batches: Any,
+    config: RunConfig,
+    devices: Any,
+    initial_params: Params,
+    *,
+    is_kept: bool,
 ) -> tuple[Run, Sequence[Any], Batches]:
     """Starts or resumes a run that no model spec describes. It is known by what it computes."""
     settings = dataclasses.replace(config, steps=None)
@@ -122,10 +152,20 @@ def _own_run(
     if batches.size and not config.devices and hosts.count() == 1:
         devices = _dividing(batches.size, devices)
     batches.check_divides(len(devices))
-    shapes = jax.tree.leaves_with_path(learner.shapes())
+    shapes = _shapes_by_name(learner.shapes())
+    _check_initial(initial_params, learner.shapes().params)
+    first, again = (
+        checksum([batches.digest], batches(0) if batches.size else ()) for _ in range(2)
+    )
+    if is_kept and first != again:
+        raise JaxembError(
+            "batches(0) gave two different batches, so the run could not be resumed. Seed any "
+            "randomness with the step, as in np.random.default_rng([seed, step])."
+        )
     digests = {
-        "learner": checksum([f"{jax.tree_util.keystr(at)}{leaf.shape}" for at, leaf in shapes], ()),
-        "batches": checksum([batches.digest], batches(0) if batches.size else ()),
+        "learner": checksum([f"{name}{shape}" for name, shape in shapes.items()], ()),
+        "batches": first,
+        "initial_params": checksum([], initial_params),
     }
 
     def start() -> None:
@@ -142,6 +182,21 @@ def _own_run(
     hosts.on_first(start)
     attempt.agree()
     return attempt.run, devices, batches
+
+
+def _shapes_by_name(tree: Any) -> dict[str, tuple[int, ...]]:
+    return {
+        jax.tree_util.keystr(at): np.shape(leaf) for at, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _check_initial(initial_params: Params, params: Params) -> None:
+    """Each top-level name must be the model's, and whole."""
+    given = _shapes_by_name(initial_params)
+    needed = _shapes_by_name({name: params[name] for name in initial_params if name in params})
+    for name in sorted(given | needed):
+        if (has := given.get(name, "none")) != (needs := needed.get(name, "no such parameter")):
+            raise JaxembError(f"For {name}, initial_params has {has}, and the model has {needs}.")
 
 
 def _dividing(size: int, devices: Sequence[Any]) -> Sequence[Any]:
@@ -172,10 +227,9 @@ def _summary(
     return summary | ({"best_step": reached.best_step} if validation else {})
 
 
-def _final_params(job: Job, run: Run, state: State, reached: Progress) -> Params:
+def _final_params(job: Job, run: Run, state: State, last: int, best: Any) -> Params:
     """Shards may fit no one device, so they too are joined by way of the checkpoint."""
-    step = reached.best_step or reached.step
-    if job.learner.shards == 1 and step == reached.step:
+    if (step := best or last) == last and job.learner.shards == 1:
         return jax.device_get(state.params)
     params = hosts.together(lambda: checkpoints.restore_params(run, step))
     assert params is not None, "That step has been saved."

@@ -1,7 +1,7 @@
 """What the loop asks of a model: a learner, which moves a state on by some steps."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -20,9 +20,9 @@ Carry = TypeVar("Carry")
 IsReal = Bool[Array, ""] | None  # None if no turn is padding.
 
 
-def loss_terms(names: Iterable[str]) -> list[str]:
-    """The measures whose means add up to the loss: "loss" alone, or several like "masked_loss"."""
-    return [name for name in names if name.rpartition("_")[2] == "loss"]
+def loss_terms(names: Collection[str]) -> list[str]:
+    """The measures whose means add up to the loss: "loss", or else all like "masked_loss"."""
+    return ["loss"] if "loss" in names else [name for name in names if name.endswith("_loss")]
 
 
 class State(NamedTuple):

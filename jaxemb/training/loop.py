@@ -47,7 +47,13 @@ def run_loop(
     """Every process calls this."""
     placement = Placement(job.learner, devices)
     state, progress = _restore_or_start(job, run, placement, config.seed, initial_params or {})
-    if progress.step == job.steps or _out_of_patience(progress, validation):
+    if stopped := _out_of_patience(progress, validation):
+        log.warning(
+            "%s stopped early at step %s. To train on, raise the patience.",
+            run,
+            f"{progress.step:,}",
+        )
+    if stopped or progress.step == job.steps:
         return state, progress
     advance = parallel.data_parallel(job.learner.advance, devices, placement.device_axes)
     every, logs = config.checkpoint_every, hosts.is_first()
@@ -76,8 +82,7 @@ def run_loop(
             is_start = validation and validation.from_the_start and steps.stop == 1
             if validation and (done or is_start or crosses(steps, validation.every)):
                 whole = not validation.takes_shards
-                means = validation.measure(placement.whole_params(state) if whole else state.params)
-                means = jax.tree.map(float, means)
+                means = validation.means(placement.whole_params(state) if whole else state.params)
                 _check_finite("validation loss", means, writer, steps.stop)
                 recorder.record_held_out(means, validation.goal, validation.has_perplexity)
             gave_up = not done and _out_of_patience(progress, validation)

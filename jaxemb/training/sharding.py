@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.tree_util import keystr
 from jaxtyping import Array
 
 from jaxemb.distributed import parallel
@@ -154,7 +153,7 @@ class Placement:
         """It takes what parameters and rows it can from `start`. No device makes more than its
         shards.
         """
-        _check_start(start, wanted := self.shapes.params)
+        wanted = self.shapes.params
         arrays = {name: value for name, value in start.items() if hasattr(value, "shape")}
         short = {name: rows for name, rows in arrays.items() if rows.shape != wanted[name].shape}
         start = {name: value for name, value in start.items() if name not in short}
@@ -208,18 +207,6 @@ class Placement:
             return _assemble(like.shape, parallel.local_sharding(self._devices), copies)
 
         return jax.tree.map(join, state.params, self.shapes.params)
-
-
-def _check_start(start: Params, wanted: Params) -> None:
-    """A table may lack its last rows."""
-    shapes = {keystr(at): leaf.shape for at, leaf in jax.tree.leaves_with_path(wanted)}
-    for at, leaf in jax.tree.leaves_with_path(start):
-        if (name := keystr(at)) not in shapes:
-            raise JaxembError(f"initial_params has {name}, and the model has no such parameter.")
-        given, shape = np.shape(leaf), shapes[name]
-        is_short = len(at) == 1 and given[1:] == shape[1:] and given[:1] < shape[:1]
-        if given != shape and not (is_short and given):
-            raise JaxembError(f"initial_params has {name} of shape {given}, and it needs {shape}.")
 
 
 def device_axes(shapes: State, shards: int) -> Any:

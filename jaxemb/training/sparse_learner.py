@@ -175,6 +175,8 @@ def _descend(
     rows = {name: look_up(name, ids) for name, ids in work.ids.items()}
     others = {name: look_up(*place) for name, place in work.read_only.items()}
     losses, pull_back = jax.vjp(lambda rows: work.losses(rows | others), rows)
+    if not losses.ndim:  # A mean would shrink each row's step by the batch size.
+        raise JaxembError("A RowProblem's losses gives one for each example, not a sum or a mean.")
     [gradients] = pull_back(if_real(is_real, jnp.ones_like(losses), 0))
     ones = {name: jnp.ones(ids.shape, jnp.float32) for name, ids in work.ids.items()}
     loads = work.loads(gradients, losses) if work.loads else ones

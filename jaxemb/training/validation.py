@@ -1,17 +1,21 @@
 """Measures a model on text that it does not train on."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxemb.data.batches import Windows, ordered_windows
 from jaxemb.data.corpus import Corpus
 from jaxemb.distributed import parallel
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter
 from jaxemb.trained import Params
+from jaxemb.training.dense_learner import Loss, as_sums
 from jaxemb.training.learner import Learner, Sums, loss_terms
 from jaxemb.training.metrics import Means, Totals, add_sums, means_of
 from jaxemb.training.sharding import Placement
@@ -30,6 +34,17 @@ class Scorer(NamedTuple):
     measure: Callable[[Params, Any], Sums]
     batches: Callable[[Corpus], Iterable[Any]]
 
+    @classmethod
+    def of(cls, loss: Loss, *, length: int, stride: int = 1, batch_size: int = 256) -> Self:
+        """The `loss` that `dense` takes, over every window of a corpus once. Its key is None."""
+
+        def measure(params: Params, batch: Windows) -> Sums:
+            each = jax.vmap(lambda row: as_sums(loss(params, row[None], None)))(batch.tokens)
+            return jax.tree.map(lambda values: jnp.sum(values, where=batch.real), each)
+
+        sizes: Any = {"length": length, "stride": stride, "batch_size": batch_size}
+        return cls(measure, functools.partial(ordered_windows, **sizes))
+
 
 class Validation(NamedTuple):
     """`measure(params)` gives a dict with the held-out "loss", `every` so many steps.
@@ -46,16 +61,19 @@ class Validation(NamedTuple):
     from_the_start: bool = False  # Whether the first step is measured too.
 
     @classmethod
-    def on_text(
-        cls,
-        scorer: Scorer,
-        corpus: Corpus,
-        learner: Learner,
-        devices: Sequence[Any],
-        **options: Any,
-    ) -> Self:
-        totals = held_out_totals(scorer, corpus, devices, learner=learner)
-        return cls(lambda params: means_of(totals(params)), takes_shards=True, **options)
+    def of(cls, scorer: Scorer, corpus: Corpus, *, every: int, patience: int = 0) -> Self:
+        """For a validation set that was prepared with the training text's vocabulary."""
+        totals = functools.cache(
+            lambda: held_out_totals(scorer, corpus, parallel.devices_for_answers())
+        )
+        return cls(lambda params: means_of(totals()(params)), every, patience)
+
+    def means(self, params: Params) -> Means:
+        """What `measure` gives, as Python's numbers."""
+        found, needed = self.measure(params), self.goal or "loss"
+        if not isinstance(found, dict) or needed not in found or any(map(np.ndim, found.values())):
+            raise JaxembError(f"measure must return a dict of means, such as {{{needed!r}: 3.2}}.")
+        return jax.tree.map(float, found)
 
 
 def held_out_totals(
@@ -80,7 +98,9 @@ def held_out_totals(
     hardware = Hardware.of(devices)
 
     def deal(array: np.ndarray) -> np.ndarray:
-        return hardware.own(np.stack(np.split(array, len(devices))), axis=0)
+        """Any rows that are added are zero, and so not real."""
+        spare = [(0, -len(array) % len(devices))] + [(0, 0)] * (array.ndim - 1)
+        return hardware.own(np.stack(np.split(np.pad(array, spare), len(devices))), axis=0)
 
     def add_up(params: Params) -> Totals:
         totals: Totals = {}

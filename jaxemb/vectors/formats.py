@@ -40,7 +40,7 @@ def read_vectors(path: Path, decoding: Decoding) -> tuple[VectorTable, str]:
     """Returns the table and the name of the file's format."""
     with only_entry(path) as entry:
         table, format = _read(entry, decoding)
-    return _checked(table, entry.name), format
+    return checked_table(table, entry.name), format
 
 
 def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
@@ -76,7 +76,7 @@ def _read(entry: Entry, decoding: Decoding) -> tuple[VectorTable, str]:
     return text_format.read_text(table_lines(entry, decoding), name)
 
 
-def _checked(table: VectorTable, name: str) -> VectorTable:
+def checked_table(table: VectorTable, name: str) -> VectorTable:
     """Of repeated words the first is kept."""
     words, vectors, counts = table.words, table.vectors, table.counts
     if len(words) != len(vectors):

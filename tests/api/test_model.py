@@ -115,3 +115,19 @@ def test_json_lines_are_embedded_by_their_field_and_long_words_are_cut(finished_
     (path := tmp_path / "texts").write_text(f'{{"body": "cat0 {"x" * 999}"}}\n{{"body": ["a b"]}}')
     jaxemb.load(finished_run).embed_file(path, tmp_path / "x.npz", pool="word", text_field="body")
     assert np.load(tmp_path / "x.npz")["words"].tolist() == ["cat0", "x" * 100, "a b"]
+
+
+def test_a_model_is_made_of_given_vectors():
+    model = jaxemb.Model.from_vectors(["a", "b", "c"], [[1, 0], [2, 0], [0, 1]])
+    assert model.neighbors("a", 1) == [("b", 1)] and model.embed(["a c"]).tolist() == [[0.5, 0.5]]
+    with pytest.raises(JaxembError, match=r"2 words, and vectors of shape \(3, 2\)"):
+        jaxemb.Model.from_vectors(["a", "b"], model.vectors)
+
+
+def test_other_parameters_give_another_model_and_leave_this_one(finished_run):
+    before = (model := jaxemb.load(finished_run)).vectors.copy()
+    params = model.flax()[1]["params"]
+    np.testing.assert_array_equal(model.with_params(params | {"inputs": -before}).vectors, -before)
+    np.testing.assert_array_equal(model.vectors, before)
+    with pytest.raises(JaxembError, match="names and shapes"):
+        model.with_params({"inputs": before})

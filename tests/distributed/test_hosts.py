@@ -205,3 +205,22 @@ def test_any_error_of_one_process_reaches_the_others(monkeypatch, error, told):
     monkeypatch.setattr(hosts, "gather", lambda value: [*sent, value])
     with pytest.raises(told, match=r"full|ValueError"):
         hosts.together(lambda: None)
+
+
+KIT = """
+import sys, jax.numpy as jnp, numpy as np, optax, jaxemb
+learner = jaxemb.training.dense(
+    lambda key: {"mean": jnp.zeros(())},
+    lambda params, batch, key: (jnp.sum((params["mean"] - batch) ** 2), len(batch)),
+    optax.sgd(0.25),
+)
+for steps in (1, 2):
+    state = jaxemb.training.fit(learner, lambda step: np.arange(4.0), steps=steps, out=sys.argv[1])
+print(state.params["mean"], state.summary["devices"])
+"""
+
+
+def test_a_script_of_the_kit_shares_its_batches_and_resumes(tmp_path):
+    with two([sys.executable, "-c", KIT, tmp_path]) as processes:
+        for status, out, err in ends(processes):
+            assert (status, out.splitlines()[-1:]) == (0, ["1.125 2"]), err

@@ -33,7 +33,10 @@ def test_the_manuals_model_trains_resumes_and_outlasts_its_package(
     bigram, corpus_file, ask, cli, stop_after, capsys
 ):
     command = ("train", "bigram", corpus_file, "--preset=tiny", "--dim=12", "--devices=4")
-    ask(*command, "--out=whole")
+    command += ("--valid", corpus_file)
+    summary = ask(*command, "--out=whole")
+    [row] = ask("evaluate", "whole", "--perplexity", corpus_file)
+    assert row["score"] == pytest.approx(summary["valid_perplexity"]) and row["total"] == 1500 * 13
     stop_after(50)
     assert cli(*command, "--out=broken", "--checkpoint-every=50")[0] == 130
     ask(*command, "--out=broken")
@@ -84,3 +87,21 @@ def test_a_built_in_model_needs_nothing_that_another_package_lacks(name, site, t
     chex.assert_trees_all_equal(
         *(restore_params(Run(tmp_path / model)) for model in (name, "copy"))
     )
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("(training.DenseConfig)", "(training.DenseConfig, GrowingConfig)", "has no warm_start"),
+        ("predicts_text = True", "pass", "For --valid"),
+        ("scorer=", "# ", "For --valid"),
+        ('jaxemb.setting(64, "length of a word\'s vector", minimum=1)', "64", "dim is no setting"),
+        ("@dataclass(frozen=True, kw_only=True)", "", "dim is no setting"),
+        ('params["words"],', 'params["words"].update(shape=(16, 42)),', r"shape \(16, 42\)"),
+    ],
+)
+def test_a_mistake_in_a_spec_is_named_before_training(bigram, corpus_file, right, wrong, message):
+    code = (file := bigram.with_name("bigram.py")).read_text()
+    file.write_text("from jaxemb.config import GrowingConfig\n" + code.replace(right, wrong))
+    with pytest.raises(JaxembError, match=message):
+        jaxemb.train("bigram", corpus_file, **{"init": "run"} if "Growing" in wrong else {})

@@ -9,7 +9,9 @@ import pytest
 
 import jaxemb
 from jaxemb import models
+from jaxemb.config import Resolved
 from jaxemb.distributed import parallel
+from jaxemb.distributed.parallel import Hardware
 from jaxemb.runs.checkpoints import restore_params
 from jaxemb.runs.directory import Run
 from jaxemb.vectors.options import FORMATS
@@ -103,3 +105,15 @@ def test_exports_reload(name, run, tmp_path):
         assert reloaded.words == model.words
         np.testing.assert_array_equal(reloaded.vectors, model.vectors)
         assert reloaded.neighbors(model.words[9]) == model.neighbors(model.words[9])
+
+
+@pytest.mark.parametrize(
+    ("fast", "asked", "used"),
+    [(True, None, "bfloat16"), (False, None, "float32"), (True, "float32", "float32")],
+)
+@pytest.mark.parametrize("model", ["word2vec", "nnlm", "elmo", "gpt"])
+def test_mixed_precision_is_chosen_where_it_is_faster(model, fast, asked, used):
+    corpus = jaxemb.data.prepare(iter(LINES))
+    spec = models.spec_of(model)
+    resolved = spec.resolve(spec.config(dtype=asked), corpus, Hardware("gpu", 1, 1e10, fast))
+    assert isinstance(resolved, Resolved) and resolved.dtype == used

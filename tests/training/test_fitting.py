@@ -3,6 +3,7 @@
 import collections
 import functools
 import gc
+import shutil
 import subprocess
 import sys
 
@@ -15,7 +16,15 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError, data, training
-from tests.helpers import environment, manual_blocks, read_metrics, snapshot, topic_lines
+from tests.helpers import (
+    environment,
+    manual_blocks,
+    read_metrics,
+    snapshot,
+    topic_lines,
+    topic_purity,
+)
+from tests.stored.make import HERE
 
 SLOPES = np.array([2.0, -1.0, 0.5], np.float32)
 
@@ -73,9 +82,10 @@ def test_a_later_call_resumes_to_the_bytes_of_an_unbroken_run(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": 1}, "--seed was 0 and is now 1"),
+        ({"seed": 1}, " seed was 0 and is now 1. Choose another out, or pass overwrite=True"),
         ({"batches": lambda step: batches(step + 1)}, "other batches"),
         ({"optimizer": optax.adam(0.1)}, "other shapes"),
+        ({"initial_params": {"slopes": SLOPES}}, "other initial_params"),
         ({"steps": 3}, "reached step 4, beyond steps=3"),
     ],
 )
@@ -119,6 +129,9 @@ def test_a_batch_that_does_not_divide_takes_fewer_devices_unless_they_were_asked
     [
         ({"loss": lambda *given: squares(*given)[0]}, "a total and a count"),
         ({"loss": lambda params, batch, key: (batch["targets"], 8)}, "a total and a count"),
+        ({"loss": lambda *given: (squares(*given)[0], {"size": 1})}, "a total and a count"),
+        ({"validation": training.Validation(lambda params: 1.0, 2)}, "dict of means"),
+        ({"validation": training.Validation(lambda params: {"loss": (1, 2)}, 2)}, "dict of means"),
         ({"init": lambda key: jnp.zeros(3)}, "dict of arrays"),
         ({"optimizer": optax.sgd}, "one of optax's"),
         ({"batches": [batches(0)]}, "function of the step"),
@@ -128,7 +141,7 @@ def test_a_batch_that_does_not_divide_takes_fewer_devices_unless_they_were_asked
         ({"steps": None}, "steps"),
         ({"optimizer": optax.sgd(1e30)}, "diverged"),
         ({"initial_params": {"slope": np.ones(3)}}, "no such parameter"),
-        ({"initial_params": {"slopes": np.ones(4)}}, r"\(4,\)"),
+        ({"initial_params": {"slopes": np.ones(2)}}, r"\(2,\)"),
     ],
 )
 def test_a_mistake_is_named(mistake, message):
@@ -136,9 +149,16 @@ def test_a_mistake_is_named(mistake, message):
         fit(**mistake)
 
 
+def test_batches_that_could_not_be_resumed_are_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    with pytest.raises(JaxembError, match="two different batches"):
+        fit(batches=lambda step: batches(rng.integers(1000)), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_validation_keeps_the_best_step_and_further_measures_are_logged(tmp_path):
     def loss(params, batch, key):
-        return {"loss": squares(params, batch, key), "size": (params["slopes"][0], 1)}
+        return {"loss": squares(params, batch, key), "size_loss": (params["slopes"][0], 1)}
 
     def measure(params):
         return {"loss": jnp.abs(params["slopes"] - by_hand(4)).sum()}
@@ -147,7 +167,9 @@ def test_validation_keeps_the_best_step_and_further_measures_are_logged(tmp_path
     state = fit(loss=loss, validation=validation, out=tmp_path, devices=1)
     assert (state.step, state.summary["best_step"]) == (8, 4)
     np.testing.assert_allclose(state.params["slopes"], by_hand(4), rtol=1e-5)
-    assert read_metrics(tmp_path, "step")[1]["size"] == pytest.approx(by_hand(1)[0], 1e-5)
+    assert read_metrics(tmp_path, "step")[1]["size_loss"] == pytest.approx(by_hand(1)[0], 1e-5)
+    further = fit(loss=loss, out=tmp_path, devices=1)
+    np.testing.assert_allclose(further.params["slopes"], by_hand(20), rtol=1e-5)
 
 
 def test_it_starts_from_given_parameters():
@@ -168,6 +190,44 @@ def test_a_sparse_learner_moves_each_row_by_its_own_examples(devices):
     state = training.fit(learner, lambda step: (ids, targets), steps=1, devices=devices)
     np.testing.assert_allclose(state.params["table"][:, 0], [0.2, 0, 1.0, 0, 0, 0.8], rtol=1e-6)
     assert state.summary["loss"] == pytest.approx(7.5)
+
+
+def test_a_sparse_loss_that_zeros_would_break_trains_on_an_accelerator_and_a_mean_is_refused(
+    emulating,
+):
+    def fit(reduce):
+        def problem(counts, key):
+            def losses(rows):
+                return reduce((rows["table"][:, 0] - jnp.log(counts)) ** 2)
+
+            return training.RowProblem({"table": jnp.arange(2)}, losses)
+
+        learner = training.sparse(
+            lambda key: {"table": jnp.zeros((2, 1))}, problem, training.sgd(0.2)
+        )
+        return training.fit(learner, lambda step: np.array([2.0, 3.0]), steps=101)
+
+    np.testing.assert_allclose(np.exp(fit(lambda each: each).params["table"][:, 0]), [2, 3], 1e-5)
+    with pytest.raises(JaxembError, match="not a sum or a mean"):
+        fit(jnp.mean)
+
+
+@pytest.mark.parametrize("name", ["gpt", "nnlm", "word2vec"])
+def test_a_given_vocabulary_keeps_its_ids(name):
+    model = jaxemb.load(HERE / "format-1" / name)
+    corpus = data.prepare(["mat the 猫 dog\n"], vocabulary=model.vocabulary)
+    words = np.array(corpus.vocabulary.words)[corpus.as_tokens(np.concatenate([*corpus.blocks()]))]
+    assert corpus.vocabulary.words[: len(model)] == model.words
+    if name == "gpt":
+        assert words[-1] == "<|endoftext|>"
+        assert (
+            model.vocabulary.subwords.decode(next(corpus.blocks())[:-1].tolist())
+            == "mat the 猫 dog\n"
+        )
+    else:
+        assert words.tolist() == ["mat", "the", "猫", "dog", "</s>"]
+    with pytest.raises(JaxembError, match="leave out min_count"):
+        data.prepare(["a\n"], vocabulary=model.vocabulary, min_count=1)
 
 
 @pytest.mark.parametrize(("length", "stride"), [(3, 1), (5, 4)])
@@ -204,21 +264,43 @@ def test_bad_windows_are_refused(corpus_file, mistake):
         data.windows(data.prepare(corpus_file), **{"length": 2, "batch_size": 4} | mistake)
 
 
-@pytest.mark.parametrize(("number", "most"), [(0, 2.6), (1, 3.0), (2, 2.5)])
 @pytest.mark.slow
-def test_the_manuals_scripts_learn(number, most, corpus_file, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("numbers", "most"), [([0, 1], 2.6), ([2], 3.0), ([3], 5.0)])
+def test_the_manuals_scripts_learn(numbers, most, corpus_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "corpus.txt").symlink_to(corpus_file)
-    script = manual_blocks("adding-a-model.md", "python")[number].replace("2000", "200")
+    for name in ("corpus.txt", "valid.txt"):
+        (tmp_path / name).symlink_to(corpus_file)
+    shutil.copytree(HERE / "format-1/gpt", "runs/gpt")
+    script = "".join(manual_blocks("adding-a-model.md", "python")[number] for number in numbers)
     with jax.numpy_rank_promotion("allow"):
-        exec(script, names := {"__name__": "script"})
+        exec(script.replace("2000", "200"), names := {"__name__": "script"})
     assert names["state"].loss < most
+    if "valid" in names:
+        assert names["state"].summary["valid_loss"] < most
+        assert topic_purity(jaxemb.load("vectors.txt")) > 0.9
+    if "tuned" in names:
+        before, after = (
+            names[n].evaluate(perplexity="valid.txt")[0]["score"] for n in ("model", "tuned")
+        )
+        assert after < before / 2
+
+
+@pytest.mark.parametrize(("stride", "batch_size"), [(1, 7), (2, 256)])
+def test_a_scorer_counts_each_window_once(stride, batch_size):
+    def last_ids(params, windows, key):
+        return jnp.sum(params["scale"] * windows[:, -1]), len(windows)
+
+    corpus = data.prepare(topic_lines(9), min_count=1)
+    ids = corpus.as_tokens(np.concatenate([*corpus.blocks()]))
+    scorer = training.Scorer.of(last_ids, length=3, stride=stride, batch_size=batch_size)
+    found = training.Validation.of(scorer, corpus, every=1).measure({"scale": 2.0})
+    assert found["loss"] == pytest.approx(2 * ids[stride - 1 :: stride].mean())
 
 
 @pytest.mark.slow
 def test_the_first_script_gives_the_same_on_one_device_and_four_in_a_process(corpus_file, tmp_path):
     script = manual_blocks("adding-a-model.md", "python")[0].replace("2000", "100")
-    script += "jnp.save('vectors', vectors); print(state.summary['devices'])"
+    script += "jnp.save('vectors', model.vectors); print(state.summary['devices'])"
     for devices in "14":
         (folder := tmp_path / devices).mkdir()
         (folder / "corpus.txt").symlink_to(corpus_file)

@@ -124,6 +124,19 @@ def test_a_write_that_fails_in_the_background_ends_the_run_and_drops_nothing(tmp
     assert sorted(entry.name for entry in (tmp_path / "checkpoints").iterdir()) == ["10", "5"]
 
 
+def test_an_old_checkpoint_that_cannot_be_deleted_is_set_aside_whole(tmp_path, monkeypatch):
+    def busy(*arguments, **options):
+        raise OSError(16, "Device or resource busy")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.rmtree", busy)
+        run_job(toy_job(steps=20), tmp_path, checkpoint_every=5)
+    assert Run(tmp_path).saved_steps() == [20, 15]
+    run_job(toy_job(), tmp_path)
+    assert sorted(entry.name for entry in (tmp_path / "checkpoints").iterdir()) == ["20", "25"]
+    assert (tmp_path / "checkpoints/25/checksums.json").exists()
+
+
 def test_logs_the_true_mean_of_each_epoch(tmp_path):
     _, summary = run_job(toy_job(), tmp_path)
     epochs = [(r["epoch"], r["step"], r["loss"]) for r in read_metrics(tmp_path, "epoch")]

@@ -74,15 +74,6 @@ def test_a_state_is_split_unasked_only_where_it_crowds_an_accelerator(
     assert dense_adamw(config, hardware, init_of(8), loss, steps=1).shards == shards
 
 
-@pytest.mark.parametrize(
-    ("fast", "asked", "used"),
-    [(True, None, "bfloat16"), (False, None, "float32"), (True, "float32", "float32")],
-)
-def test_products_are_in_bfloat16_where_that_is_faster(fast, asked, used):
-    hardware = Hardware("gpu", 1, has_bfloat16=fast)
-    assert DenseConfig(dtype=asked).filled(dtype=hardware.compute_type).dtype == used
-
-
 def test_a_run_split_over_four_devices_resumes_with_two(corpus_file, tmp_path, stop_after):
     def train(name, **changes):
         settings = {"preset": "tiny", "steps": 20, "batch_size": 32, "checkpoint_every": 10}

@@ -135,6 +135,7 @@ SPEC = ModelSpec(
     resolve=resolve,
     useful_cores=useful_cores,
     encode=encode,
+    warm_start=lambda config, parent, vocabulary: parent.params,
     prepare=lambda config, corpus, place: dataclasses.replace(corpus, index=Documents.of(corpus)),
     masked_scorer=masked_scorer,
     fill_masks=fill_masks,

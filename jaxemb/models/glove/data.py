@@ -50,7 +50,7 @@ class Segments(NamedTuple):
 def prepare(config: GloVeConfig, corpus: Corpus, place: Workplace) -> Corpus:
     if corpus.counts:  # Another process has counted.
         return corpus
-    ready_made = None if corpus.summary.ids else formats.find(place.files)
+    ready_made = formats.find(place.source) if place.source and not corpus.summary.ids else None
     # The words are the corpus's commonest, so their number says which they are.
     key = (corpus.summary.digest, len(corpus.vocabulary), None if ready_made else config.window)
     path = place.run.counts(hashlib.sha256(repr(key).encode()).hexdigest())

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +39,11 @@ class StanfordFiles(NamedTuple):
     vocabulary: Path
 
 
-def find(files: Sequence[Path]) -> StanfordFiles | None:
-    """Recognises the two files by content, in either order. None means that `files` are text."""
+def find(source: Source) -> StanfordFiles | None:
+    """Recognises the two files by content, in either order. None means that they are text."""
+    if len(files := source.files) == 2:
+        for file in source.remote.keys() & files:
+            buckets.download(source.remote[file], file)
     heads = {file: _head(file) for file in files[:100] if file.is_file()}
     records = [file for file, head in heads.items() if _starts_with_record(head)]
     if len(heads) == len(files) == 2:
@@ -59,10 +62,7 @@ def find(files: Sequence[Path]) -> StanfordFiles | None:
 
 def read_corpus(config: GloVeConfig, source: Source, ids: Path) -> Corpus | None:
     """A corpus with the files' vocabulary and digest, and no text."""
-    if len(source.files) == 2:  # They are told by their content, so they must be here.
-        for file in source.remote.keys() & source.files:
-            buckets.download(source.remote[file], file)
-    if not (found := find(source.files)):
+    if not (found := find(source)):
         return None
     if config.init or config.phrases:
         raise JaxembError("--init and --phrases need text, and these are ready-made counts.")

@@ -1,10 +1,14 @@
-"""GPT's loss."""
+"""GPT's loss, and the windows in which a text is scored."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxemb.data.corpus import Corpus
 from jaxemb.models.gpt.model import GPT
 from jaxemb.nn.dropout import row_keys
 from jaxemb.nn.losses import linear_cross_entropy
@@ -31,3 +35,26 @@ def gpt_loss(
     states: Any = module.apply({"params": params}, inputs, keys=keys, method="states")
     total = linear_cross_entropy(states[-1], params["tokens"], targets, counted, module.dtype)
     return total, jnp.sum(counted, dtype=jnp.float32)
+
+
+def scored_tokens(corpus: Corpus) -> int:
+    """All but the first, which nothing predicts, and the end of text that closes the corpus."""
+    last = corpus.take(np.array([corpus.summary.ids - 1]))[0]
+    return corpus.summary.ids - 1 - int(last == corpus.vocabulary.subwords.id("eos_token"))
+
+
+def scoring_windows(
+    corpus: Corpus, *, context: int, stride: int, rows: int
+) -> Iterator[tuple[Int[np.ndarray, "B T1"], Bool[np.ndarray, "B T"]]]:
+    """Windows start `stride` apart, and each scores the tokens that the one before did not reach.
+
+    Below a stride of `context`, these are the windows of transformers' guide to perplexity.
+    """
+    stop, reach = scored_tokens(corpus) + 1, max(context, stride + 1)
+    windows = 1 + math.ceil(max(0, stop - reach) / stride)
+    for first in range(0, windows, rows):
+        starts = (first + np.arange(rows))[:, None] * stride
+        positions = starts + np.arange(context + 1)
+        targets, reached = positions[:, 1:], np.where(starts > 0, starts - stride + reach, 0)
+        scored = (reached <= targets) & (targets < np.minimum(starts + reach, stop))
+        yield corpus.take(positions), scored

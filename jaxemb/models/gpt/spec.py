@@ -12,12 +12,11 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.inference.transformer import TransformerEmbedder, attention_in
 from jaxemb.models.gpt.config import GPTConfig, ResolvedGPT
-from jaxemb.models.gpt.data import encode, scoring_windows
 from jaxemb.models.gpt.decoding import CachedDecoder
 from jaxemb.models.gpt.finetuning import backbone
 from jaxemb.models.gpt.hf import TRANSLATION
 from jaxemb.models.gpt.model import GPT
-from jaxemb.models.gpt.objective import gpt_loss
+from jaxemb.models.gpt.objective import gpt_loss, scoring_windows
 from jaxemb.models.spec import ModelSpec
 from jaxemb.nn.transformer import gathers_itself
 from jaxemb.trained import Params, Trained
@@ -107,7 +106,7 @@ SPEC = ModelSpec(
     module=GPT.from_config,
     resolve=resolve,
     useful_cores=useful_cores,
-    encode=encode,
+    warm_start=lambda config, parent, vocabulary: parent.params,
     scorer=scorer,
     with_stride=with_stride,
     decoder=CachedDecoder,

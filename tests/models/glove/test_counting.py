@@ -23,7 +23,7 @@ def zipf_lines(lines, longest, seed=0):
 def count(folder, corpus, **settings):
     (run := folder / "run").mkdir(parents=True)
     return Counts.open(
-        prepare(GloVeConfig(**settings), corpus, Workplace((), Run(run), False)).counts
+        prepare(GloVeConfig(**settings), corpus, Workplace(None, Run(run), False)).counts
     )
 
 

@@ -1,5 +1,6 @@
 import gzip
 import random
+import shutil
 import struct
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError
+from jaxemb.io import gcs
 from jaxemb.models.glove.counts import Counts
 from tests import oracles
 from tests.helpers import make_corpus, snapshot, stored_counts, topic_lines
@@ -101,3 +103,16 @@ def test_a_bad_file_is_named_and_costs_a_run_nothing(files, run_copy, file, dama
 def test_the_records_alone_ask_for_their_vocabulary(files):
     with pytest.raises(JaxembError, match=r"pairs\.bin holds .*vocab\.txt"):
         train(files[0], None)
+
+
+@pytest.mark.slow
+def test_a_run_on_files_in_a_bucket_resumes_on_a_new_machine(files, bucket, tmp_path, stop_after):
+    given = [f"{bucket}/{file.name}" for file in files[:2]]
+    for file, url in zip(files, given, strict=False):
+        gcs.write(url, file.read_bytes())
+    stop_after(10)
+    with pytest.raises(KeyboardInterrupt):
+        train(given, f"{bucket}/run", checkpoint_every=10)
+    shutil.rmtree(tmp_path / "cache")
+    resumed = train(given, f"{bucket}/run")
+    assert resumed.vectors.tobytes() == train(list(files[:2]), None).vectors.tobytes()
