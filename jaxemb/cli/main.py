@@ -94,7 +94,8 @@ def _overview() -> argparse.ArgumentParser:
 
 def _parse_train(words: list[str]) -> dict[str, Any]:
     """The model decides which flags there are, so it is picked out before they can be parsed."""
-    known = models.names()  # This scans the installed packages, which no other command needs.
+    # Scanning the installed packages takes a while, and no other command needs it.
+    known = list(models.BUILT_IN) if {*words[:1]} & {*models.BUILT_IN} else models.names()
     if words and not words[0].startswith("-"):
         check_choice("model", words[0], known)
     model = next((word for word in words if word in known), None)
