@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxemb.api.compare import compare
     from jaxemb.api.demo import demo
     from jaxemb.api.finetune import finetune
+    from jaxemb.api.index import Index, index, load_index
     from jaxemb.api.launch import launch
     from jaxemb.api.load import load
     from jaxemb.api.model import Model

@@ -35,6 +35,9 @@ LABELLED = "text\tlabel\n" + "".join(
     f"king {'a ' * n}\tyes\nbank {'of ' * n}\tno\n" for n in range(9)
 )
 WIC = "bank\tN\t1-1\tthe bank\ta bank\tT\nman\tN\t1-1\tthe man\ta man\tF\n" * 10
+DOCUMENTS = "".join(
+    f'{{"_id": "d{n}", "text": "{line}"}}\n' for n, line in enumerate(TEXT.splitlines())
+)
 CORPORA = "corpus held-out train valid test texts new mine 新闻"
 FILES = {
     **{f"{name}.txt": TEXT for name in CORPORA.split()},
@@ -45,6 +48,10 @@ FILES = {
     **dict.fromkeys(("glove.6B.100d.txt", "cc.zh.300.bin"), "king" + " 0.5" * 8),
     "wordsim353.tsv": "king\tman\t9\nking\tice\t1\nice\twater\t7\n",
     "questions-words.txt": ": all\nman woman king bank\n",
+    **dict.fromkeys(("corpus.jsonl", "scifact/corpus.jsonl"), DOCUMENTS),
+    "scifact/queries.jsonl": '{"_id": "q", "text": "the king"}\n',
+    **{f"scifact/qrels/{split}.tsv": "q\td0\t1\n" for split in ("train", "test")},
+    "stsb.csv": "the king,a man,4\nthe bank,ice,1\nsolid water,ice,5\n",
     "vocab.txt": "ice 9\nsteam 9\n",
     "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
     "experiments/gpt-paper.toml": (
@@ -158,6 +165,12 @@ def test_the_python_examples_run(page, desk, monkeypatch):
     names = {"jaxemb": jaxemb, "texts": ["the king", "a man"], "labels": [0, 1], "made": made}
     exec("\n".join([*body, f"made.append({last})"]), names)
     assert len(made[0]) == 2  # Two texts, or two steps of a pipeline.
+
+
+def test_the_example_of_search_runs(desk):
+    desk(["runs/mine"])
+    exec(manual_blocks("search.md", "python")[0], names := {"jaxemb": jaxemb})
+    assert "ice steam" in names["hits"][0].text
 
 
 @pytest.mark.parametrize("page", UNTRAINED_LOSSES)

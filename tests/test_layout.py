@@ -18,6 +18,7 @@ LAYERS = [
     {"runs", "huggingface"},
     {"training"},
     {"inference"},
+    {"retrieval"},
     {"evaluation"},
     {"finetuning"},
     {"models"},

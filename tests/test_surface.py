@@ -99,6 +99,8 @@ KEYS = {
     "export @glove v.txt": "out vocab_size dim",
     "evaluate @glove --similarity pairs.tsv": SCORE,
     "evaluate @gpt --perplexity lines.txt": f"{SCORE} context stride",
+    "evaluate @glove --sts pairs.tsv": SCORE,
+    "index @glove lines.txt --out index": "out documents passages dim model",
     "generate @nnlm the --max-tokens 2": "text",
     "fill-mask @bert [MASK]": "token score",
     "predict @tuned-bert lines.txt": "label score probabilities",

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jaxemb.api.benchmarks import with_texts
 from jaxemb.api.load import load
 from jaxemb.api.model import Model
 from jaxemb.api.options import CompareOptions
@@ -15,7 +16,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.evaluation.benchmarks import Files, each_task_file, read_benchmarks
 from jaxemb.evaluation.perplexity import Reading
 from jaxemb.evaluation.report.page import check_writable, report_data, write_report
-from jaxemb.evaluation.scores import Compared
+from jaxemb.evaluation.scores import Compared, Measure
 from jaxemb.finetuning.files.examples import Examples, Wanted
 from jaxemb.finetuning.files.labels import task_of
 from jaxemb.finetuning.files.reading import ExamplesLike, read_examples
@@ -29,6 +30,7 @@ from jaxemb.tokenizers.words import get_tokenizer
 
 _TIMED_TEXTS, _TIMED_WORDS, _TIMED_SECONDS = 100, 20, 0.2
 _SIZES = ("model", "dim", "vocab_size", "parameters")
+_OF_BM25: dict[str, Any] = {"model": "bm25"} | dict.fromkeys((*_SIZES[1:], "words_per_second"))
 
 
 class Comparison(dict[str, list[Compared]]):
@@ -45,6 +47,9 @@ def compare(
     wic: Files = (),
     wic_train: PathLike | None = None,
     task_data: ExamplesLike | Files | None = None,
+    sts: ExamplesLike | Files | None = None,
+    retrieval: Files = (),
+    mode: str | None = None,
     perplexity: CorpusLike | None = None,
     masked: CorpusLike | None = None,
     report: PathLike | None = None,
@@ -62,6 +67,7 @@ def compare(
     Args:
         sources: Models, or whatever `load` takes, in a list or by name.
         task_data: Labelled examples, or files of them, for a frozen probe on each model.
+        retrieval: Folders in BEIR's layout. They add the source "BM25", as a baseline.
         report: An HTML file to write, which opens offline.
         **options: The command's other flags, with underscores.
     """
@@ -72,6 +78,7 @@ def compare(
     given = read_benchmarks(
         similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading
     )
+    given = with_texts(given, sts, retrieval, mode, chosen)
     wanted = Wanted.by(chosen.task, chosen, lenient=lenient)
     labelled = [read_examples(one, wanted, encoding) for one in each_task_file(task_data)]
     for examples in labelled:
@@ -88,6 +95,8 @@ def compare(
 
     models = {name: model._view() for name, model in loaded.items()}
     columns = list(given.compare_files(models))
+    baseline = next(name for n in itertools.count() if (name := "BM25" + "'" * n) not in models)
+    columns += given.compare_collections(models, baseline)
     embedders = {name: model.embedder() for name, model in models.items()}
     scores, most = chosen.task == "similarity", chosen.probe_examples
     columns += [probe(embedders, examples, scores=scores, most=most) for examples in labelled]
@@ -98,6 +107,9 @@ def compare(
     words = common_words(ranked or lexicons, max(chosen.report_words, _TIMED_TEXTS * _TIMED_WORDS))
     result, texts = Comparison(), _timed_texts(labelled, words)
     result.about = {name: _about(loaded[name], embedders[name], texts) for name in models}
+    if given.collections:
+        result.about[baseline] = _OF_BM25.copy()
+        columns = [{baseline: _without_score(column)} | column for column in columns]
     for name, about in result.about.items():
         result[name] = [column[name] | {"about": about} for column in columns]
     if page:
@@ -120,6 +132,13 @@ def _named(sources: Any) -> dict[str, PathLike | Model]:
     if not named:
         raise JaxembError("Give compare at least one model.")
     return named
+
+
+def _without_score(column: Mapping[str, Compared]) -> Compared:
+    """The baseline's row where the measure is not retrieval."""
+    row = next(iter(column.values()))
+    blank = Measure(row["kind"], row["file"], row["total"], metric=row["metric"]).blank()
+    return blank | {"note": "it only searches"}
 
 
 def _timed_texts(labelled: list[Examples], words: list[str]) -> list[str]:

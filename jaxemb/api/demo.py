@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxemb.api.compare import compare
+from jaxemb.api.index import Hit, index, load_index
 from jaxemb.api.model import Model
 from jaxemb.api.train import train
 from jaxemb.io.paths import PathLike, local_path
@@ -14,6 +15,7 @@ from jaxemb.io.writing import atomic_file
 
 PACKAGES = ("numpy", "scipy", "jax")
 SHOWN_WORDS = ("rows", "largest", "left", "integer", "sine", "three")
+SHOWN_QUERY = "how do I find the eigenvalues of a symmetric matrix?"
 
 _DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 _WORD = re.compile(r"(?<![\w\\])[A-Za-z]{2,}(?!\w)")
@@ -25,11 +27,20 @@ class Demo(NamedTuple):
     vectors: Path
     report: Path
 
+    @property
+    def index_folder(self) -> Path:
+        return self.report.with_name("index")
+
+    def search(self, query: str, top: int = 10) -> list[Hit]:
+        """Finds paragraphs of the docstrings."""
+        return load_index(self.index_folder).search(query, top)
+
 
 def demo(out: PathLike = "jaxemb-demo", *, overwrite: bool = False) -> Demo:
     """Trains on installed docstrings. Returns the `model`, and where `vectors` and `report` are.
 
-    `out` is a run of word2vec, and also holds one of GloVe, two benchmarks and the report.
+    `out` is a run of word2vec, and also holds one of GloVe, two benchmarks, the report and
+    an index of the text, for `search`.
     """
     folder = local_path(out)
     by_package = {package: list(_paragraphs(package)) for package in PACKAGES}
@@ -47,6 +58,9 @@ def demo(out: PathLike = "jaxemb-demo", *, overwrite: bool = False) -> Demo:
             report=made.report,
             overwrite=overwrite,
         )
+    if overwrite or not made.index_folder.exists():
+        long = (one for one in dict.fromkeys(text) if len(one) >= _SHORTEST_EXAMPLE)
+        index(word2vec, long, out=made.index_folder, overwrite=overwrite)
     return made
 
 

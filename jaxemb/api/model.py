@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from jaxemb.api.benchmarks import with_texts
 from jaxemb.api.export import export_model
 from jaxemb.api.weights import Weights, ability
 from jaxemb.data.passages import file_texts
@@ -28,6 +29,7 @@ from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
+from jaxemb.retrieval.dense import Encoder
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, count_parameters
 from jaxemb.vectors.formats import checked_table
@@ -198,6 +200,9 @@ class Model(Words):
         perplexity: CorpusLike | None = None,
         masked: CorpusLike | None = None,
         task_data: ExamplesLike | Files | None = None,
+        sts: ExamplesLike | Files | None = None,
+        retrieval: Files = (),
+        mode: str | None = None,
         restrict: int = 30_000,
         stride: int | None = None,
         text_field: str | None = None,
@@ -211,18 +216,20 @@ class Model(Words):
         The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
         `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
         `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
+        `sts` has pairs of texts with ratings. `retrieval` is "FOLDER[:SPLIT]" in BEIR's layout,
+        which is searched in `mode`: "dense" by default, "hybrid" or "bm25".
         In a list of files, each is scored apart. A list within it is one corpus.
         """
-        data_dir = ColumnOptions.from_options(columns).data_dir
-        reading = Reading(encoding, lenient, text_field, data_dir)
+        chosen = ColumnOptions.from_options(columns)
+        reading = Reading(encoding, lenient, text_field, chosen.data_dir)
         given = read_benchmarks(
             similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading
         )
-        labelled = each_task_file(task_data)
-        if not (given.files or given.corpora or labelled):
+        given, labelled = with_texts(given, sts, retrieval, mode, chosen), each_task_file(task_data)
+        if not (given.files or given.corpora or given.collections or labelled):
             raise JaxembError(
-                "Nothing to evaluate. Give --similarity, --analogy, --wic, --perplexity or "
-                "--task-data a file."
+                "Nothing to evaluate. Give --similarity, --analogy, --wic, --sts, --perplexity or "
+                "--task-data a file, or --retrieval a folder."
             )
         # These come first, since a model may be unable to do them.
         rows, decoding = [], Decoding(encoding, lenient)
@@ -350,6 +357,17 @@ class Model(Words):
             return self._weights.embedder(tokenizer)
         return embedding.StaticEmbedder(self._lexicon.table, tokenizer)
 
+    def _encoder(self) -> Encoder:
+        """The one place where search embeds queries, and the one where it embeds documents."""
+        pooling = self._weights.trained.pooling if self._weights and self._is_contextual else None
+        embedder = self._embedder()
+        return Encoder(
+            queries=lambda texts: embedder(texts, None, -1).vectors,
+            documents=lambda texts: embedding.embed_batches(embedder, texts, None, -1),
+            tokens=self._lexicon.listed.text_tokenizer.split,
+            max_tokens=pooling.max_tokens if pooling else None,
+        )
+
     def _task_head(self, asked: str) -> Predictor:
         if not self._predictor:
             raise JaxembError(
@@ -367,4 +385,6 @@ class Model(Words):
     def _view(self) -> ModelView:
         """All that `compare` and evaluation may know of it."""
         abilities = self._embedder, self._language_model, self.attention
-        return ModelView(self._lexicon, self._is_contextual, *abilities, self._metrics)
+        return ModelView(
+            self._lexicon, self._is_contextual, *abilities, self._metrics, self._encoder
+        )

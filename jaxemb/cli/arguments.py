@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from jaxemb.config import TEXT_FIELD_HELP, Settings, field_type, flag
 from jaxemb.errors import JaxembError, suggest
+from jaxemb.retrieval.options import MODES
 from jaxemb.vectors.options import METHODS
 
 Result = tuple[Any, list[str]]  # As JSON data, and as lines to read.
@@ -124,9 +125,9 @@ def _undisguised(value: Any) -> Any:
 
 OVERWRITE = switch("--overwrite", "replace an existing output")
 QUIET = switch("--quiet", "show no progress", dest="progress", action="store_false")
-_TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP)
+TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP)
 ENCODING = argument("--encoding", "NAME", "that of FILE", default="utf-8")
-TEXTS = (argument("file", "FILE", "a text on each line, or - for stdin"), _TEXT_FIELD, ENCODING)
+TEXTS = (argument("file", "FILE", "a text on each line, or - for stdin"), TEXT_FIELD, ENCODING)
 _METHOD_HELP = "join the words by their sum, or by 3CosMul (default: add)"
 METHOD = argument("--method", None, _METHOD_HELP, choices=METHODS, default="add")
 _CORPUS_HELP = (
@@ -165,12 +166,19 @@ BENCHMARKS = (
         "FILE",
         "pairs to choose the threshold on (default: a folder's own, or cross-validation)",
     ),
+    repeated("--sts", "FILE", "a table of two texts and a rating"),
+    repeated(
+        "--retrieval",
+        "FOLDER[:SPLIT]",
+        "corpus.jsonl, queries.jsonl and qrels/SPLIT.tsv, as in BEIR (default split: test)",
+    ),
+    argument("--mode", None, "how --retrieval ranks (default: dense)", choices=MODES),
     repeated("--perplexity", "CORPUS", "text for a language model to predict", nargs="+"),
     repeated("--masked", "CORPUS", "text for BERT to fill in", nargs="+"),
     argument("--stride", "N", "tokens between GPT's windows (default: half of one)", type=int),
     number(
         "--restrict", "N", 30_000, "ask and answer analogies among the N commonest words; 0 for all"
     ),
-    _TEXT_FIELD,
+    TEXT_FIELD,
     argument("--encoding", "NAME", "that of the files", default="utf-8"),
 )

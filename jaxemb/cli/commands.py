@@ -9,6 +9,7 @@ from jaxemb import models
 from jaxemb.api.options import CompareOptions, PrepareOptions
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Command, Result, argument, command, number, repeated, switch
+from jaxemb.cli.searching import index, search
 from jaxemb.cluster.config import LaunchOptions
 from jaxemb.config import TOKENIZER_NAMES, TrainConfig
 from jaxemb.distributed import topologies
@@ -27,13 +28,15 @@ _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA o
     arguments.OVERWRITE,
 )
 def demo(out: str, overwrite: bool) -> Result:
-    from jaxemb.api.demo import SHOWN_WORDS
+    from jaxemb.api.demo import SHOWN_QUERY, SHOWN_WORDS
 
-    model, vectors, report = jaxemb.demo(out, overwrite=overwrite)
+    model, vectors, report = made = jaxemb.demo(out, overwrite=overwrite)
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
     written = {"run": out, "vectors": str(vectors), "report": str(report)}
+    written["index"], hits = str(made.index_folder), made.search(SHOWN_QUERY, top=3)
     records = {word: _records(found) for word, found in near.items()}
-    return written | {"neighbors": records}, display.demo(near, **written)
+    shown = {"neighbors": records, "query": SHOWN_QUERY, "hits": _records(hits)}
+    return written | shown, display.demo(near, SHOWN_QUERY, hits, **written)
 
 
 @command(
@@ -361,7 +364,7 @@ COMMANDS = {
     for one in (
         *(demo, prepare, train, finetune, launch, plan, predict, info, neighbors, odd_one_out),
         *(analogy, similarity, senses, embed, evaluate, compare, align, export, generate),
-        *(fill_mask, ratios),
+        *(index, search, fill_mask, ratios),
     )
 }
 
@@ -379,7 +382,9 @@ def _names(words: Any) -> Any:
 
 
 def _with_named_inputs(options: dict[str, Any]) -> dict[str, Any]:
-    return options | {key: _names(options[key]) for key in ("perplexity", "masked", "task_data")}
+    return options | {
+        key: _names(options[key]) for key in ("perplexity", "masked", "task_data", "sts")
+    }
 
 
 def _records(found: list[Any]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxemb.evaluation.report import table
 
+_SHOWN_OF_A_PASSAGE = 160  # Characters.
 _REACH = 80  # Characters on either side of a word.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -52,6 +53,18 @@ def ranking(neighbors: Iterable[tuple[str, float]]) -> list[str]:
     return [f"{cosine:7.4f}  {word}" for word, cosine in neighbors]
 
 
+def hits(found: Sequence[Any]) -> list[str]:
+    def start(text: str) -> str:
+        line, most = " ".join(text.split()), _SHOWN_OF_A_PASSAGE
+        return line if len(line) <= most else f"{line[:most]}..."
+
+    ids = _padded([hit.id for hit in found], right=False)
+    return [
+        f"{hit.score:7.3f}  {id_}  {start(hit.passage)}"
+        for hit, id_ in zip(found, ids, strict=True)
+    ]
+
+
 def fields(record: Mapping[str, Any], indent: str = "") -> list[str]:
     width = max(map(len, record), default=0)
     lines = []
@@ -88,6 +101,8 @@ def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _method(row: Mapping[str, Any]) -> str:
+    if "mode" in row:
+        return f" ({row['mode']})"
     if "threshold" in row:
         return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
     return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
@@ -104,7 +119,7 @@ def comparison(rows: table.Rows, about: Mapping[str, Mapping[str, Any]]) -> list
     for heading, found in zip(table.headings(rows), zip(*rows.values(), strict=True), strict=True):
         columns.append([*(f"{line} " for line in heading), *map(cell, found)])
     for key, name in (("parameters", "parameters"), ("words_per_second", "words/s")):
-        columns.append(["", "", name, *(_value(one[key]) for one in about.values())])
+        columns.append(["", "", name, *(_value(one[key] or "") for one in about.values())])
     padded = [_padded(column, right=number > 0) for number, column in enumerate(columns)]
     lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
     key = "Brackets are 95% intervals. * is the best, and any whose gap to it may be noise."
@@ -182,7 +197,15 @@ def plan(found: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def demo(near: Mapping[str, list[Any]], run: str, vectors: str, report: str) -> list[str]:
+def demo(
+    near: Mapping[str, list[Any]],
+    query: str,
+    found: list[Any],
+    run: str,
+    vectors: str,
+    report: str,
+    index: str,
+) -> list[str]:
     return [
         "word2vec, trained on the docstrings of NumPy, SciPy and JAX. Nearest words:",
         "",
@@ -193,6 +216,11 @@ def demo(near: Mapping[str, list[Any]], run: str, vectors: str, report: str) -> 
         f"  jaxemb neighbors {shlex.quote(run)} matrix",
         "Train on your own text with:",
         "  jaxemb train word2vec corpus.txt --out runs/mine",
+        "",
+        "The docstrings are indexed too, so they can be searched:",
+        f"  jaxemb search {shlex.quote(index)} {shlex.quote(query)} --top {len(found)}",
+        "",
+        *hits(found),
     ]
 
 

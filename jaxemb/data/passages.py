@@ -72,7 +72,7 @@ class Spool(NamedTuple):
 
 def file_passages(file: Path, layout: Layout, one_of_many: bool) -> Iterator[Passage]:
     for entry in entries(file):
-        content = _content(entry, layout)
+        content = file_content(entry, layout)
         if content.records:
             for place, value in _texts(content.records, entry.name, layout):
                 yield from () if value is None else record_passages(value, place, layout.seams)
@@ -116,12 +116,12 @@ def with_seams(passages: Iterable[Passage], seams: Seams) -> Iterator[Passage]:
 def file_texts(file: Path, decoding: Decoding, text_field: str | None) -> Iterator[Passage]:
     """Each line, a blank one too, or the text of each record or row. Nothing is skipped."""
     for entry in entries(file):
-        content = _content(entry, Layout(decoding, text_field))
+        content = file_content(entry, Layout(decoding, text_field))
         if not content.records:
             yield from split_lines(content.blocks)
             continue
         for place, value in _texts(content.records, entry.name, Layout(Decoding(), text_field)):
-            yield _checked(value or "", place)
+            yield checked_text(value or "", place)
 
 
 def given_texts(items: Iterable[Any], name: str, layout: Layout) -> Records:
@@ -168,10 +168,11 @@ def spooled(passages: Iterable[Passage], folder: Path) -> Iterator[Spool]:
         yield Spool(read, file.tell(), has_words)
 
 
-def _content(entry: Entry, layout: Layout) -> Content:
-    """Articles and the rows of a table are records too."""
+def file_content(entry: Entry, layout: Layout, *, whole_rows: bool = False) -> Content:
+    """Articles and the rows of a table are records too. Unless `whole_rows`, only their text."""
     field, separator = layout.text_field, layout.token_separator
-    content = content_of(entry, layout.decoding, lambda n: text_field_among(n, field, entry.name))
+    column = None if whole_rows else lambda names: text_field_among(names, field, entry.name)
+    content = content_of(entry, layout.decoding, column)
     if content.records or not content.start:
         return content
     if _WIKI_START.match(content.start):
@@ -179,7 +180,7 @@ def _content(entry: Entry, layout: Layout) -> Content:
     if separator and not field:
         rows = split_rows(split_lines(content.blocks), separator, content.start)
         return Content((row.place, [cell.strip() for cell in row.cells]) for row in rows)
-    return content._replace(records=text_column(entry, content, field))
+    return content._replace(records=text_column(entry, content, field, whole_rows=whole_rows))
 
 
 def _articles(lines: Iterable[str]) -> Records:
@@ -217,12 +218,12 @@ def _texts(records: Records, name: str, layout: Layout) -> Records:
 
 
 def _line(value: Any, place: str) -> Iterable[Passage]:
-    if isinstance(value := _checked(value, place), list):
+    if isinstance(value := checked_text(value, place), list):
         return [[token.replace("\0", " ") for token in value if token]]
     return between_tokens(value.replace("\r\n", "\n").removesuffix("\n").replace("\0", " ") + "\n")
 
 
-def _checked(value: Any, place: str) -> Passage:
+def checked_text(value: Any, place: str) -> Passage:
     """A string, or a list of tokens, which may be ids."""
     if isinstance(value, str):
         check_string(value, place)

@@ -62,23 +62,9 @@ def open_source(
 
     Files that are `held_out` are left out. `split` is that of a TFDS data set that names none.
     """
-    if isinstance(corpus, str | os.PathLike):
-        corpus = [Name(os.fspath(corpus))]
-    if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | Mapping):
-        raise JaxembError(
-            "A corpus is a path, or an iterable of paths, strings, token lists or records, "
-            f"not {type(corpus).__name__}."
-        )
-    check_not_table(corpus, "A corpus")
-    items: Iterator[Any] = iter(corpus)
-    head = []
-    for item in itertools.islice(items, _PATH_SAMPLE):
-        head.append(item)
-        if not (isinstance(corpus, list | tuple) or are_paths([item])):
-            break  # No more of a generator is taken than it needs to tell.
-    items = itertools.chain(head, items)
+    items, are_names = peek(corpus)
     layout = Layout(decoding, text_field, seams, token_separator)
-    if not are_paths(head):
+    if not are_names:
         return Source("the given texts", passages.iterable_passages(items, layout))
 
     names = list(map(os.fspath, items))
@@ -106,6 +92,25 @@ def open_source(
     stamp = None if (of_files := _stamp(files, remote)) is None else of_files + others
     prepared = ready[0] if len(names) == len(ready) == 1 else None
     return Source(name, text, stamp, files, prepared, remote)
+
+
+def peek(corpus: CorpusLike) -> tuple[Iterator[Any], bool]:
+    """Its items, and whether they name inputs."""
+    if isinstance(corpus, str | os.PathLike):
+        corpus = [Name(os.fspath(corpus))]
+    if not isinstance(corpus, Iterable) or isinstance(corpus, bytes | Mapping):
+        raise JaxembError(
+            "A corpus is a path, or an iterable of paths, strings, token lists or records, "
+            f"not {type(corpus).__name__}."
+        )
+    check_not_table(corpus, "A corpus")
+    items: Iterator[Any] = iter(corpus)
+    head = []
+    for item in itertools.islice(items, _PATH_SAMPLE):
+        head.append(item)
+        if not (isinstance(corpus, list | tuple) or are_paths([item])):
+            break  # No more of a generator is taken than it needs to tell.
+    return itertools.chain(head, items), are_paths(head)
 
 
 def are_paths(items: list[Any]) -> bool:

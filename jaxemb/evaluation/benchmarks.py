@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from jaxemb.data.tfds import HELD_OUT
 from jaxemb.errors import JaxembError, UnableError
 from jaxemb.evaluation.analogy import read_questions, score_analogies
 from jaxemb.evaluation.perplexity import LanguageModel, Reading, score_masked, score_perplexity
+from jaxemb.evaluation.retrieval import Retrieval
 from jaxemb.evaluation.scores import Compared, Measure, Outcomes, Score, judge
 from jaxemb.evaluation.similarity import read_pairs, score_similarity
 from jaxemb.evaluation.wic import read_splits, score_wic
@@ -23,6 +24,7 @@ from jaxemb.inference.words import Lexicon, common_words
 from jaxemb.io.buckets import readable_path
 from jaxemb.io.paths import PathLike
 from jaxemb.io.reading import Decoding
+from jaxemb.retrieval.dense import Encoder
 from jaxemb.vectors.queries import check_restrict
 
 _SUBWORDS = "a word is the mean of its pieces, which answers walk : walking even untrained"
@@ -44,6 +46,7 @@ class ModelView(NamedTuple):
     language_model: Callable[[str], LanguageModel]  # For "perplexity" or "masked".
     attention: Callable[[str], Any]
     metrics: Path | None  # The log of its training.
+    encoder: Callable[[], Encoder]
 
 
 class Benchmark(NamedTuple):
@@ -59,6 +62,8 @@ class Benchmarks(NamedTuple):
     restrict: int | None
     stride: int | None
     reading: Reading
+    collections: Sequence[Retrieval] = ()
+    mode: str = "dense"  # In which they are searched.
 
     def score_files(self, model: ModelView) -> Iterator[Score]:
         for measure, score in self.files:
@@ -66,6 +71,8 @@ class Benchmarks(NamedTuple):
             if not row["covered"] and measure.kind != "wic":
                 advice = "Check its columns and language."
                 log.warning("The model has the words of no item in %s. %s", row["file"], advice)
+        for collection in self.collections:
+            yield from collection.score(model.encoder(), self.mode)
 
     def score_corpora(self, model: ModelView) -> Iterator[Score]:
         for kind, corpus in self.corpora:
@@ -78,6 +85,13 @@ class Benchmarks(NamedTuple):
             else:
                 outcomes = {name: benchmark.score(model)[1] for name, model in models.items()}
                 yield judge(benchmark.measure, outcomes)
+
+    def compare_collections(
+        self, models: Mapping[str, ModelView], baseline: str
+    ) -> Iterator[Column]:
+        for collection in self.collections:
+            encoders = {name: model.encoder() for name, model in models.items()}
+            yield from collection.compare(encoders, self.mode, baseline)
 
     def compare_corpora(self, models: Mapping[str, ModelView]) -> Iterator[Column]:
         """Language models cut text in their own ways, so there are no shared items to resample."""
@@ -159,7 +173,7 @@ def read_benchmarks(
         return Benchmark(measure, lambda model: score_wic(model.embedder(), scored, training))
 
     readers = [(of_similarity, similarity), (of_analogy, analogy), (of_wic, wic)]
-    files = [read(os.fspath(file)) for read, given in readers for file in _each_file(given)]
+    files = [read(os.fspath(file)) for read, given in readers for file in each_file(given)]
     if wic_train is not None and not any(file.measure.kind == "wic" for file in files):
         raise JaxembError("--wic-train chooses the threshold for --wic, so give that too.")
     corpora = [("perplexity", corpus) for corpus in _each_corpus(perplexity)]
@@ -177,7 +191,7 @@ def each_task_file(given: Any) -> list[Any]:
     return given if all(isinstance(one, str | os.PathLike) for one in given) else [given]
 
 
-def _each_file(given: Files) -> Iterable[PathLike]:
+def each_file(given: Files) -> Iterable[PathLike]:
     return [given] if isinstance(given, str | os.PathLike) else given
 
 

@@ -42,6 +42,7 @@ class Score(TypedDict):
     threshold: NotRequired[float]
     chosen_on: NotRequired[str]
     cut: NotRequired[int]
+    mode: NotRequired[str]
 
 
 class Compared(Score):
@@ -62,15 +63,16 @@ class Compared(Score):
 
 
 class Measure(NamedTuple):
-    """With `ratings`, outcomes are ranked against them. Without, they are 1 or 0."""
+    """With `ratings`, outcomes are ranked against them. Without, their mean is the `metric`."""
 
     kind: str
     file: str
     total: int
     ratings: Float[np.ndarray, " N"] | None = None
+    metric: str = "accuracy"
 
     def blank(self) -> Compared:
-        metric = "accuracy" if self.ratings is None else "spearman"
+        metric = self.metric if self.ratings is None else "spearman"
         row: Any = Score(file=self.file, metric=metric, score=None, covered=0, total=self.total)
         row |= {"kind": self.kind, "own_covered": 0}
         return row | dict.fromkeys(("interval", "behind", "standing", "note"))

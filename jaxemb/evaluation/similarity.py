@@ -1,4 +1,4 @@
-"""Word similarity: Spearman's rho between cosines and people's ratings of word pairs."""
+"""Spearman's rho between cosines and people's ratings, of pairs of words or of texts."""
 
 import itertools
 import re
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Outcomes, Score, spearman
+from jaxemb.inference.embedding import Embedder, embed_texts
 from jaxemb.inference.words import Lexicon
 from jaxemb.io.reading import Decoding
 from jaxemb.io.tables import YEAR, Row, check_commas, pass_over, plain_name, read_rows
@@ -48,6 +49,19 @@ def score_similarity(lexicon: Lexicon, pairs: list[Pair], file: str) -> tuple[Sc
     rho = spearman(cosines[covered].tolist(), ratings)
     row = Score(file=file, metric="spearman", score=rho, covered=len(ratings), total=len(pairs))
     return row, cosines
+
+
+def score_sts(embedder: Embedder, pairs: list[Pair], file: str) -> tuple[Score, Outcomes]:
+    """The same for pairs of texts. One is covered unless a text's vector is zero."""
+    texts = [text for pair in pairs for text in pair[:2]]
+    vectors = unit(embed_texts(embedder, texts, None, -1))
+    first, second = vectors[::2], vectors[1::2]
+    covered = first.any(axis=1) & second.any(axis=1)
+    cosines = np.where((first == second).all(axis=1), 1.0, np.vecdot(first, second))
+    ratings = [pair.rating for pair in itertools.compress(pairs, covered)]
+    rho = spearman(cosines[covered].tolist(), ratings)
+    row = Score(file=file, metric="spearman", score=rho, covered=len(ratings), total=len(pairs))
+    return row, np.where(covered, cosines, np.nan)
 
 
 def read_pairs(path: Path, decoding: Decoding) -> list[Pair]:

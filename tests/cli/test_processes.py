@@ -55,6 +55,8 @@ def test_queries_load_neither_jax_nor_scipy(finished_run, corpus_file, tmp_path)
     pairs.write_text("cat0 cat1 9\ncat0 sky0 1\n")
     for words in [
         ("export", finished_run, vectors),
+        ("index", finished_run, corpus_file, "--out", tmp_path / "index"),
+        ("search", tmp_path / "index", "cat0"),
         ("neighbors", vectors, "cat0"),
         ("evaluate", vectors, "--similarity", pairs),
         ("embed", vectors, corpus_file, "--out", tmp_path / "e.npz"),
@@ -139,6 +141,7 @@ def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     )
     assert re.search(r"rows -> .*columns", printed) and re.search(r"largest -> .*smallest", printed)
     assert "jaxemb train word2vec" in printed
+    assert "eigenvalues" in printed.partition("--top 3")[2].lower()
     assert "matrix" in jaxemb.load(tmp_path / "jaxemb-demo/vectors.txt")
     report = (tmp_path / "jaxemb-demo/report.html").read_text("utf-8")
     assert '"name":"GloVe"' in report and '"kind":"probe"' in report

@@ -9,6 +9,7 @@ from sklearn.manifold import trustworthiness
 
 import jaxemb
 from jaxemb.evaluation.report.plots import tsne
+from tests.evaluation.test_retrieval import beir
 from tests.helpers import saved_table
 
 TRAPS = [
@@ -37,6 +38,7 @@ def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_fol
     (uses := tmp_path / "uses.txt").write_text("the <b>river</b> bank\n苹果 bank\nthe bank\n")
     sources = {"word2vec": finished_run, TRAPS[0]: traps, "BERT": bert_folder}
     shown = {"sense_word": "bank", "sense_file": uses, "sentence": "the river 苹果"}
+    shown["retrieval"] = beir(tmp_path / "mine")
     rows = jaxemb.compare(sources, similarity=pairs, report=tmp_path / "r.html", **shown)
 
     with sync_playwright() as browsers:
@@ -50,9 +52,12 @@ def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_fol
         page.goto((tmp_path / "r.html").as_uri())
         cells = texts("#scores tbody td:nth-child(2)")
         assert (
-            cells[0].startswith(f"{rows['word2vec'][0]['score']:.3f}") and cells[1:] == ["n/a"] * 2
+            cells[0].startswith(f"{rows['word2vec'][0]['score']:.3f}") and cells[1:] == ["n/a"] * 3
         )
         assert texts("#scores tbody th")[1].startswith(TRAPS[0]) and "<i>" in texts("thead")[0]
+        baseline = texts("#scores tbody tr:last-child > *")
+        assert baseline[0] == "BM25baseline" and baseline[-2:] == ["", ""]
+        assert baseline[2].startswith(f"{rows['BM25'][1]['score']:.3f}")
 
         page.fill("#neighbours input", " CAT1")
         expected = [n.word for n in jaxemb.load(finished_run).neighbors("cat1")]

@@ -96,7 +96,7 @@ def report_data(
     """The scores, the neighbours of `words`, the senses in `uses` and attention in `sentence`."""
     usual = _CHINESE if is_mostly_chinese(words) else _ENGLISH
     numbers = dict(zip(words, itertools.count()))  # Neighbours that are not asked about join it.
-    labels, sources = _labels(list(models)), []
+    labels, sources = _labels(list(rows)), []
     for name, model in models.items():
         shown = {"name": labels[name], "about": about[name], "rows": rows[name]}
         shown["curves"] = _curves(model.metrics)
@@ -112,6 +112,11 @@ def report_data(
         "headings": table.headings(rows),
         "notes": table.notes({labels[name]: own for name, own in rows.items()}),
         "sources": sources,
+        "baselines": [
+            {"name": labels[name], "about": about[name], "rows": rows[name]}
+            for name in rows
+            if name not in models
+        ],
         "words": list(numbers),
         "asked": len(words),
         "first_word": firsts[0] if firsts else "",

@@ -18,6 +18,7 @@ def headings(rows: Rows) -> list[list[str]]:
         kind, path = _KINDS.get(first["kind"], first["kind"]), PurePath(first["file"])
         name = path.name.partition(".")[0] or path.name
         name = str(path.parent.name / PurePath(name)) if name in _SPLITS else name
+        kind = f"{first['mode']} search" if "mode" in first else kind
         what = kind if kind == first["metric"] else f"{kind}, {first['metric']}"
         total = max(row["total"] for row in column)
         items = f"{max(covered, default=0):,} of {total:,}" if len(covered) < 2 else "own items"

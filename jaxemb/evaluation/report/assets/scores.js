@@ -18,17 +18,19 @@ function scoreCell(row, column) {
 }
 
 function showTable() {
-  const columns = data.headings.map((_, index) => data.sources.map((source) => source.rows[index]));
+  const scored = [...data.sources, ...data.baselines];
+  const columns = data.headings.map((_, index) => scored.map((source) => source.rows[index]));
   const heading = (first, ...rest) =>
     html("th", { scope: "col" }, first, rest.map((line) => html("small", {}, line)));
+  const size = (about) => `${about.model}, ${about.vocab_size ? `${count(about.vocab_size)} ×` : "width"} ${about.dim}`;
   const line = ({ name, about, rows }) => html("tr", {},
-    html("th", { scope: "row" }, name, html("small", {}, `${about.model}, ${about.vocab_size ? `${count(about.vocab_size)} ×` : "width"} ${about.dim}`)),
+    html("th", { scope: "row" }, name, html("small", {}, about.dim === null ? "baseline" : size(about))),
     rows.map((row, index) => scoreCell(row, columns[index])),
-    [about.parameters, about.words_per_second].map((number) => html("td", {}, short(number))));
+    [about.parameters, about.words_per_second].map((number) => html("td", {}, number === null ? "" : short(number))));
   find("#scores table").append(
     html("thead", {}, html("tr", {}, heading("Model"), data.headings.map((lines) => heading(...lines)),
       heading("Size", "parameters"), heading("Speed", "words a second"))),
-    html("tbody", {}, data.sources.map(line)));
+    html("tbody", {}, scored.map(line)));
   find("#scores .notes").append(...data.notes.map((note) => html("li", {}, note)));
 }
 

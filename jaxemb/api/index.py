@@ -1,0 +1,242 @@
+"""Builds an index of a collection, opens one, and searches it.
+
+An index is a folder with the file INDEX, which names the subfolder that holds the rest. A new
+index gets a new subfolder, so that no file of the one that it replaces can mix with its own.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxemb import models
+from jaxemb.api.load import load
+from jaxemb.api.model import Model
+from jaxemb.api.weights import Weights
+from jaxemb.data.documents import read_documents
+from jaxemb.data.sources import CorpusLike
+from jaxemb.errors import JaxembError, check_choice, check_string, excerpt
+from jaxemb.inference.words import Lexicon
+from jaxemb.io.buckets import readable_path
+from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
+from jaxemb.io.reading import Decoding, read_json_object
+from jaxemb.io.writing import atomic_folder, write_json
+from jaxemb.retrieval.bm25 import BM25, write_bm25
+from jaxemb.retrieval.collection import Collection
+from jaxemb.retrieval.columns import Columns
+from jaxemb.retrieval.dense import Dense, Encoder, write_dense
+from jaxemb.retrieval.options import MODES
+from jaxemb.retrieval.ranking import rank
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.vectors.formats import read_vectors, write_vectors
+from jaxemb.vectors.options import HF
+from jaxemb.vectors.queries import check_top
+
+FORMAT = 1
+
+_DATA = re.compile(r"data-[0-9a-f]{8}")
+_TABLE, _TOKENIZER, _MODEL = "table.safetensors", "tokenizer", "model"
+_SIZES = ("documents", "passages", "dim")
+
+log = logging.getLogger(__name__)
+
+
+class Hit(NamedTuple):
+    """`passage` is the part of `text` that matched best, which in a short document is all."""
+
+    id: str
+    score: float
+    text: str
+    passage: str
+
+
+class Index:
+    """What `index` and `load_index` return. `len` counts its documents."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = readable_path(path).absolute()
+        self._about = _read_about(self._path)
+        columns = Columns(self._path / self._about["data"])
+        self._collection = Collection(columns)
+        self._bm25 = BM25(columns, len(self._collection.owners))
+        self._dense = Dense(columns, self.dim)
+
+    def __len__(self) -> int:
+        return len(self._collection)
+
+    def __repr__(self) -> str:
+        return f"<jaxemb.Index: {len(self):,} documents x {self.dim}>"
+
+    @property
+    def dim(self) -> int:
+        return self._about["dim"]
+
+    def info(self) -> dict[str, Any]:
+        """documents, passages, dim, and the kind of model."""
+        return {name: self._about.get(name) for name in (*_SIZES, "model")}
+
+    def search(self, query: str, top: int = 10, *, mode: str = "hybrid") -> list[Hit]:
+        """The best documents, by "dense" vectors, by "bm25", or by both.
+
+        There are fewer than `top` if fewer match, and none if no word of the query is known.
+        """
+        check_string(query, "The query")
+        check_top(top)
+        check_choice("mode", mode, MODES)
+        if not query.strip():
+            raise JaxembError("The query is empty. Give some words to search for.")
+        keywords = None if mode == "dense" else (self._bm25, query)
+        meaning = None if mode == "bm25" else (self._dense, self._encoder.queries([query])[0])
+        stored = self._collection
+        try:
+            hits = [
+                Hit(stored.id(document), score, stored.text(document), stored.passage(passage))
+                for document, passage, score in rank(stored, top, keywords, meaning)
+            ]
+        except (IndexError, ValueError) as error:
+            raise _damaged(self._path, str(error)) from None
+        if not hits:
+            known = {"dense": "known to the model", "bm25": "in the documents"}
+            where = known.get(mode) or " or ".join(known.values())
+            log.warning("Nothing was found: no word of %s is %s.", excerpt(query), where)
+        return hits
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        if not (folder := self._path / self._about["data"]).exists():
+            raise JaxembError(f"{self._path} has moved or been built anew. Open it again.")
+        return _read_model(folder)._encoder()
+
+
+def index(
+    source: PathLike | Model,
+    corpus: CorpusLike,
+    *,
+    out: PathLike,
+    text_field: str | None = None,
+    id_field: str | None = None,
+    encoding: str = "utf-8",
+    source_encoding: str = "utf-8",
+    data_dir: str | None = None,
+    lenient: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Index:
+    """Writes to the folder `out` all that searching `corpus` takes, the model included.
+
+    Each record, row or line is a document. Its id is its `_id` or `id`, or else its number from 0.
+    """
+    replaced = _replaced_data(path := local_path(out), overwrite=overwrite)
+    fields: Any = {"text_field": text_field, "id_field": id_field, "data_dir": data_dir}
+    documents = read_documents(corpus, Decoding(encoding, lenient), **fields)
+    name = os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "the collection"
+    if not isinstance(source, Model):
+        source = load(source, source_encoding=source_encoding, lenient=lenient)
+    with atomic_folder(path, INDEX, overwrite=overwrite) as folder:
+        (data := folder / f"data-{uuid.uuid4().hex[:8]}").mkdir()
+        _write_model(source, data)
+        stored = Collection.write(columns := Columns(data), documents, name, progress=progress)
+        write_bm25(columns, stored.passages("keywords", progress=progress))
+        # By the copy, which is what will embed the queries.
+        encoder = _read_model(data)._encoder()
+        dim = write_dense(columns, stored.passages("embedding", progress=progress), encoder)
+        columns.sync()
+        about = {"format": FORMAT, "model": source.info()["model"], "dim": dim}
+        about |= {"documents": len(stored), "passages": len(stored.owners)}
+        write_json(folder / INDEX, about | {"data": data.name, "bytes": _file_sizes(data)})
+    for old in replaced:
+        shutil.rmtree(old, ignore_errors=True)
+    return Index(path)
+
+
+def load_index(path: PathLike) -> Index:
+    """Opens what `index` wrote, here or copied to gs://. Its arrays are read by memory map."""
+    return Index(path)
+
+
+def _replaced_data(path: Path, *, overwrite: bool) -> list[Path]:
+    """Refuses at once what could not be written in the end."""
+    found = [one for one in path.iterdir() if not is_clutter(one.name)] if path.is_dir() else []
+    data = [one for one in found if _DATA.fullmatch(one.name) and (one / "owners.bin").exists()]
+    if found != data and not (path / INDEX).exists():
+        raise JaxembError(f"{path} holds other files, and is no index. Give --out a new folder.")
+    if found and not overwrite:
+        raise JaxembError(f"{path} holds an index. Pass --overwrite to replace it.")
+    return data
+
+
+def _write_model(model: Model, folder: Path) -> None:
+    if (weights := model._weights) and weights.are_contextual:
+        own, trained = models.config_type(weights.model).own_format, weights.trained
+        headless = Weights(weights.model, lambda: trained._replace(head=None))
+        whole = Model(model._lexicon, model._about, weights=headless)
+        try:
+            with _without_warnings():
+                whole.export(folder / _MODEL, own.name if own else HF)
+        except JaxembError as error:
+            advice = "A table from `jaxemb export` can be indexed in its place."
+            raise JaxembError(f"An index holds its model's export. {error} {advice}") from None
+        return
+    write_vectors(table := model._lexicon.table, folder / _TABLE, "safetensors")
+    if table.tokenizer and table.tokenizer.subwords:  # A vector file holds only a built-in one.
+        (folder / _TOKENIZER).mkdir()
+        table.vocabulary().save(folder / _TOKENIZER)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Those of an export concern other tools, which will never read this one."""
+    logger = logging.getLogger("jaxemb")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _read_model(folder: Path) -> Model:
+    if (folder / _MODEL).exists():
+        return load(folder / _MODEL)
+    table = read_vectors(folder / _TABLE, Decoding())[0]
+    if Vocabulary.is_in(folder / _TOKENIZER):
+        table = dataclasses.replace(table, tokenizer=Vocabulary.load(folder / _TOKENIZER).tokenizer)
+    return Model(Lexicon(table), {"model": "vectors"})
+
+
+def _read_about(path: Path) -> dict[str, Any]:
+    if not (path / INDEX).is_file():
+        fault = f"is not an index: it has no {INDEX}" if path.exists() else "does not exist"
+        raise JaxembError(
+            f"{path} {fault}. Make one with `jaxemb index SOURCE CORPUS --out INDEX`."
+        )
+    about = read_json_object(path / INDEX)
+    if about.get("format") != FORMAT:
+        raise JaxembError(f"{path} has another format than {FORMAT}. Upgrade jaxemb to open it.")
+    has_sizes = all(isinstance(about.get(name), int) and about[name] > 0 for name in _SIZES)
+    if not (has_sizes and _DATA.fullmatch(str(about.get("data")))):
+        raise _damaged(path, f"{INDEX} has been changed")
+    check_inside(path, [data := path / about["data"], *data.rglob("*")])
+    found, written = _file_sizes(data), about.get("bytes")
+    for name, size in (written if written and isinstance(written, dict) else {INDEX: 0}).items():
+        if found.get(name) != size:
+            raise _damaged(path, f"{name} is missing or has another length")
+    if found.get("vectors.bin", 1) % (4 * about["dim"]):
+        raise _damaged(path, f"{INDEX} has been changed")
+    return about
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+
+
+def _damaged(path: Path, how: str) -> JaxembError:
+    return JaxembError(f"{path} is damaged ({how}). Copy it again, or build it with --overwrite.")

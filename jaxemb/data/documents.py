@@ -1,0 +1,140 @@
+"""Reads a CORPUS as a collection, in which each record, row or line is a document with an id."""
+
+import functools
+import itertools
+import logging
+import numbers
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jaxemb.data import tfds
+from jaxemb.data.passages import Layout, checked_text, file_content
+from jaxemb.data.prepared import PreparedCorpus
+from jaxemb.data.sources import CorpusLike, open_source, peek
+from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.io import buckets
+from jaxemb.io.paths import Name
+from jaxemb.io.reading import Decoding, entries, split_lines
+from jaxemb.io.records import Damaged, Records, is_missing, numbered
+from jaxemb.io.tables import plain_name, text_field_among
+
+log = logging.getLogger(__name__)
+
+
+class Document(NamedTuple):
+    id: str
+    text: str  # After its title, if it has one.
+
+
+def read_documents(
+    corpus: CorpusLike,
+    decoding: Decoding,
+    *,
+    text_field: str | None = None,
+    id_field: str | None = None,
+    data_dir: str | None = None,
+) -> Iterator[Document]:
+    """Finds every input before any is read.
+
+    A record without an id has its number from 0, for which blank and skipped ones count too.
+    """
+    layout = Layout(decoding, text_field)
+    items, are_names = peek(corpus)
+    if are_names:
+        parts = [_records_of(os.fspath(name), layout, data_dir) for name in items]
+    else:
+        parts = [_within("The collection", numbered(items, "item"))]
+    return _documents(itertools.chain.from_iterable(parts), layout, id_field)
+
+
+def _records_of(name: str, layout: Layout, data_dir: str | None) -> Records:
+    if tfds.is_name(name):
+        return _within(name, numbered(tfds.find(name, data_dir, tfds.TRAINING).records(), "record"))
+    if PreparedCorpus.at(name):
+        raise JaxembError(f"{name} holds tokens, not documents. Give the text that it was made of.")
+    source = open_source([Name(name)], layout.decoding)
+
+    def read() -> Records:
+        for file in source.files:
+            if file in source.remote:
+                buckets.download(source.remote[file], file)
+            for entry in entries(file):
+                content = file_content(entry, layout, whole_rows=True)
+                lines = numbered(split_lines(content.blocks), "line")
+                yield from _within(entry.name, content.records or lines)
+            buckets.release(file)
+
+    return read()
+
+
+def _within(name: str, records: Records) -> Records:
+    return ((f"{name}, {place}", record) for place, record in records)
+
+
+def _documents(records: Records, layout: Layout, id_field: str | None) -> Iterator[Document]:
+    skipped = 0
+    for number, (place, record) in enumerate(records):
+        try:
+            id_, text = _id_and_text(record, place, layout.text_field, id_field)
+        except JaxembError:
+            if not layout.decoding.lenient:
+                raise
+            skipped += 1
+        else:
+            yield Document(str(number) if id_ is None else id_, text)
+    if skipped:
+        log.warning("%s bad records were skipped.", f"{skipped:,}")
+
+
+def _id_and_text(
+    record: Any, place: str, text_field: str | None, id_field: str | None
+) -> tuple[str | None, str]:
+    if isinstance(record, Damaged):
+        raise JaxembError(f"{place} {record.problem}. In a corpus, --lenient skips it.")
+    if not isinstance(record, Mapping):
+        if id_field and record is not None:
+            raise JaxembError(f"{place} has no fields, so leave out --id-field.")
+        return None, _text(record, place)
+    field = text_field or "text"
+    field = field if field in record else text_field_among(list(record), text_field, place)
+    id_name, title = _other_fields(tuple(record), id_field)
+    if id_field and not id_name:
+        listed = ", ".join(excerpt(str(name), 30) for name in list(record)[:12])
+        raise JaxembError(f"{place} has no field {id_field!r}. Give --id-field one of: {listed}.")
+    text = _text(record[field], place)
+    if title and title != field:
+        cell = record[title]
+        is_number = isinstance(cell, numbers.Real) and not is_missing(cell)  # Such as 1984.
+        text = " ".join(filter(None, (_text(str(cell) if is_number else cell, place), text)))
+    return _id(record[id_name], place) if id_name else None, text
+
+
+@functools.lru_cache(64)
+def _other_fields(names: tuple[str, ...], id_field: str | None) -> tuple[str | None, str | None]:
+    """Those of the id and the title."""
+
+    def find(wanted: str) -> str | None:
+        alike = (name for name in names if plain_name(name) == plain_name(wanted))
+        return wanted if wanted in names else next(alike, None)
+
+    return find(id_field or "_id"), find("title")
+
+
+def _text(value: Any, place: str) -> str:
+    if not isinstance(value, str) and is_missing(value):
+        return ""
+    text = checked_text(value, place)
+    return (text if isinstance(text, str) else " ".join(text)).replace("\0", " ")
+
+
+def _id(value: Any, place: str) -> str:
+    if isinstance(value, float) and value.is_integer():  # pandas widens a column of integers.
+        value = int(value)
+    if is_missing(value) or not isinstance(value, str | numbers.Real) or value == "":
+        raise JaxembError(
+            f"{place} has the id {excerpt(str(value))}. Give each document a string or a number, "
+            "or choose another field with --id-field."
+        )
+    check_string(id_ := str(value), place)
+    return id_

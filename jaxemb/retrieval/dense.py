@@ -1,0 +1,108 @@
+"""The passages' vectors, and their cosines with a query's, by a scan of them all."""
+
+import array
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int8
+
+from jaxemb.batching import map_ahead
+from jaxemb.inference.embedding import Embedded
+from jaxemb.retrieval.collection import split_text
+from jaxemb.retrieval.columns import Columns
+from jaxemb.vectors.table import unit
+
+_EXACT_VALUES = 1 << 25  # More are scanned as int8, since a scan is bound by reading memory.
+_RESCORED = 2000  # The best rows of such a scan, which then get their exact cosines.
+_VALUES_AT_ONCE, _MOST_THREADS = 1 << 22, 8
+_SPARE_TOKENS = 16  # For a prompt and special tokens.
+
+
+class Encoder(NamedTuple):
+    """A model as search sees it. One that cuts off long texts has `max_tokens` of `tokens`."""
+
+    queries: Callable[[list[str]], Float[np.ndarray, "N D"]]
+    documents: Callable[[Iterable[str]], Iterator[Embedded]]
+    tokens: Callable[[str], list[str]]
+    max_tokens: int | None
+
+    def pieces(self, passage: str) -> list[str]:
+        """Parts that the model reads whole."""
+        if not self.max_tokens:
+            return [passage]
+        room = max(self.max_tokens - _SPARE_TOKENS, (self.max_tokens + 1) // 2)
+        return split_text(passage, lambda part: len(self.tokens(part)), room)
+
+
+def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> int:
+    """Writes a row of length 1, or of zeros, for each piece of each passage. Returns its width."""
+    counts, rows, dim = array.array("i"), 0, 0
+
+    def pieces() -> Iterator[str]:
+        for passage in passages:
+            counts.append(len(own := encoder.pieces(passage)))
+            yield from own
+
+    for found in encoder.documents(pieces()):
+        columns.append("vectors", vectors := unit(found.vectors), "<f4")
+        columns.append("blank_rows", rows + np.flatnonzero(~vectors.any(axis=1)), "<i8")
+        rows, dim = rows + len(vectors), vectors.shape[1]
+    columns.append("first_rows", np.cumsum(counts) - counts if rows > len(counts) else [], "<i8")
+    step, large = max(1, _VALUES_AT_ONCE // dim) * dim, rows * dim > _EXACT_VALUES
+    for start in range(0, rows * dim, step) if large else [rows * dim]:
+        block = columns.read("vectors", "<f4", start, start + step).reshape(-1, dim)
+        codes, scales = _quantised(block)
+        columns.append("codes", codes, "i1")
+        columns.append("scales", scales, "<f4")
+    return dim
+
+
+class Dense:
+    def __init__(self, columns: Columns, dim: int) -> None:
+        self._columns = columns  # Which may be temporary.
+        self._vectors = columns.read("vectors", "<f4").reshape(-1, dim)
+        self._codes = columns.read("codes", "i1").reshape(-1, dim)
+        self._scales = columns.read("scales", "<f4")
+        self._blank, self._firsts = (columns.read(n, "<i8") for n in ("blank_rows", "first_rows"))
+
+    def scores(self, vector: Float[np.ndarray, " D"]) -> Float[np.ndarray, " P"]:
+        """Each passage's best cosine, or minus infinity where either vector is zero."""
+        query = unit(vector)
+        if not query.any():
+            return np.full(len(self._firsts) or len(self._vectors), -np.inf, np.float32)
+        # Unlike BLAS's product, this gives equal rows equal scores wherever they stand.
+        scores = self._scan(query) if len(self._codes) else np.vecdot(self._vectors, query)
+        scores[self._blank] = -np.inf
+        return np.maximum.reduceat(scores, self._firsts) if len(self._firsts) else scores
+
+    def _scan(self, query: Float[np.ndarray, " D"]) -> Float[np.ndarray, " R"]:
+        import numkong
+
+        code, scale = _quantised(query[None])
+
+        def products(codes: np.ndarray) -> np.ndarray:
+            return np.asarray(numkong.cdist(codes, code, "dot", out_dtype="float32"))[:, 0]
+
+        threads = min(_MOST_THREADS, os.cpu_count() or 1, len(self._codes))
+        parts = map_ahead(products, np.array_split(self._codes, threads), threads)
+        scores = np.concatenate(list(parts))
+        scores *= self._scales
+        scores *= scale
+        scores[self._blank] = -np.inf
+        best = np.flatnonzero(_among_best(scores, _RESCORED))
+        scores[best] = np.vecdot(self._vectors[best], query)
+        return scores
+
+
+def _among_best(scores: Float[np.ndarray, " R"], count: int) -> Bool[np.ndarray, " R"]:
+    count = min(count, len(scores))
+    return scores >= np.partition(scores, -count)[-count]
+
+
+def _quantised(
+    vectors: Float[np.ndarray, "N D"],
+) -> tuple[Int8[np.ndarray, "N D"], Float[np.ndarray, " N"]]:
+    scales = np.abs(vectors).max(axis=1) / 127
+    return np.rint(vectors / np.where(scales, scales, 1)[:, None]).astype(np.int8), scales

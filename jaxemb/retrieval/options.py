@@ -1,0 +1,3 @@
+"""Apart from the rest, so that `--help` imports no NumPy."""
+
+MODES = ("hybrid", "dense", "bm25")
