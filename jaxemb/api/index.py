@@ -24,7 +24,6 @@ from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_choice, check_string, excerpt
 from jaxemb.inference.words import Lexicon
-from jaxemb.io.buckets import readable_path
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
 from jaxemb.io.reading import Decoding, read_json_object
 from jaxemb.io.writing import atomic_folder, write_json
@@ -61,7 +60,7 @@ class Index:
     """What `index` and `load_index` return. `len` counts its documents."""
 
     def __init__(self, path: PathLike) -> None:
-        self._path = readable_path(path).absolute()
+        self._path = local_path(path).absolute()
         self._about = _read_about(self._path)
         columns = Columns(self._path / self._about["data"])
         self._collection = Collection(columns)
@@ -147,7 +146,7 @@ def index(
         # By the copy, which is what will embed the queries.
         encoder = _read_model(data)._encoder()
         dim = write_dense(columns, stored.passages("embedding", progress=progress), encoder)
-        columns.sync()
+        _sync(data)
         about = {"format": FORMAT, "model": source.info()["model"], "dim": dim}
         about |= {"documents": len(stored), "passages": len(stored.owners)}
         write_json(folder / INDEX, about | {"data": data.name, "bytes": _file_sizes(data)})
@@ -157,7 +156,7 @@ def index(
 
 
 def load_index(path: PathLike) -> Index:
-    """Opens what `index` wrote, here or copied to gs://. Its arrays are read by memory map."""
+    """Opens what `index` wrote. Its arrays are read by memory map."""
     return Index(path)
 
 
@@ -223,7 +222,8 @@ def _read_about(path: Path) -> dict[str, Any]:
     has_sizes = all(isinstance(about.get(name), int) and about[name] > 0 for name in _SIZES)
     if not (has_sizes and _DATA.fullmatch(str(about.get("data")))):
         raise _damaged(path, f"{INDEX} has been changed")
-    check_inside(path, [data := path / about["data"], *data.rglob("*")])
+    data = path / about["data"]
+    check_inside(path, [data, *data.rglob("*")])
     found, written = _file_sizes(data), about.get("bytes")
     for name, size in (written if written and isinstance(written, dict) else {INDEX: 0}).items():
         if found.get(name) != size:
@@ -231,6 +231,12 @@ def _read_about(path: Path) -> dict[str, Any]:
     if found.get("vectors.bin", 1) % (4 * about["dim"]):
         raise _damaged(path, f"{INDEX} has been changed")
     return about
+
+
+def _sync(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:

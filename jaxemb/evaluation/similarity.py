@@ -56,7 +56,7 @@ def score_sts(embedder: Embedder, pairs: list[Pair], file: str) -> tuple[Score, 
     texts = [text for pair in pairs for text in pair[:2]]
     vectors = unit(embed_texts(embedder, texts, None, -1))
     first, second = vectors[::2], vectors[1::2]
-    covered = first.any(axis=1) & second.any(axis=1)
+    covered = np.asarray(first.any(axis=1) & second.any(axis=1))
     cosines = np.where((first == second).all(axis=1), 1.0, np.vecdot(first, second))
     ratings = [pair.rating for pair in itertools.compress(pairs, covered)]
     rho = spearman(cosines[covered].tolist(), ratings)

@@ -35,6 +35,7 @@ _STOP_WORDS = frozenset(
 def write_bm25(columns: Columns, passages: Iterable[str]) -> None:
     """A segment has its terms in order, and for each the passages that hold it."""
     lengths, terms, postings, first = [], 0, 0, 0
+    spool = Columns()  # Counts become weights once the mean length is known.
     columns.append("segment_bounds", [0], "<i8")
     columns.append("term_bounds", [0], "<i8")
     for batch in batches_by_size(passages, lambda x: _OF_A_PASSAGE + len(x), _SEGMENT_CHARACTERS):
@@ -46,7 +47,7 @@ def write_bm25(columns: Columns, passages: Iterable[str]) -> None:
         columns.append("terms", distinct, "<u8")
         columns.append("term_bounds", postings + np.bincount(pairs // len(batch)).cumsum(), "<i8")
         columns.append("postings", first + pairs % len(batch), "<i4")
-        columns.append("counts", counts, "<f4")
+        spool.append("counts", counts, "<f4")
         columns.append("segment_bounds", [terms := terms + len(distinct)], "<i8")
         lengths.append(np.bincount(owners, minlength=len(batch)).astype(np.float32))
         postings, first = postings + len(pairs), first + len(batch)
@@ -55,9 +56,8 @@ def write_bm25(columns: Columns, passages: Iterable[str]) -> None:
     damping = K1 * (1 - B + B * length / (length.mean(dtype=np.float64) or 1))
     for start in range(0, postings + 1, _POSTINGS_AT_ONCE):
         span = start, start + _POSTINGS_AT_ONCE
-        tf, holders = columns.read("counts", "<f4", *span), columns.read("postings", "<i4", *span)
+        tf, holders = spool.read("counts", "<f4", *span), columns.read("postings", "<i4", *span)
         columns.append("weights", tf / (tf + damping[holders]), "<f4")
-    columns.remove("counts")
 
 
 class BM25:

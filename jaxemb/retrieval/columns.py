@@ -1,11 +1,11 @@
 """Flat arrays that grow on disk, a file each, and are read by memory map."""
 
+import contextlib
 import os
-import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -13,32 +13,31 @@ from jaxemb.io.writing import reporting_write_errors
 
 
 class Columns:
-    """Without a folder, it has a temporary one for as long as it lives."""
+    """Without a folder, its files are nameless, and go with it however the process ends."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or Path(tempfile.mkdtemp(prefix="jaxemb-"))
-        if not folder:
-            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._folder, self._nameless = folder, dict[str, IO[bytes]]()
 
     def append(self, name: str, values: Any, dtype: str) -> None:
-        with reporting_write_errors(self.folder), self._path(name).open("ab") as file:
+        place = self._folder or Path(tempfile.gettempdir())
+        with reporting_write_errors(place), self._open(name, "ab") as file:
+            file.seek(0, os.SEEK_END)
             file.write(np.ascontiguousarray(values, dtype).ravel().data)
+            file.flush()
 
     def read(self, name: str, dtype: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A part has a map of its own, so its pages leave the process when it is dropped."""
         size = np.dtype(dtype).itemsize
-        length = self._path(name).stat().st_size // size
-        if (count := min(length, length if stop is None else stop) - start) <= 0:
-            return np.zeros(0, dtype)
-        return np.asarray(np.memmap(self._path(name), dtype, "r", start * size, (count,)))
+        with self._open(name, "rb") as file:
+            length = file.seek(0, os.SEEK_END) // size
+            if (count := min(length, length if stop is None else stop) - start) <= 0:
+                return np.zeros(0, dtype)
+            return np.asarray(np.memmap(file, dtype, "r", start * size, (count,)))
 
-    def remove(self, name: str) -> None:
-        self._path(name).unlink()
-
-    def sync(self) -> None:
-        for path in filter(Path.is_file, self.folder.rglob("*")):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{name}.bin"
+    def _open(self, name: str, mode: str) -> contextlib.AbstractContextManager[IO[Any]]:
+        if self._folder:
+            return (self._folder / f"{name}.bin").open(mode)
+        if name not in self._nameless:
+            self._nameless[name] = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._nameless[name].close)
+        return contextlib.nullcontext(self._nameless[name])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int8
+from jaxtyping import Float, Int8
 
 from jaxemb.batching import map_ahead
 from jaxemb.inference.embedding import Embedded
@@ -16,7 +16,7 @@ from jaxemb.vectors.table import unit
 
 _EXACT_VALUES = 1 << 25  # More are scanned as int8, since a scan is bound by reading memory.
 _RESCORED = 2000  # The best rows of such a scan, which then get their exact cosines.
-_VALUES_AT_ONCE, _MOST_THREADS = 1 << 22, 8
+_VALUES_AT_ONCE, _MOST_THREADS, _LARGEST_GROUP = 1 << 22, 8, 128
 _SPARE_TOKENS = 16  # For a prompt and special tokens.
 
 
@@ -61,7 +61,6 @@ def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> 
 
 class Dense:
     def __init__(self, columns: Columns, dim: int) -> None:
-        self._columns = columns  # Which may be temporary.
         self._vectors = columns.read("vectors", "<f4").reshape(-1, dim)
         self._codes = columns.read("codes", "i1").reshape(-1, dim)
         self._scales = columns.read("scales", "<f4")
@@ -91,14 +90,22 @@ class Dense:
         scores *= self._scales
         scores *= scale
         scores[self._blank] = -np.inf
-        best = np.flatnonzero(_among_best(scores, _RESCORED))
+        best = np.flatnonzero(scores >= floor_of_best(scores, _RESCORED))
+        best = best[np.argsort(-scores[best], kind="stable")[:_RESCORED]]
         scores[best] = np.vecdot(self._vectors[best], query)
         return scores
 
 
-def _among_best(scores: Float[np.ndarray, " R"], count: int) -> Bool[np.ndarray, " R"]:
-    count = min(count, len(scores))
-    return scores >= np.partition(scores, -count)[-count]
+def floor_of_best(scores: Float[np.ndarray, " N"], count: int) -> float:
+    """A score that at least `count` reach, and few more. Minus infinity if there are fewer.
+
+    It is found among the maxima of groups, which is several times faster than a partition of all.
+    """
+    if count > len(scores):
+        return -np.inf
+    size = min(max(1, len(scores) // (8 * count)), _LARGEST_GROUP)
+    maxima = scores[: len(scores) // size * size].reshape(size, -1).max(axis=0)
+    return float(np.sort(maxima)[-count])
 
 
 def _quantised(

@@ -1,5 +1,6 @@
 """From a query to its best documents. `search` and `evaluate --retrieval` both rank here."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,11 @@ from jaxtyping import Float, Int
 
 from jaxemb.retrieval.bm25 import BM25
 from jaxemb.retrieval.collection import Collection
-from jaxemb.retrieval.dense import Dense
+from jaxemb.retrieval.dense import Dense, floor_of_best
 
-DENSE_WEIGHT = 1.0
+DENSE_WEIGHT = 0.5  # At 1, a weak table such as word2vec's begins to spoil BM25's ranking.
+
+_ROUNDING = 1e-5  # Equal scores may seem to spread by this much.
 
 Scores = Float[np.ndarray, " P"]  # For each passage. Minus infinity is no match.
 
@@ -26,13 +29,14 @@ def fuse(dense: Scores, bm25: Scores) -> Scores:
     """z(bm25) + DENSE_WEIGHT * z(dense), where z standardises over all passages.
 
     A passage without a vector has a dense z of 0, and matches only if it has a term of the query.
+    Both arrays are used up, since making new ones would take a quarter of a large search's time.
     """
-    if (has_vector := dense > -np.inf).all():
-        return _z_scores(bm25) + DENSE_WEIGHT * _z_scores(dense)
-    fused = _z_scores(bm25)
-    if has_vector.any():
-        fused[has_vector] += DENSE_WEIGHT * _z_scores(dense[has_vector])
-    return np.where(has_vector | (bm25 > 0), fused, -np.inf)
+    blank = np.flatnonzero(dense == -np.inf)
+    unmatched = blank[bm25[blank] == 0]
+    fused = _standardise(bm25, blank[:0], 1.0)
+    fused += _standardise(dense, blank, DENSE_WEIGHT)
+    fused[unmatched] = -np.inf
+    return fused
 
 
 def rank(
@@ -50,12 +54,15 @@ def rank(
     return _best_documents(keywords[0].scores(keywords[1]), 0.0, collection.owners, top)
 
 
-def _z_scores(scores: Float[np.ndarray, " N"]) -> Float[np.ndarray, " N"]:
-    if scores.min() == scores.max():  # Rounding could leave a spread.
-        return np.zeros_like(scores)
-    centred = scores - scores.mean()
-    centred /= np.sqrt(np.square(centred).mean())
-    return centred
+def _standardise(scores: Scores, missing: Int[np.ndarray, " _"], weight: float) -> Scores:
+    """Makes them `weight` times their z-scores, in place. The `missing` ones become 0."""
+    count = max(1, len(scores) - len(missing))
+    scores[missing] = 0
+    scores -= scores.sum() / count
+    scores[missing] = 0
+    spread = math.sqrt(np.einsum("n,n", scores, scores) / count)
+    scores *= weight / spread if spread > _ROUNDING else 0
+    return scores
 
 
 def _best_documents(
@@ -63,10 +70,9 @@ def _best_documents(
 ) -> list[Ranked]:
     wanted = top
     while True:  # The best passages may be those of few documents.
-        wanted = min(4 * wanted, len(scores))
-        least = np.partition(scores, -wanted)[-wanted]
+        least = floor_of_best(scores, wanted := 4 * wanted)
         best = np.flatnonzero(scores >= least if least > no_match else scores > no_match)
         best = best[np.argsort(-scores[best], kind="stable")]
         firsts = best[np.sort(np.unique(owners[best], return_index=True)[1])[:top]].tolist()
-        if len(firsts) == top or least <= no_match or wanted == len(scores):
+        if len(firsts) == top or least <= no_match:
             return [Ranked(int(owners[n]), n, float(scores[n])) for n in firsts]

@@ -22,8 +22,9 @@ def test_only_train_looks_for_the_models_of_other_packages(monkeypatch):
     scans = []
     monkeypatch.setattr("importlib.metadata.entry_points", lambda group: scans.append(group) or [])
     parse_args(["export", "run", "out.txt"])
-    assert not scans
     parse_args(["train", "glove", "a.txt", "--out", "run"])
+    assert not scans
+    parse_args(["train", "--out", "run", "glove", "a.txt"])
     assert scans == [models.ENTRY_POINTS]
 
 

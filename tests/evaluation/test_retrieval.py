@@ -125,6 +125,6 @@ def test_compare_has_intervals_and_bm25(model, finished_run, rated, tmp_path, cl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "least"), [("scifact", 0.66), ("csl", 0.9)])
+@pytest.mark.parametrize(("name", "least"), [("scifact", 0.66), ("csl", 0.98)])
 def test_bm25_on_english_and_chinese(name, least, model, data):
     assert model.evaluate(retrieval=data / "retrieval" / name, mode="bm25")[0]["score"] > least

@@ -103,6 +103,9 @@ def test_queries_and_documents_without_known_words(build, caplog):
     index = build(["cat0 cat1", "", "zebra", "cat0 cat1", "sky0"])
     assert len(index) == 5 and ids(index, "cat0 cat1", "dense") == ["0", "3", "4"]
     assert ids(index, "zebra", "hybrid") == ["2"] and ids(index, "cat0 zebra", "hybrid")[0] == "2"
+    plain = scores(index, "cat0", "bm25")[[0, 2, 3, 4]], scores(index, "cat0", "dense")[[0, 3, 4]]
+    both = np.delete(zscore(plain[0]), 1) + ranking.DENSE_WEIGHT * zscore(plain[1])
+    np.testing.assert_allclose(scores(index, "cat0", "hybrid"), np.insert(both, 1, [0, 0]), 1e-4)
     assert ids(index, "zebra", "dense") == ids(index, "yak ?", "hybrid") == []
     assert "no word of 'yak ?' is known to the model or in the documents" in caplog.text
     for query, options, said in [
