@@ -15,6 +15,7 @@ JSON_LINES = {".jsonl", ".ndjson"}
 TABLES = {".csv", ".tsv", ".tab"}
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 PREPARED = "prepared.json"
+INDEX = "jaxemb-index.json"
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "_SUCCESS", "_metadata", "_common_metadata"}
 _CLUTTER |= {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
@@ -80,8 +81,8 @@ def is_card(name: str, beside: Iterable[str]) -> bool:
 
 
 def is_output(has: Callable[[str], bool]) -> bool:
-    """Whether a folder that `has` these entries is a run or a prepared corpus, and so no text."""
-    return has("tokenizer") and (has("run.json") or has(PREPARED))
+    """Whether a folder that `has` these entries is a run, a prepared corpus or an index."""
+    return has(INDEX) or (has("tokenizer") and (has("run.json") or has(PREPARED)))
 
 
 def cache() -> Path:

@@ -202,10 +202,13 @@ def text_field_among(names: Sequence[str], field: str | None, place: str) -> str
     return found[0]
 
 
-def text_column(entry: Entry, content: Content, field: str | None) -> Records | None:
+def text_column(
+    entry: Entry, content: Content, field: str | None, *, whole_rows: bool = False
+) -> Records | None:
     """A corpus's texts, with None for an empty row. None if the file is not a table.
 
     The suffix says whether it is, or else `field` and a header that has the text's name.
+    With `whole_rows`, a table that has a header gives records of all their cells.
     """
     start, is_table = content.start, entry.suffix in TABLES
     if entry.suffix in _PROSE and not field:
@@ -233,7 +236,15 @@ def text_column(entry: Entry, content: Content, field: str | None) -> Records | 
     rows = split_rows(split_lines(content.blocks), separator if width > 1 else ONE_COLUMN, start)
     if header is not None:
         next(row for row in rows if row.place == top[header].place)
-    return ((row.place, _text_in(row, column, width, separator)) for row in rows)
+
+    def record(row: Row) -> object:
+        text = _text_in(row, column, width, separator)
+        if not whole_rows or header is None or not isinstance(text, str | list):
+            return text
+        cells = (cell.strip() for cell in itertools.chain(row.cells, itertools.repeat("")))
+        return dict(zip(names, cells, strict=False)) | {names[column]: text}
+
+    return ((row.place, record(row)) for row in rows)
 
 
 def _cells(lines: Iterable[str], separator: str) -> list[str]:
