@@ -4,17 +4,42 @@ import json
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxemb.config import Config
+from jaxemb.errors import JaxembError, excerpt
 from jaxemb.task import Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.vectors.table import Ngrams, VectorTable
 
+if TYPE_CHECKING:
+    from jaxemb.tokenizers.subwords import Subwords
+
 Params = dict[str, Any]
+
+# The two names that every model accepts, and what a model may call each.
+_ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+
+
+class Prompts(NamedTuple):
+    """What a model expects before a text, by name. `default` is the name for when none is given."""
+
+    texts: Mapping[str, str] = {}
+    default: str = ""
+
+    def text(self, name: str | None = None) -> str:
+        if name is None:
+            return self.texts.get(self.default, "")
+        if not isinstance(name, str) or name not in {*_ROLES, *self.texts}:
+            names = ", ".join(map(excerpt, _ROLES | dict.fromkeys(self.texts, ())))
+            raise JaxembError(
+                f"The model has no prompt named {excerpt(str(name))}. --prompt takes {names}. "
+                "Put any other before the texts yourself."
+            )
+        return next(filter(None, map(self.texts.get, _ROLES.get(name, [name]))), "")
 
 
 class SentencePooling(NamedTuple):
@@ -28,10 +53,24 @@ class SentencePooling(NamedTuple):
     dim: int
     pool: Callable[[Float[np.ndarray, "T D"], int], Float[np.ndarray, " dim"]]
     files: Mapping[str, bytes]
-    prompt: str = ""
+    prompts: Prompts = Prompts()
     pools_prompt: bool = True
     truncation_side: str = "right"
     framed: bool = True  # Whether a text gets its [CLS] and [SEP].
+
+
+class StaticModel(NamedTuple):
+    """How a folder of model2vec or a StaticEmbedding makes a text's vector: the mean of its rows."""
+
+    subwords: "Subwords"
+    vectors: Float[np.ndarray, "V D"]  # By id.
+    normalizes: bool = False
+    skips_unknown: bool = False
+    max_tokens: int | None = None
+    max_characters: int | None = None
+    truncation_side: str = "right"
+    dim: int | None = None  # The columns to keep, after normalising.
+    prompts: Prompts = Prompts()
 
 
 class Head(NamedTuple):

@@ -13,10 +13,11 @@ from jaxemb.inference.words import Lexicon
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.writing import check_free
 from jaxemb.vectors.formats import write_vectors
-from jaxemb.vectors.options import HF, SENTENCES, DistilOptions, format_for
+from jaxemb.vectors.options import HF, MODEL2VEC, SENTENCES, DistilOptions, format_for
 from jaxemb.vectors.table import VectorTable
 
-_FOLDERS = ("projector", SENTENCES)
+_STATIC = (SENTENCES, MODEL2VEC)
+_FOLDERS = ("projector", *_STATIC)
 _HOLD_NGRAMS = ("npz", "safetensors")
 
 log = logging.getLogger(__name__)
@@ -61,12 +62,13 @@ def export_model(
         table = lexicon.table
     if table.ngrams and format not in _HOLD_NGRAMS:
         log.warning("%s has the listed words alone. npz and safetensors keep the n-grams.", path)
-    if not contextual and table.tokenizer and table.tokenizer.subwords and format != SENTENCES:
+    if not contextual and table.tokenizer and table.tokenizer.subwords and format not in _STATIC:
         log.warning("%s has the pieces, but not their tokenizer. Embed texts with the run.", path)
-    if format == SENTENCES:
-        from jaxemb.huggingface.sentences import write_static
+    if format in _STATIC:
+        from jaxemb.huggingface.static import write_static
 
-        write_static(table, path, overwrite=overwrite)
+        source = lexicon.static or table
+        write_static(source, path, for_model2vec=format == MODEL2VEC, overwrite=overwrite)
     else:
         write_vectors(table, path, format, overwrite=overwrite)
     return Written(path, table)

@@ -14,7 +14,7 @@ from jaxemb.config import inherited_fields, stored_settings
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.predictor import Predictor
-from jaxemb.huggingface.settings import is_published
+from jaxemb.huggingface.settings import CONFIG, MODULES, is_published
 from jaxemb.inference.words import Lexicon
 from jaxemb.io import buckets, hub
 from jaxemb.io.paths import PathLike, local_path, visible_files
@@ -22,7 +22,7 @@ from jaxemb.io.reading import Decoding
 from jaxemb.runs.bucket import BucketRun
 from jaxemb.runs.directory import CUSTOM, Run, RunRecord
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.trained import Trained, count_parameters
+from jaxemb.trained import Prompts, Trained, count_parameters
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
 
@@ -138,13 +138,30 @@ def _check_not_part_of_a_model(path: Path) -> None:
 
 
 def _load_published(source: str | Path) -> Model:
+    from jaxemb.huggingface import static
+
+    folder = source if isinstance(source, Path) else hub.fetch(source, (CONFIG, MODULES))
+    if static.is_static(folder):
+        table, own, format = static.read_static(source)
+        about = {"model": "vectors", "parameters": table.vectors.size, "format": format}
+        lexicon = Lexicon(table)
+        lexicon.static = own
+        return Model(lexicon, about | (_about_prompts(own.prompts) if own else {}))
+
     from jaxemb.huggingface.folders import find_model, read_model
+    from jaxemb.huggingface.prompts import with_known_prompts
 
     types = {one: name for name in models.BUILT_IN for one in models.config_type(name).hf_types}
-    folder, stored = find_model(source, types)
+    folder, stored = find_model(source, folder, types)
     spec = models.spec_of(model := types[stored.values["model_type"]])
     assert spec.translation and spec.module
-    return _pretrained(model, read_model(folder, stored, spec.translation, spec.module), "hf")
+    trained = read_model(folder, stored, spec.translation, spec.module)
+    return _pretrained(model, with_known_prompts(trained, source, folder, stored), "hf")
+
+
+def _about_prompts(prompts: Prompts) -> dict[str, Any]:
+    texts = {name: text for name, text in prompts.texts.items() if text}
+    return {"prompts": texts} if texts else {}
 
 
 def _pretrained(model: str, trained: Trained[Any], format: str) -> Model:
@@ -155,6 +172,7 @@ def _pretrained(model: str, trained: Trained[Any], format: str) -> Model:
     about |= {"format": format, "config": {name: getattr(config, name) for name in shape}}
     if pooling := trained.pooling:
         about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
+        about |= _about_prompts(pooling.prompts)
     predictor = trained.head and Predictor(weights.spec.backbone, trained, FinetuneConfig())
     return Model(weights.lexicon(), about, None, weights, predictor)
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxemb import models
-from jaxemb.errors import UnableError
+from jaxemb.errors import JaxembError, UnableError
+from jaxemb.inference.static import FolderEmbedder
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.words import Lexicon
-from jaxemb.trained import Trained
+from jaxemb.trained import Prompts, Trained
 from jaxemb.vectors.table import VectorTable
 
 if TYPE_CHECKING:
@@ -50,11 +51,15 @@ class Weights:
         words, tokenizer = self.trained.vocabulary.words, self.trained.vocabulary.tokenizer
         return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), self.char_embedder)
 
-    def embedder(self, tokenizer: str | None = None) -> Embedder:
+    def embedder(self, tokenizer: str | None = None, prompt: str | None = None) -> Embedder:
         if tokenizer not in self._embedders:  # Each keeps its copies on the devices.
             make, _ = ability(self, "embedder", "embed")
             self._embedders[tokenizer] = make(self.module, self.on_device, tokenizer)
-        return self._embedders[tokenizer]
+        embedder: Any = self._embedders[tokenizer]
+        if prompt is not None and self.trained.pooling:
+            return embedder.prompted(prompt)
+        Prompts().text(prompt)  # It has none, so this only checks the name.
+        return embedder
 
     def char_embedder(self) -> Embedder | None:
         """What gives a vector to any word, by its spelling."""
@@ -74,3 +79,14 @@ def ability(
     able = f"{', '.join(others)} or {last}" if others else last
     this = weights.model if weights else "a table of word vectors"
     raise UnableError(f"{asked} needs {able}, and this is {this}.")
+
+
+
+def table_embedder(lexicon: Lexicon, plain: Embedder, tokenizer: str | None, prompt: str | None) -> Embedder:
+    """`plain`, unless the table is from a static folder, which says how to embed a text."""
+    if lexicon.static and tokenizer:
+        raise JaxembError("This model reads text by its own tokenizer. Leave out --tokenizer.")
+    if lexicon.static:
+        return FolderEmbedder(lexicon.static, plain, prompt)
+    Prompts().text(prompt)  # It has none, so this only checks the name.
+    return plain

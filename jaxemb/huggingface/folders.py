@@ -42,11 +42,14 @@ _TASK_FIELDS = (
 _LEAST, _MOST = {"max_length": 8, "texts": 0, "overlap": 0, "longest_answer": 1}, 65_536
 _MULTILABEL = "multi_label_classification"
 _CAUSAL_WEIGHT = 2**20  # GPT's head takes in none of the residual, so it must be lost in rounding.
+_SWAMPING = 2**20  # Each head's score is about the square of this, for every token alike.
 
 
-def find_model(source: str | Path, model_types: Collection[str]) -> tuple[Path, ConfigFile]:
-    """The folder, or that of `hf:NAME`, and its config, if it has one of these `model_types`."""
-    folder = source if isinstance(source, Path) else hub.fetch(source, (CONFIG, MODULES))
+def find_model(source: str | Path, folder: Path, model_types: Collection[str]) -> tuple[Path, ConfigFile]:
+    """The whole folder and its config, if it has one of these `model_types`.
+
+    For `hf:NAME`, `folder` need hold only the config and the list of modules so far.
+    """
     if not is_published(folder):
         raise JaxembError(f"{source} has no config.json, so it is not a model of transformers.")
     patterns = [CONFIG, *FILES, *sentences.PATTERNS]
@@ -55,7 +58,7 @@ def find_model(source: str | Path, model_types: Collection[str]) -> tuple[Path, 
             _typed_config(folder, source, model_types)
         folder = hub.fetch(source, [*patterns, *tensors.PATTERNS])
     else:
-        _check_links(folder, [*patterns, "*.safetensors*"])
+        sentences.check_links(folder, [*patterns, "*.safetensors*"])
     modules = sentences.modules(folder)
     return folder, _typed_config(modules[0][1] if modules else folder, source, model_types)
 
@@ -69,7 +72,7 @@ def read_model(
         named = str(stored.path) in str(error)
         raise JaxembError(str(error) if named else f"{stored.path} is unusable: {error}") from None
     config = replace(config, context=config.positions)
-    subwords = _read_subwords(stored, causal=config.causal)
+    subwords = _read_subwords(stored, translation.tokenizer_class(config), causal=config.causal)
     if len(subwords) > config.rows:
         raise JaxembError(
             f"{folder}: the tokenizer has {len(subwords):,} tokens, and the model only "
@@ -118,8 +121,8 @@ def write_model(
                 f"{path} holds another model's {name}, which would change this one. "
                 "Remove it, or choose another folder."
             )
-    subwords = trained.vocabulary.subwords
-    inputs = ["input_ids", *([] if config.causal else ["token_type_ids"]), "attention_mask"]
+    subwords = translation.for_export(trained).vocabulary.subwords
+    inputs = ["input_ids", *["token_type_ids"] * translation.takes_segments(config), "attention_mask"]
     longest = task.max_length if task else config.positions
     about: dict[str, Any] = {"model_max_length": longest, "model_input_names": inputs}
     about |= sentences.tokenizer_settings(pooling) if pooling else {}
@@ -134,13 +137,6 @@ def write_model(
             sentences.write_pooling(pooling, folder)
 
 
-def _check_links(folder: Path, patterns: list[str]) -> None:
-    def check(inner: Path) -> None:
-        check_inside(folder, [inner, *(file for name in patterns for file in inner.glob(name))])
-
-    check(folder)  # Before its list of modules is read.
-    for _, inner in sentences.modules(folder):
-        check(inner)
 
 
 def _typed_config(folder: Path, source: str | Path, known: Collection[str]) -> ConfigFile:
@@ -156,8 +152,8 @@ def _typed_config(folder: Path, source: str | Path, known: Collection[str]) -> C
     return stored
 
 
-def _read_subwords(stored: ConfigFile, *, causal: bool) -> Subwords:
-    subwords = read_subwords(folder := stored.path.parent, with_model=True)
+def _read_subwords(stored: ConfigFile, usual_class: str, *, causal: bool) -> Subwords:
+    subwords = read_subwords(folder := stored.path.parent, with_model=True, usual_class=usual_class)
     end = stored.values.get("eos_token_id")
     if causal and isinstance(end, int) and 0 <= end < len(subwords) and subwords.tokens[end]:
         specials = {"eos_token": subwords.tokens[end] or ""} | dict(subwords.specials)
@@ -237,6 +233,8 @@ def _with_mean_block(trained: Trained[Any]) -> Trained[Any]:
     same = np.eye(config.dim, dtype=np.float32)
     plain = {"scale": np.ones(config.dim, np.float32), "bias": np.zeros(config.dim, np.float32)}
     block["qkv"]["weights"][-config.dim :] = same
+    if "relative_bias" in params:  # All blocks share it, so here it must be lost in rounding.
+        block["qkv"]["bias"][: 2 * config.dim : config.dim // config.heads] = _SWAMPING
     block["merge"]["weights"] = same * (_CAUSAL_WEIGHT if config.causal else MEAN_WEIGHT)
     block |= {"attention_norm": params.get("final_norm", plain), "mlp_norm": plain}
     params = params | {f"block_{config.layers}": block}

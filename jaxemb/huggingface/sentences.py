@@ -1,9 +1,9 @@
-"""The models of sentence-transformers: the modules after a transformer, and a StaticEmbedding."""
+"""The models of sentence-transformers: the modules after a transformer."""
 
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,13 @@ from jaxemb.io.writing import atomic_file, atomic_folder, write_json
 from jaxemb.tokenizers.files import SETTINGS as TOKENIZER_SETTINGS
 from jaxemb.tokenizers.files import WHOLE
 from jaxemb.tokenizers.words import PHRASE_JOINT, Tokenizer, has_chinese
-from jaxemb.trained import SentencePooling
+from jaxemb.trained import Prompts, SentencePooling
+from jaxemb.io.paths import check_inside
 from jaxemb.vectors.table import VectorTable
 
-SETTINGS, _ABOUT = "sentence_bert_config.json", "config_sentence_transformers.json"
-PATTERNS = (MODULES, SETTINGS, _ABOUT, *(f"[0-9]*_*/*.{s}" for s in ("json", "safetensors", "txt")))
+SETTINGS, ABOUT = "sentence_bert_config.json", "config_sentence_transformers.json"
+PATTERNS = (MODULES, SETTINGS, ABOUT, *(f"[0-9]*_*/*.{s}" for s in ("json", "safetensors", "txt")))
+STATIC = "StaticEmbedding"
 
 Step = Callable[[np.ndarray], np.ndarray]
 
@@ -47,15 +49,6 @@ _ACTIVATIONS: dict[str, Step] = {
 _FOLLOWED = ("max_length", "truncation", "add_special_tokens")
 _IDLE = {"padding", "pad_to_multiple_of", "return_tensors", "return_attention_mask", "verbose"}
 
-_UNKNOWN = "<no vector>"
-_LETTER = r"[\w&&[^\p{Han}]]"
-# What our tokenizers of these names find, as near as one expression comes.
-_WORD_PATTERNS = {
-    "words": rf"</?(?:unk|s)>|{_LETTER}(?:{_LETTER}|(?<=\d)[.,](?=\d)|'(?!s\b)(?={_LETTER}))*"
-    r"|'s\b|\S",
-    "whitespace": r"\S+",
-    "chars": r"\S",
-}
 
 
 def modules(folder: Path) -> list[tuple[str, Path]]:
@@ -67,20 +60,39 @@ def modules(folder: Path) -> list[tuple[str, Path]]:
     except (TypeError, KeyError, AttributeError):
         raise JaxembError(f"{file} is not a list of modules with a type and a path.") from None
     kinds = [kind for kind, _ in found]
-    if kinds[:2] != ["Transformer", "Pooling"] or {*kinds[2:]} - {"Dense", "Normalize"}:
+    is_pooled = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
+    if not is_pooled and kinds not in ([STATIC], [STATIC, "Normalize"]):
         raise JaxembError(
             f"{file} lists {excerpt(', '.join(kinds))}. jaxemb runs a Transformer, then Pooling, "
-            "then any of Dense and Normalize."
+            f"then any of Dense and Normalize; or a {STATIC}, with or without Normalize."
         )
     if any(path.is_absolute() or ".." in path.parts for _, path in found):
         raise JaxembError(f"{file} names a folder outside the model's.")
     return [(kind, folder / path) for kind, path in found]
 
 
+def check_links(folder: Path, patterns: Sequence[str]) -> None:
+    """That no module's files lead out of the folder."""
+
+    def check(inner: Path) -> None:
+        check_inside(folder, [inner, *(file for name in patterns for file in inner.glob(name))])
+
+    check(folder)  # Before its list of modules is read.
+    for _, inner in modules(folder):
+        check(inner)
+
+
+def read_prompts(about: ConfigFile) -> Prompts:
+    named: dict[str, Any] = about.get("prompts", {})
+    if not all(isinstance(text, str | None) for text in named.values()):
+        raise about.unsupported("prompts", named, "a text for each name")
+    default = about.get("default_prompt_name", "")
+    return Prompts({name: text or "" for name, text in named.items()}, default)
+
+
 def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
     (_, transformer), (_, pooler), *after = found = modules(folder)
-    about, stored = ConfigFile(folder / _ABOUT, optional=True), ConfigFile(pooler / CONFIG)
-    prompts: dict[str, str] = about.get("prompts", {})
+    about, stored = ConfigFile(folder / ABOUT, optional=True), ConfigFile(pooler / CONFIG)
     modes, kept = _pooling_modes(stored), slice(about.get("truncate_dim", 0) or None)
     steps = [_dense(path) if kind == "Dense" else _normalize for kind, path in after]
 
@@ -98,7 +110,7 @@ def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
         dim=width,
         pool=pool,
         files=_own_files(folder, found),
-        prompt=str(prompts.get(about.get("default_prompt_name", "")) or ""),
+        prompts=read_prompts(about),
         pools_prompt=stored.get("include_prompt", True),
         **_tokenizing(transformer, positions),
     )
@@ -121,29 +133,16 @@ def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
     """What makes a plain transformer a model there, in the layout that every version reads."""
     pooling = {"word_embedding_dimension": dim, "pooling_mode_mean_tokens": True}
     files = {
-        MODULES: _module_list(Transformer="", Pooling="1_Pooling"),
+        MODULES: module_list(Transformer="", Pooling="1_Pooling"),
         SETTINGS: json.dumps({"max_seq_length": positions}).encode(),
         "1_Pooling/config.json": json.dumps(pooling).encode(),
     }
     return SentencePooling("mean", positions, dim, _POOLING_MODES["mean"], files)
 
 
-def write_static(table: VectorTable, path: Path, *, overwrite: bool) -> None:
-    """An unknown word is a row of zeros, which shortens a text's vector and does not turn it."""
-    ours = table.vocabulary().tokenizer
-    if ours.subwords:
-        raise JaxembError(
-            "The words of this table are pieces, which a StaticEmbedding cannot find."
-        )
-    backend = _word_tokenizer(table.words, ours, knows_case=table.tokenizer is not None)
-    weights = {"embedding.weight": np.pad(table.vectors, ((0, 1), (0, 0)))}
-    with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
-        (folder / MODULES).write_bytes(_module_list(StaticEmbedding=""))
-        (folder / WHOLE).write_bytes(backend.to_str().encode())
-        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(weights))
 
 
-def _module_list(**paths: str) -> bytes:
+def module_list(**paths: str) -> bytes:
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for n, (kind, path) in enumerate(paths.items())
@@ -202,7 +201,7 @@ def _normalize(vector: np.ndarray) -> np.ndarray:
 def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
     """What an export adds, for sentence-transformers to load it as it does the original."""
     (_, transformer), *after = found
-    files = [folder / _ABOUT, *(path / name for _, path in after for name in (CONFIG, WEIGHTS))]
+    files = [folder / ABOUT, *(path / name for _, path in after for name in (CONFIG, WEIGHTS))]
     kept = {file.relative_to(folder).as_posix(): file for file in files}
     kept[SETTINGS] = transformer / SETTINGS
     listed = read_json(folder / MODULES)
@@ -211,24 +210,3 @@ def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
     return contents | {MODULES: json.dumps(listed, indent=2).encode()}
 
 
-def _word_tokenizer(words: list[str], ours: Tokenizer, *, knows_case: bool) -> tokenizers.Tokenizer:
-    phrases = {PHRASE_JOINT.join(pair) for pairs in ours.phrases for pair in pairs}
-    keys = [ours.join(word.split(PHRASE_JOINT)) if word in phrases else word for word in words]
-    rows = {key: row for row, key in reversed([*enumerate(keys)])} | {_UNKNOWN: len(keys)}
-    backend = tokenizers.Tokenizer(models.WordLevel(rows, unk_token=_UNKNOWN))
-    pattern = tokenizers.Regex(_WORD_PATTERNS.get(ours.name, _WORD_PATTERNS["words"]))
-    backend.pre_tokenizer = pre_tokenizers.Split(pattern, "removed", invert=True)
-    steps: list[normalizers.Normalizer] = [normalizers.Replace(tokenizers.Regex(r"\s+"), " ")]
-    is_cased = not knows_case and any(re.search("[A-Z][a-z]", word) for word in words)
-    if ours.name == "words" and not is_cased:
-        steps += [normalizers.NFC(), normalizers.Lowercase(), normalizers.Replace("’", "'")]
-    backend.normalizer = normalizers.Sequence(steps)
-    # Added tokens are found first, the longest at each place. That also segments Chinese.
-    segments = ours.name == "words"
-    found_first = [
-        tokenizers.AddedToken(key, single_word=not has_chinese(key), normalized=True)
-        for word, key in zip(words, keys, strict=True)
-        if word in phrases or (segments and len(key) > 1 and has_chinese(key))
-    ]
-    backend.add_tokens(found_first)
-    return backend

@@ -1,4 +1,7 @@
-"""A model's form in transformers, and its weights in safetensors files under the names there."""
+"""A model's form in transformers, and its weights in safetensors files under the names there.
+
+Importing this needs no JAX.
+"""
 
 import contextlib
 import functools
@@ -6,10 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxemb.errors import JaxembError
 from jaxemb.huggingface.settings import ConfigFile
@@ -49,9 +50,12 @@ class Translation(NamedTuple):
     write_config: Callable[[Any], dict[str, Any]]  # Of a `Trained`.
     tensors: Callable[[Any, Task | None], Iterable[Tensor]]  # Given a task, with those of its head.
     head_class: Callable[[Any, Task, str], str]  # Its name, given a config and the usual ending.
-    prefix: str
+    prefix: str | tuple[str, ...]
     optional: tuple[str, ...] = ()
     for_head_class: Callable[[Any], Any] = lambda trained: trained  # As that class needs it.
+    for_export: Callable[[Any], Any] = lambda trained: trained
+    takes_segments: Callable[[Any], bool] = lambda config: False  # From its tokenizer.
+    tokenizer_class: Callable[[Any], str] = lambda config: ""  # Where the files name none.
 
 
 def layer(path: str, *names: str, transposed: bool = False) -> Iterator[Tensor]:
@@ -69,10 +73,13 @@ def read_params(
     folder: Path, translation: Translation, tensors: list[Tensor], shapes: Params
 ) -> Params:
     """Fills `shapes`, on the device. A head or optional part that the files lack is left out."""
+    import jax
+    from flax.traverse_util import flatten_dict, unflatten_dict
 
     def plain(name: str) -> str:
         name = name.replace("LayerNorm.gamma", "LayerNorm.weight")  # As in the first BERTs.
-        return name.replace("LayerNorm.beta", "LayerNorm.bias").removeprefix(translation.prefix)
+        name = name.replace("LayerNorm.beta", "LayerNorm.bias")
+        return name.partition(".")[2] if name.startswith(translation.prefix) else name
 
     def read(tensor: Tensor, name: str) -> np.ndarray:
         if not (reader := readers.get(plain(name)) or readers.get(tensor.alias)):
@@ -99,6 +106,8 @@ def read_params(
 
 
 def write_params(params: Params, tensors: Iterable[Tensor], folder: Path) -> None:
+    from flax.traverse_util import flatten_dict
+
     flat, theirs = flatten_dict(params, sep="/"), {}
     for tensor in (tensor for tensor in tensors if tensor.part in params):
         parts = np.split(np.asarray(flat[tensor.path]), len(tensor.names))
@@ -111,7 +120,7 @@ def write_params(params: Params, tensors: Iterable[Tensor], folder: Path) -> Non
 
 
 @contextlib.contextmanager
-def open_tensors(folder: Path) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
+def open_tensors(folder: Path, *, integers: bool = False) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
     """A function for each tensor in the folder, which reads it as float32."""
     with contextlib.ExitStack() as stack:
         readers: dict[str, Any] = {}
@@ -121,7 +130,7 @@ def open_tensors(folder: Path) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
             except (safetensors.SafetensorError, OSError) as error:
                 raise _unreadable(path, error) from None
             for name in file.keys():  # noqa: SIM118
-                readers[name] = functools.partial(_read, file, name, path)
+                readers[name] = functools.partial(_read, file, name, path, integers)
         yield readers
 
 
@@ -146,8 +155,10 @@ def _unreadable(path: Path, error: Exception) -> JaxembError:
     return JaxembError(f"{path} is {what}.")
 
 
-def _read(file: Any, name: str, path: Path) -> np.ndarray:
-    if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+def _read(file: Any, name: str, path: Path, integers: bool) -> np.ndarray:
+    if (dtype := file.get_slice(name).get_dtype()) == "BF16":
+        import jax  # noqa: F401 (It gives NumPy that type.)
+    elif dtype not in ("F64", "F32", "F16") and not (integers and dtype[0] in "IU"):
         raise JaxembError(f"{path}: {name} has type {dtype}. Quantised models are not read.")
     values = file.get_tensor(name).astype(np.float32, copy=False)
     if not np.isfinite(values).all():

@@ -1,9 +1,10 @@
 """What any transformer answers: embeddings, by windows in packed rows, and attention weights."""
 
+import copy
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from jaxemb.inference.packing import Batch, pack
 from jaxemb.nn.attention import attend, split_heads
 from jaxemb.nn.transformer import Transformer
 from jaxemb.tokenizers.words import get_tokenizer
-from jaxemb.trained import Params, SentencePooling, Trained
+from jaxemb.trained import Params, Prompts, SentencePooling, Trained
 
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1024, 16_384  # In a batch.
 _LONGEST_SUM = 384
@@ -55,6 +56,14 @@ class TransformerEmbedder:
         self._subwords, self._words = trained.vocabulary.subwords, get_tokenizer(words or "words")
         frame = ([], []) if self._pooling and not self._pooling.framed else self._subwords.frame
         self._before, self._after = (np.array(ids, np.int32) for ids in frame)
+        self._prompts = self._pooling.prompts if self._pooling else Prompts()
+        self._asked: str | None = None
+
+    def prompted(self, name: str) -> Self:
+        """The same, with the prompt of that name before each text."""
+        made = copy.copy(self)
+        made._asked = self._prompts.text(name)
+        return made
 
     def split(self, text: str) -> list[str]:
         return self._words.split(text)
@@ -70,6 +79,8 @@ class TransformerEmbedder:
         pooling, cut = self._pooling, 0
         if pooling and pool in (None, pooling.name) and index == self._module.layers:
             vectors, cut = self._as_published([text.text for text in located], ids, pooling)
+        elif self._asked:
+            raise JaxembError("--prompt needs the model's own pooling. Leave out --pool and --layer.")
         elif pool == "word":
             vectors = self._of_words(ids, ranges, index)
         else:
@@ -95,7 +106,7 @@ class TransformerEmbedder:
     ) -> tuple[np.ndarray, int]:
         """As sentence-transformers does, which cuts long texts. Also how many were cut."""
         room, skipped = self._room(pooling.max_tokens), 0
-        if prompt := pooling.prompt:
+        if prompt := self._prompts.text() if self._asked is None else self._asked:
             prompted = self._subwords.ids([prompt + text for text in texts])
             ids = [np.array(one, np.int32) for one in prompted]
             if not pooling.pools_prompt:
@@ -194,7 +205,8 @@ def attention_in(module: Transformer, trained: Trained[Any], text: str) -> Atten
             queries, keys, _ = split_heads(qkv, module.heads)
             # Mixing the rows of the identity gives the weights themselves.
             identity = jnp.broadcast_to(jnp.eye(len(ids), dtype=qkv.dtype), shape)
-            found.append(attend(queries, keys, identity, causal=module.causal)[0])
+            bias = params.get("relative_bias")
+            found.append(attend(queries, keys, identity, causal=module.causal, relative_bias=bias)[0])
         return jnp.stack(found)
 
     found = jax.jit(weights)(trained.params, np.array(ids, np.int32))

@@ -19,7 +19,11 @@ from jaxemb.nn.linear import product
 Heads = Float[Array, "B H T d"]
 SegmentIds = Shaped[Array | np.ndarray, "B T"]
 
+BIAS_BUCKETS = 32
+
 _HIDDEN = -1e30
+# The least distance in each bucket of one direction: 8 exact ones, then 8 steps of sqrt(2) to 128.
+_BUCKET_STARTS = (*range(9), 12, 16, 23, 32, 46, 64, 91)
 
 
 class Lengths(NamedTuple):
@@ -58,13 +62,25 @@ def attend(
     causal: bool,
     dropout: float = 0.0,
     dropout_keys: Key[Array, " B"] | None = None,
+    relative_bias: Float[Any, "buckets H"] | None = None,
 ) -> Float[Array, "B H T e"]:
     length = queries.shape[2]
     visible = (jnp.tri(length, dtype=bool) if causal else jnp.ones((length, length), bool))[None]
     if (ids := segment_ids_of(attention_mask, length)) is not None:
         visible &= ids[:, :, None] == ids[:, None, :]
     drop = functools.partial(drop_each, dropout_keys, rate=dropout)
-    return _mix(queries, keys, values, visible[:, None], drop)
+    bias = 0 if relative_bias is None else by_distance(relative_bias, length)[None]
+    return _mix(queries, keys, values, visible[:, None], drop, bias)
+
+
+def by_distance(table: Float[Any, "buckets H"], length: int) -> Float[Array, "H T T"]:
+    """The bias of the score from token i to token j, by the bucket of j - i (Raffel et al. 2020)."""
+    distances = np.roll(np.arange(-length, length), length)
+    buckets = np.searchsorted(_BUCKET_STARTS, abs(distances), "right") - 1
+    line = jnp.asarray(table)[buckets + (distances > 0) * len(_BUCKET_STARTS)].T
+    # Rows one shorter than the line each start one earlier in it, which saves a gather of T x T.
+    skewed = jnp.tile(line, (1, length))[:, :-length].reshape(len(line), length, -1)
+    return skewed[..., :length]
 
 
 def attend_next(
@@ -103,11 +119,12 @@ def _mix(
     values: Float[Array, "B H S e"],
     visible: Bool[Array, "#B 1 T S"],
     drop: Callable[[Array], Array] = lambda weights: weights,
+    bias: Float[Array, "1 H T S"] | int = 0,
 ) -> Float[Array, "B H T e"]:
     """An added mask and a late division both save a pass over the [T, S] weights."""
     dtype = queries.dtype
     scores = product("bhtd,bhsd->bhts", queries * queries.shape[-1] ** -0.5, keys, dtype)
-    scores += jnp.where(visible, 0, jnp.float32(_HIDDEN))
+    scores += jnp.where(visible, bias, jnp.float32(_HIDDEN))
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = product("bhts,bhsd->bhtd", drop(weights).astype(dtype), values, dtype)
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(dtype)

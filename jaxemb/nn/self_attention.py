@@ -30,6 +30,16 @@ class LengthBuckets(NamedTuple):
     back: Int[Any, "B T"]
 
 
+class Biased(NamedTuple):
+    """An attention mask, and a table of what each head adds to a score for the distance."""
+
+    attention_mask: AttentionMask | LengthBuckets
+    relative_bias: Float[Array, "buckets H"]
+
+
+AnyMask = AttentionMask | LengthBuckets | Biased
+
+
 @dataclass(frozen=True)
 class SelfAttention:
     """Equal ones share a traced block."""
@@ -38,26 +48,27 @@ class SelfAttention:
     dropout: float
     fused: bool
 
-    def given(self, attention_mask: AttentionMask | LengthBuckets, keys: DropoutKeys) -> Any:
+    def given(self, attention_mask: AnyMask, keys: DropoutKeys) -> Any:
         """An AttentionFn that can be an argument of a jitted function."""
         return jax.tree_util.Partial(self, attention_mask, keys)
 
-    def __call__(
-        self, attention_mask: AttentionMask | LengthBuckets, keys: DropoutKeys, *qkv: Heads
-    ) -> Heads:
-        if isinstance(attention_mask, LengthBuckets):
-            return self._in_buckets(attention_mask, keys, *qkv)
-        plain = functools.partial(attend, dropout=self.dropout, dropout_keys=fork(keys, 0))
-        kernel: Any = attend_fused if self.fused and (keys is None or not self.dropout) else plain
-        return kernel(*qkv, attention_mask, causal=self.causal)
+    def __call__(self, attention_mask: AnyMask, keys: DropoutKeys, *qkv: Heads) -> Heads:
+        mask, bias = attention_mask if isinstance(attention_mask, Biased) else (attention_mask, None)
+        if isinstance(mask, LengthBuckets):
+            return self._in_buckets(mask, bias, keys, *qkv)
+        plain = functools.partial(attend, dropout=self.dropout, dropout_keys=fork(keys, 0), relative_bias=bias)
+        may_fuse = self.fused and bias is None and (keys is None or not self.dropout)
+        kernel: Any = attend_fused if may_fuse else plain
+        return kernel(*qkv, mask, causal=self.causal)
 
-    def _in_buckets(self, buckets: LengthBuckets, keys: DropoutKeys, *qkv: Heads) -> Heads:
+    def _in_buckets(self, buckets: LengthBuckets, bias: Any, keys: DropoutKeys, *qkv: Heads) -> Heads:
         found = []
         for index, windows in enumerate(buckets.windows):
             drawn = fork(keys, _FIRST_BUCKET + index)
             drawn = None if keys is None else jax.random.split(drawn[0], len(windows))
             segment_ids = jnp.take(buckets.segment_ids, windows, mode="clip")
-            heads = self(segment_ids, drawn, *(heads_at(part, windows) for part in qkv))
+            mask = segment_ids if bias is None else Biased(segment_ids, bias)
+            heads = self(mask, drawn, *(heads_at(part, windows) for part in qkv))
             found.append(heads.swapaxes(1, 2).reshape(1, -1, heads.shape[1], heads.shape[3]))
         return take_tokens(jnp.concatenate(found, axis=1), buckets.back).swapaxes(1, 2)
 

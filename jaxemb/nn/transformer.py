@@ -110,7 +110,7 @@ class Transformer(nn.Module, kw_only=True):
 
     def setup(self) -> None:
         self.token_table = self.table("tokens", self.vocab_size)
-        self.position_table = self.param("positions", self._sinusoids)
+        self.position_table = self.param("positions", self.sinusoids)
         settings = {
             "hidden": self.hidden or 4 * self.dim,
             "linear": linear_in(self.dtype, self.longest_sum),
@@ -123,12 +123,16 @@ class Transformer(nn.Module, kw_only=True):
 
     @nn.nowrap
     def embed(self, tokens: Int[ArrayLike, "B T"], position_ids: Any = None) -> States:
+        rows = self.position_rows(tokens, position_ids)
+        positions = jnp.take(self.position_table, rows, axis=0, mode="clip")
+        return jnp.take(self.token_table, tokens, axis=0) + positions
+
+    @nn.nowrap
+    def position_rows(self, tokens: Int[ArrayLike, "B T"], position_ids: Any) -> Any:
         length = jnp.shape(tokens)[1]
         if position_ids is None and length > self.positions:
             raise ValueError(f"{length} tokens do not fit {self.positions} positions.")
-        position_ids = jnp.arange(length)[None] if position_ids is None else position_ids
-        positions = jnp.take(self.position_table, position_ids, axis=0, mode="clip")
-        return jnp.take(self.token_table, tokens, axis=0) + positions
+        return jnp.arange(length)[None] if position_ids is None else position_ids
 
     @nn.nowrap
     def through_blocks(
@@ -175,7 +179,7 @@ class Transformer(nn.Module, kw_only=True):
         return self.param(name, first, (rows, self.dim), jnp.float32)
 
     @nn.nowrap
-    def _sinusoids(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
+    def sinusoids(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
         """Positions start as these, so that attention can find a neighbour from the first."""
         columns = jnp.arange(self.dim, dtype=jnp.float32)[None, :]
         rates = float(4 * self.positions) ** -((columns - columns % 2) / self.dim)

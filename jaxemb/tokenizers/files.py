@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tokenizers import AddedToken
 from tokenizers import Tokenizer as Backend
-from tokenizers import models, normalizers
+from tokenizers import models, normalizers, pre_tokenizers
 
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.io.paths import check_inside
@@ -20,7 +21,10 @@ OLDER_SETTINGS = ("special_tokens_map.json", "added_tokens.json")
 FILES = (WHOLE, SETTINGS, WORD_PIECES, BPE_TOKENS, BPE_MERGES, *OLDER_SETTINGS)
 
 _MOST_IDS = 1 << 24
-_BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_BERT_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MPNetTokenizer")
+_ROBERTA, _XLM_ROBERTA = "RobertaTokenizer", "XLMRobertaTokenizer"
+# Their special tokens are <s> and the like, though MPNet's vocabulary has BERT's as well.
+_ROBERTA_CLASSES = (_ROBERTA, _XLM_ROBERTA, "MPNetTokenizer")
 # What transformers calls the settings of BERT's normaliser.
 _BERT_SETTINGS = {
     "lowercase": "do_lower_case",
@@ -29,39 +33,54 @@ _BERT_SETTINGS = {
 }
 
 
-def read_subwords(path: Path, *, with_model: bool = False) -> Subwords:
+def read_subwords(path: Path, *, with_model: bool = False, usual_class: str = "") -> Subwords:
     """Reads a tokenizer.json, a vocab.txt, a vocab.json beside its merges.txt, or their folder.
 
     Where no settings say whether a vocab.txt is lower-cased, it is if it has no capitals, or if it
-    comes `with_model`, as transformers has it.
+    comes `with_model`, as transformers has it. `usual_class` stands for one that they do not name.
     """
     file = _main_file(path) if path.is_dir() else path
     if path.is_dir() and not with_model:  # A model's folder has been checked as a whole.
         check_inside(path, (file.with_name(name) for name in FILES))
     settings = _settings(file.parent) if file.name in FILES else {}
     class_name = str(settings.get("tokenizer_class") or "").removesuffix("Fast")
+    class_name = class_name or (usual_class if usual_class in _ROBERTA_CLASSES else "")
+    is_whole = False
     if not (is_json := _is_json(file)):
         _check_class(file, class_name, _BERT_CLASSES)
         backend = _from_word_pieces(file, settings, with_model)
     elif isinstance((record := read_json_object(file)).get("model"), dict):
-        backend = _built(file, lambda: Backend.from_str(json.dumps(record)))
+        backend, is_whole = _built(file, lambda: Backend.from_str(json.dumps(record))), True
+        _follow_roberta_settings(backend, class_name, settings)
         if class_name in _BERT_CLASSES or (with_model and not class_name):
             _follow_bert_settings(backend, settings)
     else:
-        _check_class(file, class_name, ("GPT2Tokenizer",))
+        _check_class(file, class_name, ("GPT2Tokenizer", _ROBERTA))
         backend = _from_merges(file, record, settings)
-    if not backend.get_vocab_size():
-        raise JaxembError(f"{file} holds no tokens.")
-    if (last := max(backend.get_vocab().values())) >= _MOST_IDS:
-        raise JaxembError(f"{file} has a token with the id {last:,}. The limit is {_MOST_IDS:,}.")
+    _check_ids(file, backend)
     backend.no_padding()
     backend.no_truncation()
-    specials = _specials(backend, settings)
+    specials = _specials(backend, settings, like_roberta=class_name in _ROBERTA_CLASSES)
     _add_tokens(backend, specials, settings)
     subwords = Subwords(backend, specials)
+    if not is_whole and class_name in _ROBERTA_CLASSES:
+        if mask := specials.get("mask_token"):  # It takes in the space before it.
+            backend.add_special_tokens([AddedToken(mask, lstrip=True, special=True)])
+        return subwords.with_roberta_frame()
     if not is_json and {"cls_token", "sep_token"} <= specials.keys():
         subwords.add_bert_frame()
     return subwords
+
+
+def read_bare(file: Path) -> Subwords:
+    """A tokenizer.json just as the `tokenizers` library runs it, with any truncation."""
+    record = read_json_object(file)
+    _check_ids(file, backend := _built(file, lambda: Backend.from_str(json.dumps(record))))
+    backend.no_padding()
+    unknown = getattr(backend.model, "unk_token", None)
+    if isinstance(id_ := record["model"].get("unk_id"), int):  # Unigram's.
+        unknown = backend.id_to_token(id_)
+    return Subwords(backend, {"unk_token": unknown} if unknown else {})
 
 
 def write_subwords(subwords: Subwords, folder: Path, **settings: Any) -> None:
@@ -96,6 +115,13 @@ def _settings(folder: Path) -> dict[str, Any]:
 
     specials, added = map(read, OLDER_SETTINGS)
     return specials | read(SETTINGS) | {"added": added}
+
+
+def _check_ids(file: Path, backend: Backend) -> None:
+    if not backend.get_vocab_size():
+        raise JaxembError(f"{file} holds no tokens.")
+    if (last := max(backend.get_vocab().values())) >= _MOST_IDS:
+        raise JaxembError(f"{file} has a token with the id {last:,}. The limit is {_MOST_IDS:,}.")
 
 
 def _check_class(file: Path, class_name: str, known: tuple[str, ...]) -> None:
@@ -134,6 +160,16 @@ def _follow_bert_settings(backend: Backend, settings: dict[str, Any]) -> None:
                 setattr(backend.normalizer, own, bool(settings[name]))
 
 
+def _follow_roberta_settings(backend: Backend, class_name: str, settings: dict[str, Any]) -> None:
+    """transformers makes these classes' pre-tokenizers anew, whatever tokenizer.json says."""
+    space = settings.get("add_prefix_space")
+    if class_name == _ROBERTA and isinstance(backend.model, models.BPE):
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(space))
+    elif class_name == _XLM_ROBERTA and isinstance(backend.model, models.Unigram):
+        marks = pre_tokenizers.Metaspace(prepend_scheme="never" if space is False else "always")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marks])
+
+
 def _from_merges(file: Path, tokens: dict[str, Any], settings: dict[str, Any]) -> Backend:
     if not (merges := file.with_name(BPE_MERGES)).is_file():
         raise JaxembError(f"{file} is not a {WHOLE}, nor a {BPE_TOKENS} with {merges} beside it.")
@@ -151,9 +187,10 @@ def _spelling(token: Any) -> str | None:
     return token
 
 
-def _specials(backend: Backend, settings: dict[str, Any]) -> dict[str, str]:
+def _specials(backend: Backend, settings: dict[str, Any], *, like_roberta: bool) -> dict[str, str]:
     found = {}
     for role, usual in SPELLINGS.items():
+        usual = usual[1:] + usual[:1] if like_roberta and role != "unk_token" else usual
         known = (token for token in usual if backend.token_to_id(token) is not None)
         if token := _spelling(settings.get(role)) or next(known, None):
             found[role] = token

@@ -154,6 +154,16 @@ class Subwords:
         sep, cls = ((self.specials[r], self.id(r) or 0) for r in ("sep_token", "cls_token"))
         self.backend.post_processor = processors.BertProcessing(sep, cls)
 
+    def with_roberta_frame(self) -> Self:
+        """A copy that puts two separators between the texts of a pair, if this puts one."""
+        added = self.backend.num_special_tokens_to_add(is_pair=True)
+        if added == 4 or {"sep_token", "cls_token"} - self.specials.keys():
+            return self
+        sep, cls = ((self.specials[r], self.id(r) or 0) for r in ("sep_token", "cls_token"))
+        made = self._copy()
+        made.backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=False)
+        return made
+
     @property
     def lowers_case(self) -> bool:
         return bool(self.backend.normalizer and "a" in self.backend.normalizer.normalize_str("A"))

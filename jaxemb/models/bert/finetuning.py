@@ -1,5 +1,6 @@
 """BERT's input transformation: [CLS] text [SEP], or [CLS] text [SEP] text [SEP]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,8 @@ from jaxemb.finetuning.backbone import (
     with_options,
 )
 from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions
-from jaxemb.finetuning.probes import LinearProbe
-from jaxemb.finetuning.sequences import PackedRows
+from jaxemb.finetuning.probes import SPREAD, LinearProbe
+from jaxemb.finetuning.sequences import InputSequence, PackedRows, Tokenized
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.models.bert.model import BERT
 from jaxemb.nn.linear import Linear
@@ -28,6 +29,7 @@ from jaxemb.trained import Params, Trained
 
 _LEARNING_RATE = 2e-5
 _OF_PRETRAINING = ("masked_head", "next_sentence")
+_RELU_SHIFT = 1.5 * SPREAD  # A probe's features are raised by this, so that a ReLU cuts off few.
 
 
 @dataclass(frozen=True)
@@ -65,19 +67,21 @@ class BERTEncoder:
 
     def pooled(self, params: Params, states: Array, rows: PackedRows) -> Array:
         pooler: Any = self._pooler.bind({"params": params["pooler"]})
-        return jnp.tanh(pooler(states[0]))
+        return self.module.pooler_activation(pooler(states[0]))
 
     def features(self, read: Array, rows: PackedRows) -> Array:
         return sequence_states(read, rows)[0]
 
     def activation(self, standardised: np.ndarray) -> np.ndarray:
-        return np.tanh(standardised)
+        is_relu = self.module.variant.relu_pooler
+        return np.maximum(standardised, -_RELU_SHIFT) if is_relu else np.tanh(standardised)
 
     def with_probe(self, probe: LinearProbe) -> Params:
         """The pooler only standardises, since pre-training taught it another task, or nothing."""
+        shift = _RELU_SHIFT * self.module.variant.relu_pooler
         return {
-            "pooler": {"weights": np.diag(probe.scale), "bias": -probe.centre * probe.scale},
-            HEAD: {"weights": probe.weights, "bias": probe.bias},
+            "pooler": {"weights": np.diag(probe.scale), "bias": shift - probe.centre * probe.scale},
+            HEAD: {"weights": probe.weights, "bias": probe.bias - shift * probe.weights.sum(axis=1)},
         }
 
 
@@ -94,4 +98,13 @@ def backbone(trained: Trained[BERTConfig], task: Task, config: FinetuneConfig) -
         module = BERT.from_config(with_options(trained.config, options))
         return BERTEncoder(module, pools, task.linear_probe)
 
-    return transformer_backbone(trained, config, encoder, (start, end, end), _LEARNING_RATE)
+    plain = transformer_backbone(trained, config, encoder, (start, end, end), _LEARNING_RATE)
+    variant = trained.config.variant
+
+    def build_sequence(texts: Sequence[Tokenized]) -> InputSequence:
+        tokens, _, _, last_start = plain.build_sequence(texts)
+        if texts[1:]:
+            tokens, last_start = np.insert(tokens, last_start, end), last_start + 1
+        return InputSequence(tokens, np.zeros(len(tokens), np.int8), texts, last_start)
+
+    return plain._replace(build_sequence=build_sequence) if variant.doubles_separator else plain

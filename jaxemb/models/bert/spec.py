@@ -54,6 +54,15 @@ def resolve(config: BERTConfig, corpus: Corpus, hardware: Hardware) -> ResolvedB
             check_pairs(cells, corpus.index)
         return len(cells)
 
+    if not config.init and (config.architecture != "bert" or config.position_offset):
+        raise JaxembError(
+            "--architecture and --position-offset come with --init. Give that a published model, "
+            "such as hf:FacebookAI/roberta-base, or leave them out."
+        )
+    if not config.variant.has_next_sentence:
+        config = dataclasses.replace(config, next_sentence=False)
+    elif not config.segments:
+        raise JaxembError("BERT needs --segments 1 or more.")
     if config.next_sentence and config.segments < 2:
         raise JaxembError("The model has one segment, and so no pairs. Pass --no-next-sentence.")
     return resolve_transformer(ResolvedBERT, config, corpus, hardware, _RECIPE, count_cells)
