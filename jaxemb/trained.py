@@ -60,7 +60,7 @@ class SentencePooling(NamedTuple):
 
 
 class StaticModel(NamedTuple):
-    """How a folder of model2vec or a StaticEmbedding makes a text's vector: the mean of its rows."""
+    """How model2vec or a StaticEmbedding makes a text's vector: the mean of its tokens' rows."""
 
     subwords: "Subwords"
     vectors: Float[np.ndarray, "V D"]  # By id.

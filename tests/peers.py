@@ -1,5 +1,7 @@
 """Small random models made and run by transformers, which shares no code with ours."""
 
+import json
+
 import numpy as np
 import tokenizers
 import torch
@@ -63,6 +65,36 @@ def save_bert(folder, kind="BertForPreTraining", *, dtype=torch.float32, **optio
     )
     torch.manual_seed(0)
     return _saved(getattr(transformers, kind)(config).to(dtype), tokenizer, folder, **options)
+
+
+def relative_tokenizer(stem):
+    marks, letters = ["<s>", "<pad>", "</s>", "<unk>"], [*"abcdefghijklmnopqrstuvwxyz是苹果,'?."]
+    if stem == "Roberta":
+        learnt = tokenizers.ByteLevelBPETokenizer()
+        learnt.train_from_iterator(
+            TEXTS * 2, 300, show_progress=False, special_tokens=[*marks, "<mask>"]
+        )
+        model = json.loads(learnt.to_str())["model"]
+        return transformers.RobertaTokenizer(model["vocab"], list(map(tuple, model["merges"])))
+    if stem == "XLMRoberta":
+        pieces = [*marks, "▁the", "▁river", "▁bank", "▁", *letters, "<mask>"]
+        return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces])
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "river", "bank", *letters]
+    tokens += [f"##{letter}" for letter in letters]
+    tokens = [*marks, *tokens, "<mask>"] if stem == "MPNet" else tokens
+    return getattr(transformers, f"{stem}Tokenizer")({token: n for n, token in enumerate(tokens)})
+
+
+def save_relative(folder, stem, ending="ForMaskedLM", positions=POSITIONS, **settings):
+    """`stem` is DistilBert, MPNet, Roberta or XLMRoberta."""
+    tokenizer = relative_tokenizer(stem)
+    shape = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3}
+    shape |= {"hidden_dim" if stem == "DistilBert" else "intermediate_size": 40}
+    config = getattr(transformers, f"{stem}Config")(
+        vocab_size=len(tokenizer), max_position_embeddings=positions, **shape, **settings
+    )
+    torch.manual_seed(0)
+    return _saved(getattr(transformers, stem + ending)(config), tokenizer, folder)
 
 
 def load(source, kind="AutoModel"):

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxemb import models
 from jaxemb.errors import JaxembError, UnableError
-from jaxemb.inference.static import FolderEmbedder
 from jaxemb.inference.embedding import Embedder
+from jaxemb.inference.static import FolderEmbedder
 from jaxemb.inference.words import Lexicon
 from jaxemb.trained import Prompts, Trained
 from jaxemb.vectors.table import VectorTable
@@ -81,8 +81,9 @@ def ability(
     raise UnableError(f"{asked} needs {able}, and this is {this}.")
 
 
-
-def table_embedder(lexicon: Lexicon, plain: Embedder, tokenizer: str | None, prompt: str | None) -> Embedder:
+def table_embedder(
+    lexicon: Lexicon, plain: Embedder, tokenizer: str | None, prompt: str | None
+) -> Embedder:
     """`plain`, unless the table is from a static folder, which says how to embed a text."""
     if lexicon.static and tokenizer:
         raise JaxembError("This model reads text by its own tokenizer. Leave out --tokenizer.")

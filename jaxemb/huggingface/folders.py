@@ -14,7 +14,6 @@ from jaxemb.huggingface import sentences, tensors
 from jaxemb.huggingface.settings import CONFIG, MODULES, ConfigFile, is_published
 from jaxemb.huggingface.tensors import Translation
 from jaxemb.io import hub
-from jaxemb.io.paths import check_inside
 from jaxemb.io.writing import atomic_folder, write_json
 from jaxemb.task import MEAN_WEIGHT, QA_MAX_LENGTH, Task, marks_spans
 from jaxemb.tokenizers.files import FILES, OLDER_SETTINGS, read_subwords, write_subwords
@@ -23,7 +22,7 @@ from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.tokenizers.words import is_mostly_chinese
 from jaxemb.trained import Head, Params, Trained
 
-_LEFTOVERS = {MODULES, "generation_config.json", *OLDER_SETTINGS}
+_LEFTOVERS = {MODULES, sentences.ABOUT, "generation_config.json", *OLDER_SETTINGS}
 # For each task, how the name ends of the class that has its head.
 _HEAD_CLASSES = {
     "classify": "ForSequenceClassification",
@@ -45,7 +44,9 @@ _CAUSAL_WEIGHT = 2**20  # GPT's head takes in none of the residual, so it must b
 _SWAMPING = 2**20  # Each head's score is about the square of this, for every token alike.
 
 
-def find_model(source: str | Path, folder: Path, model_types: Collection[str]) -> tuple[Path, ConfigFile]:
+def find_model(
+    source: str | Path, folder: Path, model_types: Collection[str]
+) -> tuple[Path, ConfigFile]:
     """The whole folder and its config, if it has one of these `model_types`.
 
     For `hf:NAME`, `folder` need hold only the config and the list of modules so far.
@@ -122,7 +123,11 @@ def write_model(
                 "Remove it, or choose another folder."
             )
     subwords = translation.for_export(trained).vocabulary.subwords
-    inputs = ["input_ids", *["token_type_ids"] * translation.takes_segments(config), "attention_mask"]
+    inputs = [
+        "input_ids",
+        *["token_type_ids"] * translation.takes_segments(config),
+        "attention_mask",
+    ]
     longest = task.max_length if task else config.positions
     about: dict[str, Any] = {"model_max_length": longest, "model_input_names": inputs}
     about |= sentences.tokenizer_settings(pooling) if pooling else {}
@@ -135,8 +140,6 @@ def write_model(
         write_subwords(subwords, folder, **about)
         if pooling:
             sentences.write_pooling(pooling, folder)
-
-
 
 
 def _typed_config(folder: Path, source: str | Path, known: Collection[str]) -> ConfigFile:

@@ -2,28 +2,21 @@
 
 import functools
 import json
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-import tokenizers
 from jaxtyping import Float
-from tokenizers import models, normalizers, pre_tokenizers
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.huggingface.settings import CONFIG, MODULES, ConfigFile
 from jaxemb.huggingface.tensors import WEIGHTS, open_tensors
-from jaxemb.io.reading import read_json
-from jaxemb.io.writing import atomic_file, atomic_folder, write_json
-from jaxemb.tokenizers.files import SETTINGS as TOKENIZER_SETTINGS
-from jaxemb.tokenizers.files import WHOLE
-from jaxemb.tokenizers.words import PHRASE_JOINT, Tokenizer, has_chinese
-from jaxemb.trained import Prompts, SentencePooling
 from jaxemb.io.paths import check_inside
-from jaxemb.vectors.table import VectorTable
+from jaxemb.io.reading import read_json
+from jaxemb.io.writing import atomic_file, write_json
+from jaxemb.tokenizers.files import SETTINGS as TOKENIZER_SETTINGS
+from jaxemb.trained import Prompts, SentencePooling
 
 SETTINGS, ABOUT = "sentence_bert_config.json", "config_sentence_transformers.json"
 PATTERNS = (MODULES, SETTINGS, ABOUT, *(f"[0-9]*_*/*.{s}" for s in ("json", "safetensors", "txt")))
@@ -48,7 +41,6 @@ _ACTIVATIONS: dict[str, Step] = {
 # The tokenizer's arguments that are followed, and those that change no vector.
 _FOLLOWED = ("max_length", "truncation", "add_special_tokens")
 _IDLE = {"padding", "pad_to_multiple_of", "return_tensors", "return_attention_mask", "verbose"}
-
 
 
 def modules(folder: Path) -> list[tuple[str, Path]]:
@@ -140,8 +132,6 @@ def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
     return SentencePooling("mean", positions, dim, _POOLING_MODES["mean"], files)
 
 
-
-
 def module_list(**paths: str) -> bytes:
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
@@ -208,5 +198,3 @@ def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:
     listed[0]["path"] = ""  # Some older models keep the transformer in a folder of its own.
     contents = {name: file.read_bytes() for name, file in kept.items() if file.exists()}
     return contents | {MODULES: json.dumps(listed, indent=2).encode()}
-
-

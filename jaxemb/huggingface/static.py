@@ -21,7 +21,13 @@ from jaxemb.io.paths import check_inside
 from jaxemb.io.writing import atomic_folder, write_json
 from jaxemb.tokenizers.files import WHOLE, read_bare
 from jaxemb.tokenizers.subwords import Subwords
-from jaxemb.tokenizers.words import PHRASE_JOINT, Tokenizer, has_chinese, stored_tokenizer, subword_tokenizer
+from jaxemb.tokenizers.words import (
+    PHRASE_JOINT,
+    Tokenizer,
+    has_chinese,
+    stored_tokenizer,
+    subword_tokenizer,
+)
 from jaxemb.trained import StaticModel
 from jaxemb.vectors.formats import checked_table
 from jaxemb.vectors.table import VectorTable
@@ -79,7 +85,9 @@ def read_static(source: str | Path) -> tuple[VectorTable, StaticModel | None, st
     else:
         format, side = "sentence-transformers", cutting.get("direction", "right")
         model = model._replace(normalizes=len(listed) > 1, truncation_side=side)
-        model = model._replace(max_tokens=cutting.get("max_length"), dim=about.get("truncate_dim", 0) or None)
+        model = model._replace(
+            max_tokens=cutting.get("max_length"), dim=about.get("truncate_dim", 0) or None
+        )
     is_plain = not (model.normalizes or model.dim or any(model.prompts.texts.values()))
     if is_plain and (table := _own_table(inner / WEIGHTS, model)):
         return checked_table(table, str(source)), None, format

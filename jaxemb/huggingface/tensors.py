@@ -120,7 +120,9 @@ def write_params(params: Params, tensors: Iterable[Tensor], folder: Path) -> Non
 
 
 @contextlib.contextmanager
-def open_tensors(folder: Path, *, integers: bool = False) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
+def open_tensors(
+    folder: Path, *, integers: bool = False
+) -> Iterator[dict[str, Callable[[], np.ndarray]]]:
     """A function for each tensor in the folder, which reads it as float32."""
     with contextlib.ExitStack() as stack:
         readers: dict[str, Any] = {}

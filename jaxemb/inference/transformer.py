@@ -80,7 +80,9 @@ class TransformerEmbedder:
         if pooling and pool in (None, pooling.name) and index == self._module.layers:
             vectors, cut = self._as_published([text.text for text in located], ids, pooling)
         elif self._asked:
-            raise JaxembError("--prompt needs the model's own pooling. Leave out --pool and --layer.")
+            raise JaxembError(
+                "--prompt needs the model's own pooling. Leave out --pool and --layer."
+            )
         elif pool == "word":
             vectors = self._of_words(ids, ranges, index)
         else:
@@ -206,7 +208,9 @@ def attention_in(module: Transformer, trained: Trained[Any], text: str) -> Atten
             # Mixing the rows of the identity gives the weights themselves.
             identity = jnp.broadcast_to(jnp.eye(len(ids), dtype=qkv.dtype), shape)
             bias = params.get("relative_bias")
-            found.append(attend(queries, keys, identity, causal=module.causal, relative_bias=bias)[0])
+            found.append(
+                attend(queries, keys, identity, causal=module.causal, relative_bias=bias)[0]
+            )
         return jnp.stack(found)
 
     found = jax.jit(weights)(trained.params, np.array(ids, np.int32))

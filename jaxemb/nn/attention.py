@@ -74,7 +74,7 @@ def attend(
 
 
 def by_distance(table: Float[Any, "buckets H"], length: int) -> Float[Array, "H T T"]:
-    """The bias of the score from token i to token j, by the bucket of j - i (Raffel et al. 2020)."""
+    """What token i's score for token j gains, by the bucket of j - i (Raffel et al. 2020)."""
     distances = np.roll(np.arange(-length, length), length)
     buckets = np.searchsorted(_BUCKET_STARTS, abs(distances), "right") - 1
     line = jnp.asarray(table)[buckets + (distances > 0) * len(_BUCKET_STARTS)].T

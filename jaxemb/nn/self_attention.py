@@ -53,15 +53,21 @@ class SelfAttention:
         return jax.tree_util.Partial(self, attention_mask, keys)
 
     def __call__(self, attention_mask: AnyMask, keys: DropoutKeys, *qkv: Heads) -> Heads:
-        mask, bias = attention_mask if isinstance(attention_mask, Biased) else (attention_mask, None)
+        mask, bias = (
+            attention_mask if isinstance(attention_mask, Biased) else (attention_mask, None)
+        )
         if isinstance(mask, LengthBuckets):
             return self._in_buckets(mask, bias, keys, *qkv)
-        plain = functools.partial(attend, dropout=self.dropout, dropout_keys=fork(keys, 0), relative_bias=bias)
+        plain = functools.partial(
+            attend, dropout=self.dropout, dropout_keys=fork(keys, 0), relative_bias=bias
+        )
         may_fuse = self.fused and bias is None and (keys is None or not self.dropout)
         kernel: Any = attend_fused if may_fuse else plain
         return kernel(*qkv, mask, causal=self.causal)
 
-    def _in_buckets(self, buckets: LengthBuckets, bias: Any, keys: DropoutKeys, *qkv: Heads) -> Heads:
+    def _in_buckets(
+        self, buckets: LengthBuckets, bias: Any, keys: DropoutKeys, *qkv: Heads
+    ) -> Heads:
         found = []
         for index, windows in enumerate(buckets.windows):
             drawn = fork(keys, _FIRST_BUCKET + index)

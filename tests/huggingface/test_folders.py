@@ -101,7 +101,7 @@ def test_old_names_and_files_load(peers, bert_folder, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "roberta"}, "of type 'roberta'.*bert, gpt2, openai-gpt"),
+        ({"model_type": "t5"}, "of type 't5'.*bert, .*gpt2, openai-gpt"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type to 'relative_key'"),
         ({"hidden_act": "mish"}, "hidden_act to 'mish'"),
         ({"tie_word_embeddings": False}, "tie_word_embeddings"),

@@ -81,7 +81,10 @@ class BERTEncoder:
         shift = _RELU_SHIFT * self.module.variant.relu_pooler
         return {
             "pooler": {"weights": np.diag(probe.scale), "bias": shift - probe.centre * probe.scale},
-            HEAD: {"weights": probe.weights, "bias": probe.bias - shift * probe.weights.sum(axis=1)},
+            HEAD: {
+                "weights": probe.weights,
+                "bias": probe.bias - shift * probe.weights.sum(axis=1),
+            },
         }
 
 

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxemb.models.bert.config import VARIANTS, Variant
 from jaxemb.nn.attention import BIAS_BUCKETS
-from jaxemb.nn.self_attention import Biased
 from jaxemb.nn.dropout import DropoutKeys, module_keys
 from jaxemb.nn.linear import Linear
+from jaxemb.nn.self_attention import Biased
 from jaxemb.nn.transformer import ACTIVATIONS, States, Transformer, layer_norm
 
 
