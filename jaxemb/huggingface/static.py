@@ -109,7 +109,8 @@ def write_static(
     if model.max_tokens:
         backend.enable_truncation(model.max_tokens, direction=model.truncation_side)
     settings: dict[str, Any] = {"normalize": model.normalizes, "max_length": model.max_tokens}
-    about = {"prompts": model.prompts.texts, "default_prompt_name": model.prompts.default or None}
+    about: dict[str, Any] = {"prompts": model.prompts.texts}
+    about["default_prompt_name"] = model.prompts.default or None
     about |= {"truncate_dim": model.dim} if model.dim else {}
     if for_model2vec and (model.dim or any(model.prompts.texts.values())):
         log.warning("model2vec uses no prompts and no truncate_dim, so its vectors will differ.")

@@ -2,13 +2,21 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import jaxemb
 from jaxemb import JaxembError
+from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.files.examples import Example, Examples
+from jaxemb.finetuning.model import TaskModel
+from jaxemb.finetuning.packing import in_buckets
+from jaxemb.finetuning.sequences import pack
+from jaxemb.models.bert.finetuning import backbone
 from jaxemb.nn.attention import by_distance
+from jaxemb.task import Task
 from tests.helpers import edit_json
 
 STEMS = ("DistilBert", "MPNet", "Roberta", "XLMRoberta")
@@ -74,6 +82,24 @@ def test_xlm_r_drops_trailing_space_whatever_its_file_says(peers, tmp_path):
     assert ids == peers.transformers.AutoTokenizer.from_pretrained(folder)("the  bank ").input_ids
 
 
+def test_in_length_buckets_each_text_keeps_its_own_positions_and_distances(peers, tmp_path):
+    trained = jaxemb.load(peers.save_relative(tmp_path, "MPNet"))._weights.trained
+    task = Task("tag", 40, labels=("O",))
+    model = TaskModel(task, backbone(trained, task, FinetuneConfig()), jax.devices()[:1])
+    words = ["the", "river", "<pad>", "bank", "hello", "a", "bank", "loan", "to"] * 2
+    examples = [Example(tuple(words[n : 2 * n]), ("O",) * n) for n in (2, 9, 1, 5, 4, 3)]
+    inputs = model.encode(Examples("file", examples)).inputs
+    layout = in_buckets(inputs.lengths[None], 4, 512)
+    rows, _, places, _ = pack(inputs, np.arange(6), layout.starts[0].ravel(), layout.shape)
+    rows = rows._replace(buckets=jax.tree.map(lambda array: array[0], layout.buckets))
+    found = np.asarray(jax.jit(model.network().states)(model.backbone.trained.params, rows))
+    theirs, _ = peers.load(tmp_path, "AutoModelForMaskedLM")
+    expected = [
+        peers.states(theirs, ids)[:, -1] for ids in np.split(inputs.tokens, inputs.offsets[1:])
+    ]
+    np.testing.assert_allclose(found.reshape(-1, 24)[places], np.concatenate(expected), atol=2e-5)
+
+
 def assert_predicts_alike(peers, ours, folder, texts):
     model, tokenizer = peers.load(folder, "AutoModelForSequenceClassification")
     expected = softmax(model(**tokenizer(*texts, return_tensors="pt")).logits[0].numpy())
@@ -93,7 +119,7 @@ def test_a_published_classifier_of_pairs_predicts_as_it_does_there(peers, tmp_pa
 @pytest.mark.slow
 @pytest.mark.parametrize("stem", STEMS[:2])
 def test_a_tuned_classifier_with_its_probe_is_exported(peers, tmp_path, stem):
-    rows = [(f"{word} {letter}", word) for word in ("river", "bank") for letter in "abcdefgh"]
+    rows = [(f"{word} " * 6 + letter, word) for word in ("river", "bank") for letter in "abcdefgh"]
     settings = {"task": "classify", "steps": 2, "devices": 1, "progress": False}
     tuned = jaxemb.finetune(
         peers.save_relative(tmp_path / "in", stem), train=rows, dev=rows, **settings

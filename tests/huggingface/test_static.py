@@ -94,7 +94,8 @@ def test_our_own_export_opens_here_and_in_both_libraries(model2vec, library, tmp
     ours = table_of(tokenizer, ["new", "york", "new_york", "苹果", "king"])
     texts = ["New York, new", "苹果 unheard king", "king " * 600 + "york " * 600]
     out, expected = ours.export(tmp_path / "out", format), ours.embed(texts)
-    assert (again := jaxemb.load(out)).words == ours.words
+    again = jaxemb.load(out)
+    assert again.words == ours.words
     np.testing.assert_array_equal(again.embed(texts), expected)
     np.testing.assert_allclose(model2vec.from_pretrained(out).encode(texts), expected, atol=1e-4)
     theirs = library.SentenceTransformer(str(out), device="cpu").encode(texts)
@@ -137,3 +138,20 @@ def test_opening_one_imports_no_jax(folder):
         "import sys, jaxemb; jaxemb.load(sys.argv[1]).embed(['a']); assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, folder], check=True)
+
+
+@pytest.mark.slow
+def test_a_static_folder_is_a_start_for_tuning_and_training(peers, model2vec, tmp_path):
+    backend, vectors = random_table(peers)
+    model2vec(vectors, backend).save_pretrained(folder := tmp_path / "in")
+    rows = [
+        (f"{word} {word} {letter}", word) for word in ("river", "bank") for letter in "abcdefgh"
+    ]
+    tuned = jaxemb.finetune(folder, task="classify", train=rows, dev=rows, steps=2, devices=1)
+    assert tuned.predict(["River"])[0]["label"] == "river"
+    still = {"epochs": 1, "learning_rate": 1e-9, "devices": 1, "min_count": 1}
+    texts = [text for text, _ in rows]
+    grown = jaxemb.train("word2vec", texts * 9, init=folder, out=tmp_path / "run", **still)
+    again = model2vec.from_pretrained(grown.export(tmp_path / "out", "model2vec"))
+    np.testing.assert_allclose(again.encode(texts), grown.embed(texts), atol=1e-5)
+    assert (unit(grown.embed(texts)) * unit(jaxemb.load(folder).embed(texts))).sum(1).min() > 0.9
