@@ -86,9 +86,9 @@ class BERT(Transformer, kw_only=True):
     ) -> list[Array]:
         """The embeddings, then each block's output."""
         keys = module_keys(self, jnp.shape(tokens)[0], deterministic, keys)
+        segments = jnp.zeros_like(tokens) if segments is None else segments
         x = self.embed(tokens, position_ids)
         if self.segments:
-            segments = jnp.zeros_like(tokens) if segments is None else segments
             x += jnp.take(self.segment_table, segments, axis=0)
         if self.variant.relative_bias:
             attention_mask = Biased(attention_mask, self.bias_table)
