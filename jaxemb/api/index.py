@@ -35,7 +35,7 @@ from jaxemb.retrieval.options import MODES
 from jaxemb.retrieval.ranking import rank
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors, write_vectors
-from jaxemb.vectors.options import HF
+from jaxemb.vectors.options import HF, MODEL2VEC, SENTENCES
 from jaxemb.vectors.queries import check_top
 
 FORMAT = 1
@@ -182,6 +182,10 @@ def _write_model(model: Model, folder: Path) -> None:
         except JaxembError as error:
             advice = "A table from `jaxemb export` can be indexed in its place."
             raise JaxembError(f"An index holds its model's export. {error} {advice}") from None
+        return
+    if static := model._lexicon.static:
+        with _without_warnings():
+            model.export(folder / _MODEL, MODEL2VEC if static.skips_unknown else SENTENCES)
         return
     write_vectors(table := model._lexicon.table, folder / _TABLE, "safetensors")
     if table.tokenizer and table.tokenizer.subwords:  # A vector file holds only a built-in one.

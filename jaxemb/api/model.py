@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxemb.api.benchmarks import with_texts
 from jaxemb.api.export import export_model
-from jaxemb.api.weights import Weights, ability
+from jaxemb.api.weights import Weights, ability, table_embedder
 from jaxemb.data.passages import file_texts
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_not_table, check_string
@@ -130,7 +130,10 @@ class Model(Words):
     def similarity(self, a: str, b: str) -> float:
         """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
         texts = [token_of(a), token_of(b)]
-        vectors = self.embed(texts) if self._is_contextual else [*map(self._vector_of_text, texts)]
+        as_texts = self._is_contextual or (
+            self._lexicon.static and not all(t in self for t in texts)
+        )
+        vectors = self.embed(texts) if as_texts else [*map(self._vector_of_text, texts)]
         first, second = unit(np.stack(vectors))
         return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
 
@@ -141,16 +144,19 @@ class Model(Words):
         pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
+        prompt: str | None = None,
     ) -> Any:
         """Embeds raw texts or lists of words.
 
         Returns an array [texts, D], or for `pool="word"` a list with an array [words, D] for each
         text. `pool` is "mean" unless a model of sentence-transformers has its own, or "cls".
+        `prompt` names what the model expects before a text: "query", "document" or one of its own.
+        The first two add nothing for a model without prompts.
         """
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
         check_not_table(texts, "The texts")
-        return embedding.embed_texts(self._embedder(tokenizer), texts, pool, layer)
+        return embedding.embed_texts(self._embedder(tokenizer, prompt), texts, pool, layer)
 
     def embed_file(
         self,
@@ -160,6 +166,7 @@ class Model(Words):
         pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
+        prompt: str | None = None,
         text_field: str | None = None,
         encoding: str = "utf-8",
         lenient: bool = False,
@@ -170,7 +177,7 @@ class Model(Words):
         A blank line is a text too, so that rows and lines stay aligned.
         """
         texts = file_texts(path := local_path(file), Decoding(encoding, lenient), text_field)
-        batches = embedding.embed_batches(self._embedder(tokenizer), texts, pool, layer)
+        batches = embedding.embed_batches(self._embedder(tokenizer, prompt), texts, pool, layer)
         name, out, by_word = display_name(path), local_path(out), pool == "word"
         return embedding.write_embeddings(batches, name, out, by_word=by_word, overwrite=overwrite)
 
@@ -352,20 +359,22 @@ class Model(Words):
     def _is_contextual(self) -> bool:
         return bool(self._weights and self._weights.are_contextual)
 
-    def _embedder(self, tokenizer: str | None = None) -> Embedder:
+    def _embedder(self, tokenizer: str | None = None, prompt: str | None = None) -> Embedder:
         if self._weights and self._is_contextual:
-            return self._weights.embedder(tokenizer)
-        return embedding.StaticEmbedder(self._lexicon.table, tokenizer)
+            return self._weights.embedder(tokenizer, prompt)
+        plain = embedding.StaticEmbedder(self._lexicon.table, tokenizer)
+        return table_embedder(self._lexicon, plain, tokenizer, prompt)
 
     def _encoder(self) -> Encoder:
         """The one place where search embeds queries, and the one where it embeds documents."""
         pooling = self._weights.trained.pooling if self._weights and self._is_contextual else None
-        embedder = self._embedder()
+        queries, documents = (self._embedder(prompt=name) for name in ("query", "document"))
+        limited = pooling or self._lexicon.static
         return Encoder(
-            queries=lambda texts: embedder(texts, None, -1).vectors,
-            documents=lambda texts: embedding.embed_batches(embedder, texts, None, -1),
+            queries=lambda texts: queries(texts, None, -1).vectors,
+            documents=lambda texts: embedding.embed_batches(documents, texts, None, -1),
             tokens=self._lexicon.listed.text_tokenizer.split,
-            max_tokens=pooling.max_tokens if pooling else None,
+            max_tokens=limited.max_tokens if limited else None,
         )
 
     def _task_head(self, asked: str) -> Predictor:

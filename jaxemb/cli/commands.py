@@ -220,6 +220,9 @@ def layer(text: str) -> int | str:  # argparse puts this function's name in its 
     ),
     argument("--layer", "N|all", "default: the last", type=layer, default=-1),
     argument(
+        "--prompt", "query|document|NAME", "put the model's prompt of that name before each text"
+    ),
+    argument(
         "--tokenizer",
         None,
         "what a word is (default: the model's own, or words)",

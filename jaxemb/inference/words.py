@@ -13,6 +13,7 @@ from jaxemb.errors import JaxembError, excerpt
 from jaxemb.inference.embedding import Embedder, StaticEmbedder, embed_batches
 from jaxemb.io.records import token_of
 from jaxemb.progress import Meter
+from jaxemb.trained import StaticModel
 from jaxemb.vectors.queries import Move, Neighbor, Query, moves, nearest, oddest_first, shared_words
 from jaxemb.vectors.table import VectorTable, folded_rows
 
@@ -46,6 +47,7 @@ class Lexicon:
         self, listed: VectorTable, char_embedder: Callable[[], Embedder | None] = lambda: None
     ) -> None:
         self.listed, self._char_embedder = listed, char_embedder
+        self.static: StaticModel | None = None  # How a published table embeds a text.
 
     @functools.cached_property
     def table(self) -> VectorTable:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from jaxemb.config import TrainConfig
 from jaxemb.errors import JaxembError, check_choice, gist
-from jaxemb.vectors.options import FORMATS, HF, SENTENCES
+from jaxemb.vectors.options import FORMATS, HF, MODEL2VEC, SENTENCES
 
 if TYPE_CHECKING:
     from jaxemb.models.spec import ModelSpec
+
 
 ENTRY_POINTS = "jaxemb.models"
 BUILT_IN = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
@@ -54,7 +55,7 @@ def own_formats() -> dict[str, str]:
 
 
 def export_formats() -> list[str]:
-    return [*FORMATS, HF, *own_formats(), SENTENCES]
+    return [*FORMATS, HF, *own_formats(), SENTENCES, MODEL2VEC]
 
 
 def _installed() -> dict[str, Any]:

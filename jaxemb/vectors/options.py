@@ -10,6 +10,7 @@ from jaxemb.io.paths import COMPRESSED_SUFFIXES
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "npz", "safetensors", "projector")
 HF, SENTENCES = "hf", "sentence-transformers"  # Not tables.
+MODEL2VEC = "model2vec"
 METHODS = ("add", "mul")  # Of joining several words in a query.
 
 _BY_SUFFIX = {".txt": "word2vec", ".vec": "word2vec", ".bin": "word2vec-binary"}
