@@ -217,6 +217,7 @@ class TrainConfig(RunConfig):
     predicts_text: ClassVar[bool] = False  # Whether it gives held-out text a probability.
     has_markers: ClassVar[bool] = True  # Whether <unk> and </s> are words of its vocabulary.
     grows: ClassVar[bool] = False  # Whether it can start from any table, and add words to it.
+    reads_documents: ClassVar[bool] = False  # Whether a record, with its title, is one line.
     contextual: ClassVar[bool] = False  # Whether a word's vector depends on its sentence.
     own_format: ClassVar[OwnFormat | None] = None
     hf_types: ClassVar[tuple[str, ...]] = ()  # The values of `model_type` that it can load.

@@ -1,6 +1,5 @@
 """Reads a CORPUS as a collection, in which each record, row or line is a document with an id."""
 
-import functools
 import itertools
 import logging
 import numbers
@@ -9,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxemb.data import tfds
-from jaxemb.data.passages import Layout, checked_text, file_content
+from jaxemb.data.passages import Layout, checked_text, field_named, file_content, title_of
 from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.data.sources import CorpusLike, open_source, peek
 from jaxemb.errors import JaxembError, check_string, excerpt
@@ -17,7 +16,7 @@ from jaxemb.io import buckets
 from jaxemb.io.paths import Name
 from jaxemb.io.reading import Decoding, entries, split_lines
 from jaxemb.io.records import Damaged, Records, is_missing, numbered
-from jaxemb.io.tables import plain_name, text_field_among
+from jaxemb.io.tables import text_field_among
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def read_documents(
 
     A record without an id has its number from 0, for which blank and skipped ones count too.
     """
-    layout = Layout(decoding, text_field)
+    layout = Layout(decoding, text_field, as_documents=True)
     items, are_names = peek(corpus)
     if are_names:
         parts = [_records_of(os.fspath(name), layout, data_dir) for name in items]
@@ -60,7 +59,7 @@ def _records_of(name: str, layout: Layout, data_dir: str | None) -> Records:
             if file in source.remote:
                 buckets.download(source.remote[file], file)
             for entry in entries(file):
-                content = file_content(entry, layout, whole_rows=True)
+                content = file_content(entry, layout)
                 lines = numbered(split_lines(content.blocks), "line")
                 yield from _within(entry.name, content.records or lines)
             buckets.release(file)
@@ -98,27 +97,13 @@ def _id_and_text(
         return None, _text(record, place)
     field = text_field or "text"
     field = field if field in record else text_field_among(list(record), text_field, place)
-    id_name, title = _other_fields(tuple(record), id_field)
+    id_name = field_named(tuple(record), id_field or "_id")
     if id_field and not id_name:
         listed = ", ".join(excerpt(str(name), 30) for name in list(record)[:12])
         raise JaxembError(f"{place} has no field {id_field!r}. Give --id-field one of: {listed}.")
-    text = _text(record[field], place)
-    if title and title != field:
-        cell = record[title]
-        is_number = isinstance(cell, numbers.Real) and not is_missing(cell)  # Such as 1984.
-        text = " ".join(filter(None, (_text(str(cell) if is_number else cell, place), text)))
+    parts = (_text(part, place) for part in (title_of(record, field, place), record[field]))
+    text = " ".join(filter(None, parts))
     return _id(record[id_name], place) if id_name else None, text
-
-
-@functools.lru_cache(64)
-def _other_fields(names: tuple[str, ...], id_field: str | None) -> tuple[str | None, str | None]:
-    """Those of the id and the title."""
-
-    def find(wanted: str) -> str | None:
-        alike = (name for name in names if plain_name(name) == plain_name(wanted))
-        return wanted if wanted in names else next(alike, None)
-
-    return find(id_field or "_id"), find("title")
 
 
 def _text(value: Any, place: str) -> str:

@@ -5,9 +5,11 @@ A word-level model takes them as they come. For a subword tokenizer they are cut
 
 import contextlib
 import enum
+import functools
 import itertools
 import logging
 import math
+import numbers
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,7 +23,7 @@ from jaxemb.batching import batches_by_size
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.io.reading import BLOCK_SIZE, Decoding, Entry, entries, split_lines
 from jaxemb.io.records import Content, Damaged, Records, content_of, is_missing, numbered, token_of
-from jaxemb.io.tables import split_rows, text_column, text_field_among
+from jaxemb.io.tables import plain_name, split_rows, text_column, text_field_among
 from jaxemb.io.writing import reporting_write_errors
 from jaxemb.tokenizers.words import separated_by
 
@@ -60,6 +62,7 @@ class Layout(NamedTuple):
     text_field: str | None = None
     seams: Seams = Seams.BLANK_LINE
     token_separator: str | None = None
+    as_documents: bool = False  # Whether a record's text is one line, after its title.
 
 
 class Spool(NamedTuple):
@@ -168,9 +171,9 @@ def spooled(passages: Iterable[Passage], folder: Path) -> Iterator[Spool]:
         yield Spool(read, file.tell(), has_words)
 
 
-def file_content(entry: Entry, layout: Layout, *, whole_rows: bool = False) -> Content:
-    """Articles and the rows of a table are records too. Unless `whole_rows`, only their text."""
-    field, separator = layout.text_field, layout.token_separator
+def file_content(entry: Entry, layout: Layout) -> Content:
+    """Articles and the rows of a table are records too. Only documents keep their other fields."""
+    field, separator, whole_rows = layout.text_field, layout.token_separator, layout.as_documents
     column = None if whole_rows else lambda names: text_field_among(names, field, entry.name)
     content = content_of(entry, layout.decoding, column)
     if content.records or not content.start:
@@ -181,6 +184,21 @@ def file_content(entry: Entry, layout: Layout, *, whole_rows: bool = False) -> C
         rows = split_rows(split_lines(content.blocks), separator, content.start)
         return Content((row.place, [cell.strip() for cell in row.cells]) for row in rows)
     return content._replace(records=text_column(entry, content, field, whole_rows=whole_rows))
+
+
+def title_of(record: Mapping[str, Any], text_field: str, place: str) -> str:
+    """Nothing if it has none, or if that is its text."""
+    name = field_named(tuple(record), "title")
+    if name is None or name == text_field or is_missing(cell := record[name]):
+        return ""
+    title = checked_text(str(cell) if isinstance(cell, numbers.Real) else cell, place)  # As 1984.
+    return title if isinstance(title, str) else " ".join(title)
+
+
+@functools.lru_cache(64)
+def field_named(names: tuple[str, ...], wanted: str) -> str | None:
+    alike = (name for name in names if plain_name(name) == plain_name(wanted))
+    return wanted if wanted in names else next(alike, None)
 
 
 def _articles(lines: Iterable[str]) -> Records:
@@ -195,11 +213,12 @@ def _texts(records: Records, name: str, layout: Layout) -> Records:
     field, skipped, missing = None, 0, 0
     split = layout.token_separator and separated_by(layout.token_separator).split
     for place, value in records:
-        place = f"{name}, {place}"
+        place, title = f"{name}, {place}", ""
         try:
             if isinstance(value, Mapping):
                 if field not in value:  # Once one is found, no other name will do.
                     field = text_field_among(list(value), field or layout.text_field, place)
+                title = title_of(value, field or "", place) if layout.as_documents else ""
                 value = math.nan if (cell := value[field]) is None else cell
             if isinstance(value, Damaged):
                 raise JaxembError(f"{place} {value.problem}. In a corpus, --lenient skips it.")
@@ -210,6 +229,8 @@ def _texts(records: Records, name: str, layout: Layout) -> Records:
             continue
         if not isinstance(value, str | list | None) and is_missing(value):
             value, missing = "", missing + 1
+        if layout.as_documents and isinstance(value, str) and not split:
+            value = " ".join([*title.splitlines(), *value.splitlines()])
         yield place, split(value) if split and isinstance(value, str) else value
     if skipped:
         log.warning("%s: %s bad records were skipped.", name, f"{skipped:,}")

@@ -153,6 +153,7 @@ class Reader(NamedTuple):
             "text_field": config.text_field,
             "token_separator": config.token_separator,
             "data_dir": config.data_dir,
+            "as_documents": config.reads_documents,
             "seams": Seams.DOCUMENT_END if config.running_text else seams,
         }
         return open_source(corpus, Decoding(config.encoding, config.lenient), **usual | options)

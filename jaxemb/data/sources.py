@@ -57,13 +57,14 @@ def open_source(
     skip: Path | None = None,
     held_out: Sequence[Path] = (),
     seams: Seams = Seams.BLANK_LINE,
+    as_documents: bool = False,
 ) -> Source:
     """Finds every input before any is read. Folders are searched without entering `skip`.
 
     Files that are `held_out` are left out. `split` is that of a TFDS data set that names none.
     """
     items, are_names = peek(corpus)
-    layout = Layout(decoding, text_field, seams, token_separator)
+    layout = Layout(decoding, text_field, seams, token_separator, as_documents)
     if not are_names:
         return Source("the given texts", passages.iterable_passages(items, layout))
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxemb.training.dense_learner import Keys, dense, dense_adamw
     from jaxemb.training.fitting import TrainState, fit
     from jaxemb.training.learner import Job, Learner
-    from jaxemb.training.rules import adagrad, sgd
+    from jaxemb.training.rules import adagrad, rowwise_adagrad, sgd
     from jaxemb.training.sparse_learner import RowProblem, sparse
     from jaxemb.training.validation import Scorer, Validation
 

@@ -1,8 +1,8 @@
 """How the sparse learner turns the gradients of some rows into changes of a table.
 
 Serial descent slows down as a frequent word's terms are satisfied. A batch takes all of them from
-one stale point, so their sum would overshoot and diverge. Both rules therefore bound a row's rate
-by its load h, added up over the step: about the total weight of the terms that it takes part in.
+one stale point, so their sum would overshoot and diverge. SGD and Adagrad therefore bound a row's
+rate by its load h, added up over the step: about the total weight of the terms that it is in.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,7 @@ _IN_BOUNDS = "promise_in_bounds"
 _COUNTERS_PER_ID = 32
 _DIRECT_COUNTERS = 1 << 12
 Table = Float[Array, "V D"]
+_TINY = 1e-12
 _FULL_EPOCHS = 10
 _SHARE_IF_UNCOUNTED = 0.15
 
@@ -75,6 +76,22 @@ def adagrad(
         ), totals
 
     return Rule(init, update)
+
+
+def rowwise_adagrad(learning_rate: optax.ScalarOrSchedule) -> Rule:
+    """Adagrad with one total for a row, which adds up the mean square of its gradients.
+
+    A row's first step has the length of the learning rate in each value, whatever the loss's scale.
+    """
+
+    def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
+        squares = jnp.mean(rows.gradients**2, axis=-1, keepdims=True)
+        totals = totals.at[rows.ids].add(squares, mode=_IN_BOUNDS)
+        rates = _at(learning_rate, step) * jax.lax.rsqrt(gather(totals, rows.ids) + _TINY)
+        rates = rates if rows.rate_scales is None else rates * rows.rate_scales
+        return table.at[rows.ids].add(-rates * rows.gradients, mode=_IN_BOUNDS), totals
+
+    return Rule(lambda table: jnp.zeros((len(table), 1), table.dtype), update)
 
 
 def _at(learning_rate: Any, step: Array) -> Array:

@@ -80,7 +80,7 @@ def sparse(
     Args:
         init: From a key to a dict of tables [rows, width].
         problem: `problem(batch, key)` says which rows one device's examples use, and their loss.
-        rule: `sgd` or `adagrad`.
+        rule: `sgd`, `adagrad` or `rowwise_adagrad`.
         constants: Large read-only arrays, which `problem` and `settle` get as keyword arguments.
         local_steps: Those of a round, which each device takes alone (local SGD).
         shards: 1, or the number of devices if they take no rounds and the tables are equally long.

@@ -33,6 +33,12 @@ class Word2VecConfig(SparseConfig):
     dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536, inherited=True)
     window: int = setting(5, "the furthest that a context word can be", minimum=1, maximum=256)
     negative: int = setting(5, "noise words for each prediction", minimum=0, maximum=1024)
+    ns_exponent: float = setting(
+        0.75,
+        "draw noise words by their count to this power; 0 draws all alike",
+        minimum=-10,
+        maximum=10,
+    )
     hierarchical_softmax: bool = setting(False, "predict through a Huffman tree instead of noise")
     sample: float | None = setting(
         None,

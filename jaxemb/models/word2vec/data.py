@@ -25,7 +25,6 @@ _SPAN, _SHORTEST_SPAN = 2048, 128
 _IDS_IN_MEMORY = 1 << 21  # Between the streams, unless that is too few for each:
 _STEPS_OF_IDS_IN_A_CHUNK, _MOST_IDS_IN_A_CHUNK = 64, 1 << 24  # its last step is part padding.
 _SPANS_IN_A_SMALL_CHUNK = 256  # Enough that chunks come out alike.
-NOISE_POWER = 0.75
 
 
 class Blocks(NamedTuple):
@@ -66,14 +65,15 @@ def kept_counts(vocabulary: Vocabulary, sample: float) -> Float[np.ndarray, " V"
 
 
 class Noise(NamedTuple):
-    """Draws words in proportion to count^0.75 in constant time, by Walker's alias method."""
+    """Draws words in proportion to count^exponent in constant time, by Walker's alias method."""
 
     own_share: Float[np.ndarray, " V"]
     alias: Int[np.ndarray, " V"]
 
     @classmethod
-    def from_counts(cls, counts: Int[np.ndarray, " V"]) -> "Noise":
-        weights = counts.astype(np.float64) ** NOISE_POWER
+    def from_counts(cls, counts: Int[np.ndarray, " V"], exponent: float = 0.75) -> "Noise":
+        """A word that was never counted, as from the file that --init names, is never drawn."""
+        weights = np.where(counts > 0, np.maximum(counts, 1.0) ** exponent, 0)
         shares = (weights * len(counts) / weights.sum()).tolist()
         alias = list(range(len(counts)))
         light = [word for word in alias if shares[word] < 1]
@@ -109,7 +109,7 @@ class BlockFeed:
         self._length, self._streams = length, streams
         # UNKNOWN and LINE_END, being -2 and -1, look up the two zeros at the end.
         self.keep = np.append(keep, [0, 0]).astype(np.float32)
-        self.noise = Noise.from_counts(counts)
+        self.noise = Noise.from_counts(counts, config.ns_exponent)
         self.blocks_per_step = math.ceil(config.batch_size / length / streams)
         self.batch_size = self.blocks_per_step * length * streams
         noise_words = 0 if config.hierarchical_softmax else max(length, config.negative)

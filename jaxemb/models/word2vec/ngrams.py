@@ -9,26 +9,21 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 from scipy.sparse import csr_array
 
-from jaxemb.batching import round_up
-from jaxemb.distributed.parallel import for_cpu
 from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.nn.sparse import SparseMatrix
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent
-from jaxemb.training.rules import gather
 from jaxemb.vectors.table import Ngrams, VectorTable, hash_ngrams
 
 MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
 # The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.
 OWN_SHARE = 0.5
 _TINY = 1e-30
-_SEGMENT = 4
-_CPU_SEGMENTS_AT_ONCE, _ACCELERATOR_SEGMENTS_AT_ONCE = 512, 32_768
 
 log = logging.getLogger(__name__)
 
@@ -65,45 +60,14 @@ def spellings_for(config: Word2VecConfig, vocabulary: Vocabulary) -> Spellings |
     return Spellings.of(vocabulary.words, config.min_ngram, config.max_ngram)
 
 
-class Sparse(NamedTuple):
-    """A sparse matrix as short runs of one row's entries, in groups of equally many runs."""
-
-    rows: Int[Any, "groups N"]
-    columns: Int[Any, "groups N S"]
-    values: Float[Any, "groups N S"]
-
-    @classmethod
-    def of(cls, matrix: Any) -> "Sparse":
-        sizes = np.diff((matrix := csr_array(matrix)).indptr)
-        room = round_up(sizes, _SEGMENT)
-        indices = np.arange(matrix.nnz) + (room.cumsum() - room - matrix.indptr[:-1]).repeat(sizes)
-        at_once = _CPU_SEGMENTS_AT_ONCE if for_cpu() else _ACCELERATOR_SEGMENTS_AT_ONCE
-        total = round_up(max(1, room.sum()), _SEGMENT * at_once)
-        rows, columns, values = (np.zeros(total, kind) for kind in (np.int32, np.int32, np.float32))
-        rows[indices] = np.arange(len(sizes)).repeat(sizes)
-        columns[indices], values[indices] = matrix.indices, matrix.data
-        shape = (-1, at_once, _SEGMENT)
-        return cls(rows.reshape(shape)[..., 0], columns.reshape(shape), values.reshape(shape))
-
-    def add_product(self, total: Float[Array, "R D"], table: Float[Array, "C D"]) -> Array:
-        def add(total: Array, part: Any) -> tuple[Array, None]:
-            sums = sum(
-                part.values[:, entry, None] * gather(table, part.columns[:, entry])
-                for entry in range(_SEGMENT)
-            )
-            return total.at[part.rows].add(sums, mode="promise_in_bounds"), None
-
-        return jax.lax.scan(add, total, self)[0]
-
-
 class Sharing(NamedTuple):
     """What carries changes from words to n-grams and back.
 
     `loads` has the weight of the terms that move each word in a round.
     """
 
-    to_ngrams: Sparse
-    to_words: Sparse
+    to_ngrams: SparseMatrix
+    to_words: SparseMatrix
     own_shares: Float[Any, " V"]
     loads: Float[Any, " V"]
 
@@ -111,7 +75,7 @@ class Sharing(NamedTuple):
     def of(cls, spellings: Spellings, loads: Float[np.ndarray, " V"]) -> "Sharing":
         weights = spellings.uses * np.bincount(spellings.rows)[None, :]
         shares = 1 / (1 + weights.sum(axis=1))
-        to_ngrams, to_words = map(Sparse.of, (spellings.uses.T, weights * shares[:, None]))
+        to_ngrams, to_words = map(SparseMatrix.of, (spellings.uses.T, weights * shares[:, None]))
         own_shares = (OWN_SHARE * shares).astype(np.float32)
         return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32))
 

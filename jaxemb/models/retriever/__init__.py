@@ -1,0 +1,1 @@
+"""A static table for search, trained on a collection's text alone."""

@@ -1,0 +1,34 @@
+"""Each query must find its own passage among those of all devices."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxemb.distributed.parallel import AXIS
+from jaxemb.models.retriever.data import Pairs
+from jaxemb.nn.contrastive import info_nce
+
+
+def retriever_losses(
+    vectors: Float[Array, "U D"], pairs: Pairs, scale: float
+) -> Float[Array, " B"]:
+    """Those of one device's queries, from the vectors of its part of the step's words."""
+    real = jax.lax.all_gather(pairs.real, AXIS, tiled=True)
+    texts = _text_vectors(jax.lax.all_gather(vectors, AXIS, tiled=True), pairs, 2 * len(real))
+    queries, passages = jnp.split(jax.lax.psum(texts, AXIS), 2)
+    own = jax.lax.axis_index(AXIS) * len(pairs.real) + jnp.arange(len(pairs.real))
+    return jnp.where(pairs.real, info_nce(queries[own], passages, own, real[None], scale), 0)
+
+
+def _text_vectors(vectors: Float[Array, "U D"], pairs: Pairs, texts: int) -> Float[Array, "T D"]:
+    """This device's part of counts @ vectors. The gradient is as quick, through the transpose."""
+
+    def forward(vectors: Array) -> Array:
+        return pairs.counts.add_product(jnp.zeros((texts, vectors.shape[1]), jnp.float32), vectors)
+
+    def backward(_: None, gradient: Array) -> tuple[Array]:
+        return (pairs.transposed.add_product(jnp.zeros(vectors.shape, jnp.float32), gradient),)
+
+    product = jax.custom_vjp(forward)
+    product.defvjp(lambda vectors: (forward(vectors), None), backward)
+    return product(vectors)
