@@ -43,15 +43,30 @@ class Task:
     class_weights: tuple[float, ...] = ()  # In the loss, by label.
     linear_probe: bool = False  # Whether it began as one, and so reads a text's mean vector.
     finds_phrases: bool = False  # Whether a table's phrases and longer words are found in text.
+    # For embed: what its training and dev files hold, "pairs", "ratings" or "classes".
+    training_kind: str = ""
+    dev_kind: str = ""
+    scale: float = 0.0
+    matryoshka_dims: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("labels", "label_names", "class_weights"):  # JSON gives lists.
+        for name in (
+            "labels",
+            "label_names",
+            "class_weights",
+            "matryoshka_dims",
+        ):  # JSON gives lists.
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def per_token(self) -> bool:
         """Whether its head reads every token's state, and not one for a sequence."""
         return self.name in ("tag", "qa")
+
+    @property
+    def starts_able(self) -> bool:
+        """Whether the model before training may already be the best."""
+        return self.linear_probe or self.name == "embed"
 
 
 class Entity(NamedTuple):

@@ -57,6 +57,7 @@ class SentencePooling(NamedTuple):
     pools_prompt: bool = True
     truncation_side: str = "right"
     framed: bool = True  # Whether a text gets its [CLS] and [SEP].
+    finish: Callable[[Any], Any] = lambda vectors: vectors  # The part of `pool` after its modes.
 
 
 class StaticModel(NamedTuple):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from jaxemb.api.load import load, load_run, tuned_model
 from jaxemb.api.model import Model
+from jaxemb.api.weights import ability
 from jaxemb.config import read_settings
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
@@ -20,6 +21,7 @@ from jaxemb.trained import checksum
 
 if TYPE_CHECKING:
     from jaxemb.finetuning.tuning import Pretrained
+
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +41,12 @@ def finetune(
 ) -> Model:
     """Puts a model to a task, or resumes the run in `out` if it was started the same way.
 
-    The result can `predict`, and its `summary["dev"]` has the scores of the best checkpoint.
+    The result can `predict`, or after "embed" has better vectors for texts. Its
+    `summary["dev"]` has the scores of the best checkpoint.
 
     Args:
         source: A model, or whatever `load` takes. It is not changed.
-        task: "classify", "multilabel", "entail", "similarity", "choice", "tag" or "qa".
+        task: "classify", "multilabel", "entail", "similarity", "choice", "tag", "qa" or "embed".
         train: A labelled file, "tfds:NAME[:SPLIT]", or examples: dicts, or tuples of the texts and
             then the label.
         dev: Likewise, the examples by which the best checkpoint is chosen.
@@ -96,7 +99,9 @@ def read_source(
         name = os.fspath(source)
         model = load(source, source_encoding=encoding, lenient=config.lenient)
     if (weights := model._weights) and weights.are_contextual:
-        return Pretrained(name, weights.model, weights.trained, weights.spec.backbone)
+        is_embed, backbone = config.task == "embed", weights.spec.backbone
+        backbone = ability(weights, "embed_backbone", "--task embed")[0] if is_embed else backbone
+        return Pretrained(name, weights.model, weights.trained, backbone)
     return Pretrained(name, model.info()["model"], as_model(model._lexicon.table))
 
 

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import os
 import re
 import shutil
@@ -65,7 +66,7 @@ class Index:
         columns = Columns(self._path / self._about["data"])
         self._collection = Collection(columns)
         self._bm25 = BM25(columns, len(self._collection.owners))
-        self._dense = Dense(columns, self.dim)
+        self._dense = Dense(columns, self.dim, self._about["weight"])
 
     def __len__(self) -> int:
         return len(self._collection)
@@ -148,6 +149,7 @@ def index(
         dim = write_dense(columns, stored.passages("embedding", progress=progress), encoder)
         _sync(data)
         about = {"format": FORMAT, "model": source.info()["model"], "dim": dim}
+        about["weight"] = encoder.weight
         about |= {"documents": len(stored), "passages": len(stored.owners)}
         write_json(folder / INDEX, about | {"data": data.name, "bytes": _file_sizes(data)})
     for old in replaced:
@@ -224,7 +226,8 @@ def _read_about(path: Path) -> dict[str, Any]:
     if about.get("format") != FORMAT:
         raise JaxembError(f"{path} has another format than {FORMAT}. Upgrade jaxemb to open it.")
     has_sizes = all(isinstance(about.get(name), int) and about[name] > 0 for name in _SIZES)
-    if not (has_sizes and _DATA.fullmatch(str(about.get("data")))):
+    has_weight = isinstance(about.get("weight"), float) and 0 <= about["weight"] < math.inf
+    if not (has_sizes and has_weight and _DATA.fullmatch(str(about.get("data")))):
         raise _damaged(path, f"{INDEX} has been changed")
     data = path / about["data"]
     check_inside(path, [data, *data.rglob("*")])

@@ -22,7 +22,7 @@ from jaxemb.io.reading import Decoding
 from jaxemb.runs.bucket import BucketRun
 from jaxemb.runs.directory import CUSTOM, Run, RunRecord
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.trained import Prompts, Trained, count_parameters
+from jaxemb.trained import Prompts, SentencePooling, Trained, count_parameters
 from jaxemb.vectors.formats import read_vectors
 from jaxemb.vectors.table import VectorTable
 
@@ -81,11 +81,15 @@ def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any]
 
     weights = Weights(record.model, lambda: trained) if trained.config else None
     config = stored_settings(FinetuneConfig, record.config)
-    predictor = Predictor(weights.spec.backbone if weights else None, trained, config)
+    backbone = weights.spec.backbone if weights else None
+    predictor = Predictor(backbone, trained, config) if trained.head else None
     parameters = count_parameters([trained.params, trained.head and trained.head.params])
     about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
     about |= {"source": record.corpus["source"]["name"], "config": record.config}
     about |= {"dim": trained.config.dim} if trained.config else {}
+    about |= {} if predictor else {"task": config.task}
+    about |= {"matryoshka_dims": list(config.widths)} if config.widths and not predictor else {}
+    about |= _about_pooling(trained.pooling)
     lexicon = weights.lexicon() if weights else Lexicon(as_table(trained))
     return Model(lexicon, about, result and result["summary"], weights, predictor)
 
@@ -164,15 +168,20 @@ def _about_prompts(prompts: Prompts) -> dict[str, Any]:
     return {"prompts": texts} if texts else {}
 
 
+def _about_pooling(pooling: SentencePooling | None) -> dict[str, Any]:
+    if not pooling:
+        return {}
+    about = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
+    return {"pooling": about} | _about_prompts(pooling.prompts)
+
+
 def _pretrained(model: str, trained: Trained[Any], format: str) -> Model:
     """One that another tool has saved."""
     config, weights = trained.config, Weights(model, lambda: trained)
     about = {"model": model, "dim": config.dim, "parameters": count_parameters(trained.params)}
     shape = [field.name for field in inherited_fields(config) if field.name != "tokenizer"]
     about |= {"format": format, "config": {name: getattr(config, name) for name in shape}}
-    if pooling := trained.pooling:
-        about["pooling"] = {name: getattr(pooling, name) for name in ("name", "dim", "max_tokens")}
-        about |= _about_prompts(pooling.prompts)
+    about |= _about_pooling(trained.pooling)
     predictor = trained.head and Predictor(weights.spec.backbone, trained, FinetuneConfig())
     return Model(weights.lexicon(), about, None, weights, predictor)
 
@@ -194,7 +203,7 @@ def _from_vector_file(run: Run, result: dict[str, Any] | None) -> tuple[VectorTa
 
 def _read_trained(run: Run, record: RunRecord) -> Trained[Any]:
     """The best checkpoint of a run that has held-out text, or else the newest."""
-    from jaxemb.huggingface.sentences import modules, read_pooling
+    from jaxemb.huggingface.sentences import stored_pooling
     from jaxemb.runs.checkpoints import trained_params
 
     if run.record() != record:
@@ -204,9 +213,8 @@ def _read_trained(run: Run, record: RunRecord) -> Trained[Any]:
     config: Any = stored_settings(spec.config, record.config | {"dtype": "float32"})
     vocabulary = Vocabulary.load(run.tokenizer)
     spare = len(spec.table(params)) - len(vocabulary)
-    if spare < 0 or (spare and not (config.running_text and vocabulary.tokenizer.subwords)):
+    may_have_spare = spec.word_vectors or (config.running_text and vocabulary.tokenizer.subwords)
+    if spare < 0 or (spare and not may_have_spare):
         raise JaxembError(f"{run} is damaged: its vocabulary does not fit its weights.")
-    counts, pooling = record.corpus.get("counts"), None
-    if modules(run.pooling):
-        pooling = read_pooling(run.pooling, dim=config.dim, positions=config.positions)
+    counts, pooling = record.corpus.get("counts"), stored_pooling(run.pooling, config)
     return Trained(config, params, vocabulary, counts and run.fetched(counts), pooling)

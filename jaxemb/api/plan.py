@@ -21,7 +21,8 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.distributed.topologies import accelerators_named
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.files.reading import read_task
-from jaxemb.finetuning.tuning import set_up, task_job
+from jaxemb.finetuning.job import task_job
+from jaxemb.finetuning.tuning import set_up
 from jaxemb.io import buckets
 from jaxemb.io.paths import Name, PathLike, local_path
 from jaxemb.runs.directory import Run

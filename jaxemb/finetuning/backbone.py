@@ -19,11 +19,12 @@ from jaxemb.finetuning.probes import LinearProbe
 from jaxemb.finetuning.sequences import Inputs, InputSequence, PackedRows, Tokenized
 from jaxemb.nn.self_attention import take_tokens
 from jaxemb.task import MEAN_WEIGHT, Task
+from jaxemb.tokenizers.subwords import Subwords
 from jaxemb.trained import Params, Trained
 
 RowKeys = Key[Array, " R"] | None
 
-HEAD = "head"
+TABLE, HEAD = "tokens", "head"
 BAG = "bag"  # A linear probe that stays beside the small encoder, and adds to the logits.
 
 _BASE_WIDTH, _HIGHEST_LEARNING_RATE = 768, 2e-3
@@ -49,6 +50,10 @@ class Encoder(Protocol):
     def pooled(self, params: Params, states: Array, rows: PackedRows) -> Float[Array, "S D"]:
         """A state for each sequence."""
 
+
+class ProbedEncoder(Encoder, Protocol):
+    """That of a classifier, which can start as a linear probe."""
+
     def features(self, read: Array, rows: PackedRows) -> Float[Array, "S F"]:
         """What a linear probe reads of each single text, before `activation`."""
 
@@ -73,6 +78,8 @@ class Backbone(NamedTuple):
     # A model of words gives its vectors by this when frozen. Large ones go in the folder.
     vectors: Callable[[Inputs, Path | None], Inputs] | None = None
     always_frozen: bool = False
+    unused: Sequence[str] = ()  # Parameters that the task leaves as they are.
+    looks_up_tokens: bool = True  # Whether its ids are rows of the parameter `tokens`.
     # A language model's auxiliary loss, from its parameters, last states, rows and dtype.
     language_loss: Callable[[Params, Array, PackedRows, str], tuple[Array, Array]] | None = None
 
@@ -96,10 +103,7 @@ def transformer_backbone(
     special_ids: Sequence[int],
     learning_rate: float,
 ) -> Backbone:
-    """`special_ids` are those before, between and after the texts of a sequence.
-
-    `learning_rate` is for a width of 768. A narrower model wants more: at 128, 15 times as much.
-    """
+    """`special_ids` are those before, between and after the texts of a sequence."""
     subwords, (start, delimiter, end) = trained.vocabulary.subwords, special_ids
     stand_in = delimiter if subwords.unknown_id is None else subwords.unknown_id
 
@@ -121,14 +125,9 @@ def transformer_backbone(
         token_types[last_start:] = len(texts) - 1
         return InputSequence(tokens, token_types, texts, last_start)
 
-    def warn_of_unknown(tokens: np.ndarray, name: str) -> None:
-        unknown = int((tokens == subwords.unknown_id).sum())
-        subwords.warn_if_much_is_unknown(unknown, len(tokens), name)
-
-    narrowing = _BASE_WIDTH / encoder(ForwardOptions()).width
-    learning_rate = float(f"{min(learning_rate * narrowing**1.5, _HIGHEST_LEARNING_RATE):.3g}")
+    learning_rate = narrowed_learning_rate(learning_rate, trained.config.dim)
     # At a narrow model's higher learning rate, a second long epoch gains nothing.
-    long_epoch = 2000 if narrowing > 1 else math.inf
+    long_epoch = 2000 if trained.config.dim < _BASE_WIDTH else math.inf
     tuned = Recipe(learning_rate, 0.1, steps=600, epochs=range(2, 31), long_epoch=long_epoch)
     return Backbone(
         trained._replace(pooling=None),
@@ -137,10 +136,23 @@ def transformer_backbone(
         tokenize,
         tokenize_words,
         build_sequence,
-        warn_of_unknown,
+        unknown_subwords_warner(subwords),
         positions=trained.config.positions,
         causal=trained.config.causal,
     )
+
+
+def narrowed_learning_rate(base: float, width: int) -> float:
+    """`base` is for a width of 768. A narrower model wants more: at 128, 15 times as much."""
+    return float(f"{min(base * (_BASE_WIDTH / width) ** 1.5, _HIGHEST_LEARNING_RATE):.3g}")
+
+
+def unknown_subwords_warner(subwords: Subwords) -> Callable[[np.ndarray, str], None]:
+    def warn(tokens: np.ndarray, name: str) -> None:
+        unknown = int((tokens == subwords.unknown_id).sum())
+        subwords.warn_if_much_is_unknown(unknown, len(tokens), name)
+
+    return warn
 
 
 def with_options(transformer_config: Any, options: ForwardOptions) -> Any:

@@ -2,14 +2,17 @@
 
 import dataclasses
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxemb.config import DATA_DIR_HELP, Resolved, Settings, like, setting, with_default_epochs
+from jaxemb.errors import JaxembError
 from jaxemb.training.config import DescentConfig, TransformerConfig
 
-TASKS = ("classify", "multilabel", "entail", "similarity", "choice", "tag", "qa")
+TASKS = ("classify", "multilabel", "entail", "similarity", "choice", "tag", "qa", "embed")
 
+_WIDTHS = r" *[1-9]\d{0,5}( *[,，] *[1-9]\d{0,5})* *"
 _MOST_VALIDATIONS = 10
 _TRAINED_FOR_EACH_SCORED = 7  # Then validation takes about a twentieth of the time.
 
@@ -65,6 +68,12 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     lm_weight: float | None = setting(
         None, "that of GPT's language-model loss (default: 0.5, or 0 for tag and qa)", minimum=0
     )
+    scale: float = setting(
+        20.0, "for embed, what cosines are multiplied by: 1 / temperature", above=0
+    )
+    matryoshka_dims: str | None = setting(
+        None, "for embed, widths at which a vector's first values must work too, such as 256,64"
+    )
     encoder_dim: int = setting(
         128, "width of each LSTM over ELMo or static vectors", minimum=1, maximum=8192
     )
@@ -83,6 +92,22 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     )
     encoding: str = setting("utf-8", "that of --train and --dev")
     lenient: bool = setting(False, "keep invalid bytes as escapes, and skip and count bad rows")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.matryoshka_dims and not re.fullmatch(_WIDTHS, self.matryoshka_dims):
+            raise JaxembError("--matryoshka-dims takes widths with commas between, such as 256,64.")
+        if self.task == "embed" and self.freeze:
+            raise JaxembError(
+                "--task embed adds no head, so --freeze would leave nothing to train."
+            )
+        if self.task == "embed" and self.batch_size == 1:
+            raise JaxembError("--task embed compares a batch's examples, so raise --batch-size.")
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Those of --matryoshka-dims, the widest first."""
+        return tuple(sorted({*map(int, re.findall(r"\d+", self.matryoshka_dims or ""))})[::-1])
 
 
 class ForwardOptions(NamedTuple):
@@ -121,6 +146,7 @@ class Recipe(NamedTuple):
     epochs: range
     long_epoch: float = math.inf  # One of so many steps is enough by itself.
     lm_weight: float = 0.0
+    batch_size: int | None = None  # If a small file is to have no smaller ones.
 
 
 def resolve(
@@ -130,7 +156,7 @@ def resolve(
 
     A small file takes smaller batches and more epochs, so that it still has enough steps.
     """
-    usual = 32 if instances >= 2000 else 16 if instances >= 200 else 8
+    usual = recipe.batch_size or (32 if instances >= 2000 else 16 if instances >= 200 else 8)
     batch_size = config.batch_size or max(usual, devices)
     epoch = math.ceil(instances / batch_size)
     least = 1 if epoch >= recipe.long_epoch else recipe.epochs[0]

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +21,13 @@ from jaxemb.distributed import parallel
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score
-from jaxemb.finetuning.backbone import BAG, HEAD, Backbone, Encoder, RowKeys
+from jaxemb.finetuning.backbone import BAG, HEAD, Backbone, Encoder, ProbedEncoder, RowKeys
 from jaxemb.finetuning.config import ForwardOptions
 from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.finetuning.packing import prediction_batches
 from jaxemb.finetuning.probes import fit_probe, subsample
 from jaxemb.finetuning.sequences import Inputs, Instance, PackedRows
-from jaxemb.finetuning.tasks import answers, tags, texts
+from jaxemb.finetuning.tasks import answers, tags, texts, vectors
 from jaxemb.finetuning.tasks.spec import Record, TaskSpec
 from jaxemb.io.writing import check_room, reporting_write_errors
 from jaxemb.nn.dropout import dropout
@@ -44,6 +44,7 @@ TASK_SPECS = {
     "choice": texts.CHOICE,
     "tag": tags.TAG,
     "qa": answers.QA,
+    "embed": vectors.EMBED,
 }
 
 _FOR_PREDICTION = ForwardOptions()
@@ -55,7 +56,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Network:
-    """An encoder under a linear head."""
+    """An encoder under a linear head, unless it has no `outputs`."""
 
     encoder: Encoder
     outputs: int
@@ -68,6 +69,8 @@ class Network:
 
     def init(self, key: PRNGKeyArray) -> Params:
         """The parameters that a task adds."""
+        if not self.outputs:
+            return {}
         first, second = jax.random.split(key)
         head = self._head.init(second, jnp.zeros((1, self.encoder.width)))["params"]
         return self.encoder.init(first) | {HEAD: head}
@@ -82,13 +85,15 @@ class Network:
         return rows.inputs if rows.are_vectors else self.encoder.read(params, rows, keys)
 
     def features(self, params: Params, rows: PackedRows) -> Float[Array, "S F"]:
-        return self.encoder.features(self._read(params, rows), rows)
+        return cast(ProbedEncoder, self.encoder).features(self._read(params, rows), rows)
 
     def head(
         self, params: Params, states: Array, rows: PackedRows, key: PRNGKeyArray | None = None
     ) -> Any:
         """[R, W, outputs] if they are for each token, or else [S, outputs]."""
         states = states if self.per_token else self.encoder.pooled(params, states, rows)
+        if not self.outputs:
+            return states
         if key is not None and self.dropout:
             states = dropout(key, states, self.dropout)
         logits: Any = self._head.apply({"params": params[HEAD]}, states)
@@ -160,16 +165,17 @@ class TaskModel:
         inputs = encoded.inputs
         if self.backbone.vectors:
             return encoded._replace(inputs=self.backbone.vectors(inputs, folder))
-        vectors = self._run(Network.frozen, self.backbone.trained.params, inputs, folder)
-        rows, token_types = np.arange(len(vectors)), np.zeros(len(vectors), np.int8)
-        inputs = inputs._replace(tokens=rows, token_types=token_types, vectors=vectors)
+        states = self._run(Network.frozen, self.backbone.trained.params, inputs, folder)
+        rows, token_types = np.arange(len(states)), np.zeros(len(states), np.int8)
+        inputs = inputs._replace(tokens=rows, token_types=token_types, vectors=states)
         if not self.task.per_token:  # Each sequence has become its one state.
             inputs = inputs._replace(lengths=np.minimum(inputs.lengths, 1), offsets=rows)
         return encoded._replace(inputs=inputs)
 
     def linear_probe(self, training: Encoded, dev: Encoded, seed: int) -> Params:
         """The parameters with which the network is the best linear model on the frozen vectors."""
-        task, rng, encoder = self.task, np.random.default_rng(seed), self.network().encoder
+        task, rng = self.task, np.random.default_rng(seed)
+        encoder = cast(ProbedEncoder, self.network().encoder)
         targets = np.array([instance.target for instance in training.instances])
         fitted, held_out = subsample(targets, rng), subsample(np.zeros(len(dev.instances)), rng)
         examples = dev.examples._replace(items=[dev.examples.items[n] for n in held_out])

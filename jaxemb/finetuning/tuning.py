@@ -4,47 +4,39 @@ The run's checkpoints hold the parameters that train. The frozen ones are stored
 """
 
 import dataclasses
-import functools
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import PRNGKeyArray
 
 from jaxemb.config import flag, stored_settings
-from jaxemb.data.batches import Batches
 from jaxemb.distributed import hosts
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning import words
-from jaxemb.finetuning.backbone import BAG, HEAD, Backbone, MakeBackbone
-from jaxemb.finetuning.config import FinetuneConfig, ResolvedFinetune, resolve
+from jaxemb.finetuning.backbone import BAG, HEAD, TABLE, Backbone, MakeBackbone
+from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions, ResolvedFinetune, resolve
+from jaxemb.finetuning.embedding import table_text_backbone
 from jaxemb.finetuning.files.labels import class_weights
 from jaxemb.finetuning.files.reading import TaskData
-from jaxemb.finetuning.model import TASK_SPECS, Encoded, TaskModel
-from jaxemb.finetuning.packing import BatchSampler, training_batches
-from jaxemb.finetuning.sequences import Inputs, PackedRows
+from jaxemb.finetuning.job import Tuning, task_job
+from jaxemb.finetuning.model import TASK_SPECS, TaskModel
+from jaxemb.finetuning.sequences import Inputs
+from jaxemb.huggingface.sentences import stored_pooling, write_pooling
 from jaxemb.io.writing import atomic_file
-from jaxemb.nn.self_attention import take_tokens
-from jaxemb.nn.transformer import gathers_itself
 from jaxemb.runs.checkpoints import trained_params
 from jaxemb.runs.directory import Run, RunRecord
 from jaxemb.runs.resume import Attempt
 from jaxemb.task import QA_MAX_LENGTH, Task
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.trained import Head, Params, Trained, count_parameters
-from jaxemb.training.dense_learner import dense_adamw
-from jaxemb.training.dispatch import tokens_per_call
+from jaxemb.trained import Head, Params, Trained
 from jaxemb.training.fitting import fit
-from jaxemb.training.learner import Job, Sums
 from jaxemb.training.metrics import Means
 from jaxemb.training.sharding import check_fits
 from jaxemb.training.validation import Validation
@@ -52,9 +44,7 @@ from jaxemb.vectors.table import Ngrams
 
 _PROBED = ("classify", "multilabel")
 _MAX_LENGTH = 512
-_BYTES_IN_A_CALL = 1 << 25
-# Names of stored parameters.
-_TABLE, _TUNED_ROWS, _NGRAMS = "tokens", "tuned_rows", "ngrams"
+_TUNED_ROWS, _NGRAMS = "tuned_rows", "ngrams"  # Among the frozen parameters.
 _OF_A_TASK = (HEAD, "reader", "word_pooler", BAG)
 
 log = logging.getLogger(__name__)
@@ -67,18 +57,6 @@ class Pretrained(NamedTuple):
     model: str
     trained: Trained[Any]
     make_backbone: MakeBackbone | None = None
-
-
-class Tuning(NamedTuple):
-    """All that is needed to fine-tune, before anything in the run has changed."""
-
-    config: ResolvedFinetune
-    model: TaskModel
-    training: Encoded
-    dev: Encoded
-    frozen: Params
-    initial: Params  # The pre-trained parameters that train.
-    inputs: Inputs  # Those of training, whose tokens count the rows of `initial`.
 
 
 def tune(
@@ -110,7 +88,9 @@ def tune(
         attempt.start(source.model, requested, given, config, devices, inputs, about)
         trained.vocabulary.save(run.tokenizer)
         _write_frozen(frozen, trained.ngrams, run.frozen)
-        run.share(run.tokenizer, run.frozen)
+        if trained.pooling:
+            write_pooling(trained.pooling, run.pooling)
+        run.share(run.tokenizer, run.frozen, run.pooling)
 
     # Every refusal is behind us, so only now is anything in the folder changed.
     if not attempt.record:
@@ -124,7 +104,7 @@ def tune(
         latest[:] = model.score(dev.examples, model.predict(params, dev), dev.truncated)
         return {row["metric"]: row["score"] for row in latest}
 
-    goal, is_probed = model.spec.goal(task), task.linear_probe
+    goal, is_able = model.spec.goal(task), task.starts_able
     best, reached, _, summary = fit(
         job.learner,
         job.batches,
@@ -132,7 +112,7 @@ def tune(
         out=run,
         devices=devices,
         validation=Validation(
-            validate, config.valid_every, config.patience, goal, from_the_start=is_probed
+            validate, config.valid_every, config.patience, goal, from_the_start=is_able
         ),
         initial_params=initial,
         steps_per_call=job.steps_per_call,
@@ -166,10 +146,12 @@ def set_up(
         trained = trained if task.finds_phrases else trained._replace(ngrams=None)
         if not config.freeze:
             trained = words.with_words_of(trained, task, data.training, data.dev, config.seed)
-    backbone = (source.make_backbone or words.table_backbone)(trained, task, config)
+    of_table = table_text_backbone if task.name == "embed" else words.table_backbone
+    backbone = (source.make_backbone or of_table)(trained, task, config)
     _check_settings(config, backbone)
 
     usual = QA_MAX_LENGTH if task.name == "qa" else _MAX_LENGTH
+    usual = backbone.trained.pooling.max_tokens if backbone.trained.pooling else usual
     max_length = config.max_length or min(usual, backbone.positions or usual)
     task = dataclasses.replace(task, max_length=max_length, overlap=config.overlap)
     task = TASK_SPECS[task.name].adapt(task, backbone, data.training)
@@ -185,59 +167,6 @@ def set_up(
     return Tuning(config, model, training, dev, frozen, initial | head, inputs)
 
 
-def task_job(tuning: Tuning, hardware: Hardware) -> Job:
-    config, model, training, _, _, initial, inputs = tuning
-    task, network = model.task, model.network(config.forward_options)
-    steps = config.total_steps(math.ceil(len(inputs.lengths) / config.batch_size))
-    runs_transformer = model.backbone.positions and inputs.vectors is None
-    sampler = BatchSampler(
-        inputs.lengths,
-        hardware,
-        batch_size=config.batch_size,
-        steps=steps,
-        accumulate=config.accumulate,
-        seed=config.seed,
-        transformer_dim=network.encoder.width if runs_transformer else None,
-    )
-
-    def init(key: PRNGKeyArray) -> Params:
-        return network.init(key) | jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), initial)
-
-    def loss(params: Params, batch: tuple[PackedRows, Any], key: PRNGKeyArray) -> Sums:
-        # There are several micro-batches only in the pass that counts the targets.
-        rows, targets = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), batch)
-        first, second = jax.random.split(key)
-        states = network.states(params, rows, first)
-        logits = network.head(params, states, rows, second)
-        lengths = rows.lengths.reshape(-1, inputs.lengths.shape[1])
-        if task.per_token:
-            logits = take_tokens(logits, rows.starts[:, None] + jnp.arange(rows.longest)[None])
-        else:
-            logits = logits.reshape(*lengths.shape, -1)
-        of_task = model.spec.loss(task, logits, lengths, targets)
-        if not (config.lm_weight and model.backbone.language_loss):
-            return {"loss": of_task}
-        total, count = model.backbone.language_loss(params, states, rows, config.dtype)
-        return {"task_loss": of_task, "lm_loss": (config.lm_weight * total, count)}
-
-    learner = dense_adamw(
-        config, hardware, init, loss, steps=steps, gathers_itself=gathers_itself, accumulate=None
-    )
-    batches = Batches(
-        functools.partial(training_batches, sampler, inputs, training.instances, hardware),
-        sampler.steps_per_epoch,
-        training.tokens / sampler.steps_per_epoch,
-        # The first step is taken alone, so that the linear probe is scored too.
-        steps_alike=lambda step: 1 if task.linear_probe and not step else sampler.steps_alike(step),
-    )
-    # Without a language model's loss, the table of tokens is only looked up.
-    multiplied = [part for name, part in initial.items() if config.lm_weight or name != _TABLE]
-    weights = count_parameters(multiplied) + 8 * network.encoder.width**2  # And a small encoder's.
-    token_bytes = 16 if inputs.vectors is None else inputs.vectors[0].nbytes
-    most = min(tokens_per_call(weights, hardware), _BYTES_IN_A_CALL // token_bytes)
-    return Job(learner, batches, steps, most // max(one.padded_tokens for one in sampler.groups))
-
-
 def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
     """Its best checkpoint. `config` is that of its model, or None for a table."""
     assert record.tuning
@@ -245,6 +174,7 @@ def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
     run.check_intact(run.frozen)
     frozen, ngrams = _read_frozen(run.frozen)
     trained = Trained(config, _merged(frozen, tuned), Vocabulary.load(run.tokenizer), ngrams=ngrams)
+    trained = trained._replace(pooling=stored_pooling(run.pooling, config))
     return _with_head(trained, stored_settings(Task, record.tuning["task"]))
 
 
@@ -263,7 +193,8 @@ def _task_and_head(
         if task.name != "choice":  # Its labels only say how the file numbers its options.
             labels = head.task.labels or labels
     elif head:
-        log.info("The source's %s head is replaced by a new one.", head.task.name)
+        fate = "left out" if task.name == "embed" else "replaced by a new one"
+        log.info("The source's %s head is %s.", head.task.name, fate)
     is_table = not trained.config
     task = dataclasses.replace(task, labels=labels, linear_probe=is_probed, finds_phrases=is_table)
     weights = class_weights(task, data.training) if config.class_weight != "none" else ()
@@ -289,7 +220,16 @@ def _check_settings(config: FinetuneConfig, backbone: Backbone) -> None:
             "positions. Lower it."
         )
     idle = ["encoder_dim"] if backbone.positions else ["remat", "attention_dropout"]
-    for name in idle + ["overlap"] * (config.task != "qa"):
+    idle += ["encoder_dim"] if config.task == "embed" else ["scale", "matryoshka_dims"]
+    pooling, width = backbone.trained.pooling, backbone.encoder(ForwardOptions()).width
+    if config.task == "embed" and max(config.widths, default=0) > (
+        pooling.dim if pooling else width
+    ):
+        has = pooling.dim if pooling else width
+        raise JaxembError(
+            f"--matryoshka-dims has {config.widths[0]}, and a vector only {has} values."
+        )
+    for name in dict.fromkeys(idle + ["overlap"] * (config.task != "qa")):
         if getattr(config, name) != getattr(FinetuneConfig, name):
             log.warning("%s has no effect on this model and task.", flag(name))
 
@@ -303,23 +243,25 @@ def _split_params(
         own = params.keys() & jax.eval_shape(model.network().init, jax.random.key(0)).keys()
         frozen = {name: part for name, part in params.items() if name not in own}
         return frozen, {name: params[name] for name in own}, inputs
-    if config.lm_weight:  # A language model's loss reaches every row of the table.
-        return {}, params, inputs
+    frozen = {name: part for name, part in params.items() if name in model.backbone.unused}
+    params = {name: part for name, part in params.items() if name not in frozen}
+    if config.lm_weight or not model.backbone.looks_up_tokens:  # That loss reaches every row.
+        return frozen, params, inputs
     # Only the rows that the file uses get a gradient, so only those train. AdamW would otherwise
     # spend most of a small model's step on the rest.
-    table = np.asarray(params[_TABLE])
+    table = np.asarray(params[TABLE])
     is_used = np.zeros(len(table), bool)
     is_used[inputs.tokens] = True
     rows, tokens = np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1)[inputs.tokens]
-    frozen = {_TABLE: table, _TUNED_ROWS: rows}
-    return frozen, params | {_TABLE: table[rows]}, inputs._replace(tokens=tokens)
+    frozen |= {TABLE: table, _TUNED_ROWS: rows}
+    return frozen, params | {TABLE: table[rows]}, inputs._replace(tokens=tokens)
 
 
 def _merged(frozen: Params, tuned: Params) -> Params:
     params = frozen | tuned
     if _TUNED_ROWS in frozen:
-        params[_TABLE] = frozen[_TABLE].copy()
-        params[_TABLE][params.pop(_TUNED_ROWS)] = tuned[_TABLE]
+        params[TABLE] = frozen[TABLE].copy()
+        params[TABLE][params.pop(_TUNED_ROWS)] = tuned[TABLE]
     return params
 
 
@@ -343,6 +285,8 @@ def _read_frozen(path: Path) -> tuple[Params, Ngrams | None]:
 
 def _with_head(trained: Trained[Any], task: Task) -> Trained[Any]:
     """Sets the task's parameters apart, so that the rest is a model like any other."""
+    if not TASK_SPECS[task.name].outputs(task):
+        return trained
     params = dict(trained.params)
     own = {name: params.pop(name) for name in _OF_A_TASK if name in params}
     return trained._replace(params=params, head=Head(task, own))

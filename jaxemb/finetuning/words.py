@@ -106,13 +106,17 @@ def table_backbone(trained: Trained[Any], task: Task, config: FinetuneConfig) ->
         spelt = table.ngrams.spell([forms[id_ - len(listed)] for id_ in ids[old:]])[0]
         return inputs._replace(tokens=tokens, vectors=np.concatenate([listed[ids[:old]], spelt]))
 
+    made = word_backbone(trained, task, config, ids_of, (table.dim,))
+    return made._replace(warn_of_unknown=unknown_words_warner(len(vocabulary)), vectors=vectors)
+
+
+def unknown_words_warner(unknown: int) -> Callable[[np.ndarray, str], None]:
     def warn(tokens: np.ndarray, name: str) -> None:
-        if (share := np.sum(tokens == len(vocabulary)) / max(1, len(tokens))) > 0.25:
+        if (share := np.sum(tokens == unknown) / max(1, len(tokens))) > 0.25:
             advice = "Check that the vectors suit its language."
             log.warning("%.0f%% of the words in %s have no vector. %s", 100 * share, name, advice)
 
-    made = word_backbone(trained, task, config, ids_of, (table.dim,))
-    return made._replace(warn_of_unknown=warn, vectors=vectors)
+    return warn
 
 
 def as_model(table: VectorTable) -> Trained[Any]:

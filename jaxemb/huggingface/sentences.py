@@ -22,7 +22,7 @@ SETTINGS, ABOUT = "sentence_bert_config.json", "config_sentence_transformers.jso
 PATTERNS = (MODULES, SETTINGS, ABOUT, *(f"[0-9]*_*/*.{s}" for s in ("json", "safetensors", "txt")))
 STATIC = "StaticEmbedding"
 
-Step = Callable[[np.ndarray], np.ndarray]
+Step = Callable[[Any], Any]  # On vectors of NumPy's, or in training of JAX's.
 
 # Each takes states and the position of the first. Those that older files flag are joined in order.
 _POOLING_MODES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
@@ -35,7 +35,7 @@ _POOLING_MODES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 }
 _FLAG_ENDINGS = {"cls": "_token", "max": "_tokens", "mean": "_tokens", "weightedmean": "_tokens"}
 _ACTIVATIONS: dict[str, Step] = {
-    "torch.nn.modules.activation.Tanh": np.tanh,
+    "torch.nn.modules.activation.Tanh": lambda vectors: vectors.__array_namespace__().tanh(vectors),
     "torch.nn.modules.linear.Identity": lambda vector: vector,
 }
 # The tokenizer's arguments that are followed, and those that change no vector.
@@ -88,10 +88,14 @@ def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
     modes, kept = _pooling_modes(stored), slice(about.get("truncate_dim", 0) or None)
     steps = [_dense(path) if kind == "Dense" else _normalize for kind, path in after]
 
+    def finish(joined: Any) -> Any:
+        return functools.reduce(lambda vectors, step: step(vectors), steps, joined)[..., kept]
+
     def pool(states: Float[np.ndarray, "T D"], skipped: int) -> Float[np.ndarray, " E"]:
         skipped = min(skipped, len(states) - 1)
-        joined = np.concatenate([_POOLING_MODES[mode](states[skipped:], skipped) for mode in modes])
-        return functools.reduce(lambda vector, step: step(vector), steps, joined)[kept]
+        return finish(
+            np.hstack([_POOLING_MODES[mode](states[skipped:], skipped) for mode in modes])
+        )
 
     try:
         width = len(pool(np.ones((1, dim), np.float32), 0))
@@ -103,9 +107,17 @@ def read_pooling(folder: Path, *, dim: int, positions: int) -> SentencePooling:
         pool=pool,
         files=_own_files(folder, found),
         prompts=read_prompts(about),
+        finish=finish,
         pools_prompt=stored.get("include_prompt", True),
         **_tokenizing(transformer, positions),
     )
+
+
+def stored_pooling(folder: Path, config: Any) -> SentencePooling | None:
+    """That of a run, if it has one."""
+    if not modules(folder):
+        return None
+    return read_pooling(folder, dim=config.dim, positions=config.positions)
 
 
 def tokenizer_settings(pooling: SentencePooling) -> dict[str, Any]:
@@ -181,11 +193,15 @@ def _dense(folder: Path) -> Step:
             raise JaxembError(f"{folder} lacks the tensor linear.weight.")
         weights = readers["linear.weight"]()
         bias = readers["linear.bias"]() if "linear.bias" in readers else 0
-    return lambda vector: activation(weights @ vector + bias)
+    return lambda vector: activation(_plus(vector @ weights.T, bias))
 
 
-def _normalize(vector: np.ndarray) -> np.ndarray:
-    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+def _plus(vectors: Any, bias: Any) -> Any:
+    return vectors + np.broadcast_to(bias, vectors.shape)
+
+
+def _normalize(vectors: Any) -> Any:
+    return vectors / (vectors**2).sum(axis=-1, keepdims=True).clip(1e-24) ** 0.5
 
 
 def _own_files(folder: Path, found: list[tuple[str, Path]]) -> dict[str, bytes]:

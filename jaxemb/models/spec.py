@@ -91,6 +91,7 @@ class ModelSpec:
     )
 
     backbone: MakeBackbone | None = None  # Without one, its table is fine-tuned.
+    embed_backbone: MakeBackbone | None = None  # A contextual model's, for --task embed.
     translation: Translation | None = None  # Its form in transformers.
     folder_format: FolderFormat | None = None
 

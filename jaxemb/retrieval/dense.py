@@ -14,6 +14,10 @@ from jaxemb.retrieval.collection import split_text
 from jaxemb.retrieval.columns import Columns
 from jaxemb.vectors.table import unit
 
+# In a hybrid score. Only a network that was trained for search can count as much as BM25: at that
+# weight, a table spoils the ranking of short Chinese texts.
+FULL_WEIGHT, USUAL_WEIGHT = 1.0, 0.25
+
 _EXACT_VALUES = 1 << 25  # More are scanned as int8, since a scan is bound by reading memory.
 _RESCORED = 2000  # The best rows of such a scan, which then get their exact cosines.
 _VALUES_AT_ONCE, _MOST_THREADS, _LARGEST_GROUP = 1 << 22, 8, 128
@@ -27,6 +31,7 @@ class Encoder(NamedTuple):
     documents: Callable[[Iterable[str]], Iterator[Embedded]]
     tokens: Callable[[str], list[str]]
     max_tokens: int | None
+    weight: float  # That of its cosines in a hybrid score, beside BM25's 1.
 
     def pieces(self, passage: str) -> list[str]:
         """Parts that the model reads whole."""
@@ -60,7 +65,8 @@ def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> 
 
 
 class Dense:
-    def __init__(self, columns: Columns, dim: int) -> None:
+    def __init__(self, columns: Columns, dim: int, weight: float) -> None:
+        self.weight = weight
         self._vectors = columns.read("vectors", "<f4").reshape(-1, dim)
         self._codes = columns.read("codes", "i1").reshape(-1, dim)
         self._scales = columns.read("scales", "<f4")

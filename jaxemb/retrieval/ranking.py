@@ -10,8 +10,6 @@ from jaxemb.retrieval.bm25 import BM25
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.dense import Dense, floor_of_best
 
-DENSE_WEIGHT = 0.5  # At 1, a weak table such as word2vec's begins to spoil BM25's ranking.
-
 _ROUNDING = 1e-5  # Equal scores may seem to spread by this much.
 
 Scores = Float[np.ndarray, " P"]  # For each passage. Minus infinity is no match.
@@ -25,8 +23,8 @@ class Ranked(NamedTuple):
     score: float
 
 
-def fuse(dense: Scores, bm25: Scores) -> Scores:
-    """z(bm25) + DENSE_WEIGHT * z(dense), where z standardises over all passages.
+def fuse(dense: Scores, bm25: Scores, weight: float) -> Scores:
+    """z(bm25) + weight * z(dense), where z standardises over all passages.
 
     A passage without a vector has a dense z of 0, and matches only if it has a term of the query.
     Both arrays are used up, since making new ones would take a quarter of a large search's time.
@@ -34,7 +32,7 @@ def fuse(dense: Scores, bm25: Scores) -> Scores:
     blank = np.flatnonzero(dense == -np.inf)
     unmatched = blank[bm25[blank] == 0]
     fused = _standardise(bm25, blank[:0], 1.0)
-    fused += _standardise(dense, blank, DENSE_WEIGHT)
+    fused += _standardise(dense, blank, weight)
     fused[unmatched] = -np.inf
     return fused
 
@@ -47,8 +45,8 @@ def rank(
 ) -> list[Ranked]:
     """By a query's text, its vector, or both. Equal documents keep the collection's order."""
     if meaning:
-        scores = meaning[0].scores(meaning[1])
-        scores = fuse(scores, keywords[0].scores(keywords[1])) if keywords else scores
+        scores, weight = meaning[0].scores(meaning[1]), meaning[0].weight
+        scores = fuse(scores, keywords[0].scores(keywords[1]), weight) if keywords else scores
         return _best_documents(scores, -np.inf, collection.owners, top)
     assert keywords, "There is nothing to rank by."
     return _best_documents(keywords[0].scores(keywords[1]), 0.0, collection.owners, top)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,6 @@ from jaxemb.training.dense_learner import Loss, as_sums
 from jaxemb.training.learner import Learner, Sums, loss_terms
 from jaxemb.training.metrics import Means, Totals, add_sums, means_of
 from jaxemb.training.sharding import Placement
-
-if TYPE_CHECKING:
-    pass
 
 
 class Scorer(NamedTuple):

@@ -135,6 +135,14 @@ def _named_texts(table: Table, wanted: Wanted, label: int | None) -> tuple[list[
     return next((texts for texts in found if len(texts) in _counts(wanted)), []), []
 
 
+def sampled_columns(table: Table) -> dict[int, list[str]]:
+    """The cells of some whole rows."""
+    width = table.width
+    rows = [row.cells for row in table.rows if len(row.cells) >= width]
+    rows = rows[:: 1 + len(rows) // _SAMPLE]
+    return {index: [str(row[index]).strip() for row in rows] for index in range(width)}
+
+
 def _by_content(
     table: Table, wanted: Wanted, texts: list[int], label: int | None
 ) -> tuple[list[int], int | None]:
@@ -142,10 +150,8 @@ def _by_content(
     if table.in_order and not texts and label is None:
         has_label = wanted.labelled or _ends_with_labels(table, wanted)
         return list(range(width - has_label)), width - 1 if has_label else None
-    rows = [row.cells for row in table.rows if len(row.cells) >= width]
-    rows = rows[:: 1 + len(rows) // _SAMPLE]
-    cells = {index: [str(row[index]).strip() for row in rows] for index in range(width)}
-    if not rows or (wanted.task in ("tag", "qa") and table.header):
+    cells = sampled_columns(table)
+    if not cells.get(0) or (wanted.task in ("tag", "qa") and table.header):
         raise _refusal(table, wanted)
     if width == 4 and set(cells[1]) <= {"0", "1"} and max(map(len, cells[2])) <= 2 and not texts:
         return [3], 1 if label is None else label  # CoLA: a source, a label, a mark, a sentence.
@@ -153,13 +159,13 @@ def _by_content(
     if table.header:
         free = [index for index in free if plain_name(table.header[index]) not in names.IDS[1:]]
     if len(free) > (0 if texts else min(counts)) + (wanted.labelled and label is None):
-        free = [index for index in free if not _is_id(table, index, cells[index])]
+        free = [index for index in free if not is_id(table, index, cells[index])]
     if label is None and (wanted.labelled or len(free) > min(counts)):
         label = _label_among({index: cells[index] for index in free}, wanted, has_texts=bool(texts))
     if not texts:
         texts = [index for index in free if index != label]
         if len(texts) > min(counts) and wanted.task != "choice":
-            texts = [index for index in texts if _is_prose(cells[index])]
+            texts = [index for index in texts if is_prose(cells[index])]
     if wanted.labelled and label is None:
         raise _refusal(table, wanted)
     return texts, label
@@ -183,7 +189,7 @@ def _ends_with_labels(table: Table, wanted: Wanted) -> bool:
     return has_room and are_labels >= len(lasts) / 2
 
 
-def _is_id(table: Table, index: int, cells: list[str]) -> bool:
+def is_id(table: Table, index: int, cells: list[str]) -> bool:
     if table.header and plain_name(table.header[index]) in names.IDS:
         return True
     return len(set(cells)) == len(cells) > 2 and all(map(str.isdecimal, cells))
@@ -193,7 +199,7 @@ def _size(cells: list[str]) -> float:
     return len("".join(cells).encode(errors="replace")) / len(cells)
 
 
-def _is_prose(cells: list[str]) -> bool:
+def is_prose(cells: list[str]) -> bool:
     has_words = any(" " in cell or not cell.isascii() for cell in cells)
     return has_words and _size(cells) > _PROSE_BYTES and len(set(cells)) > len(cells) / 20
 
@@ -215,7 +221,7 @@ def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bo
         if not found and (learnt := {*map(meaning, wanted.labels)}):
             found = [n for n in columns if mostly(columns[n], lambda c: meaning(c) in learnt)]
     if not found and wanted.labelled and wanted.task != "similarity":
-        found = [n for n in columns if not _is_prose(columns[n])]
+        found = [n for n in columns if not is_prose(columns[n])]
         needed = 1 if has_texts else min(_counts(wanted)) + 1
         if wanted.task == "choice" or len(columns) <= needed:
             by_variety = sorted(columns, key=lambda n: _size(columns[n]) * len(set(columns[n])))

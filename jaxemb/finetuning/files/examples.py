@@ -38,6 +38,10 @@ class Example(NamedTuple):
     choice      the context, each option    the right option's index
     tag         the words                   a tag for each
     qa          the question, the context   the answers, or none if it has none
+    embed       a query, a positive, and    None
+                any hard negatives
+                or a pair                   a rating
+                or a text                   a class
     """
 
     texts: tuple[str, ...]

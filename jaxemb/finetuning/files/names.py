@@ -42,6 +42,10 @@ STORY = re.compile(r"inputsentence\d")
 FROM_ONE = ("mostplausiblealternative", "answerrightending")  # COPA and Story Cloze count so.
 CHOSEN = ("answerkey", "answer", *FROM_ONE, "correct")
 
+ANCHOR = ("anchor", "query", "question", "问题", "查询")
+POSITIVE = ("positive", "pos", "positives", "document", "passage", "answer", "context", "答案")
+NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
+
 ANSWERS = ("answers", "answer", "answertext", "答案")
 ANSWER_START = ("answerstart", "start")
 QUESTION_ID = ("id", "qid")
@@ -81,6 +85,13 @@ NEEDS = {
     "tag": Needs((1,), "words", "tags", TAGS, (*WORDS, *TAGS)),
     "qa": Needs(
         (2,), "a question and its context", "answers", ANSWERS, (*CONTEXT, *QUESTION, *ANSWERS)
+    ),
+    "embed": Needs(
+        range(1, 1000),
+        "two texts that belong together and any hard negatives, two texts and a rating, or a text",
+        "a class",
+        SCORE,
+        (*ANCHOR, *POSITIVE, "negative", "neg", "hardnegative"),
     ),
 }
 

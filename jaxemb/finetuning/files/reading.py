@@ -10,12 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxemb.data import tfds
+from jaxemb.data.beir import has_split, is_beir
 from jaxemb.data.sources import files_named
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import TASKS, FinetuneConfig
 from jaxemb.finetuning.files.conll import read_conll
 from jaxemb.finetuning.files.examples import Examples, Wanted, is_list
 from jaxemb.finetuning.files.labels import check_labels, task_of, with_final_labels
+from jaxemb.finetuning.files.pairs import (
+    embed_task,
+    pairs_of_beir,
+    pairs_of_table,
+    with_final_classes,
+)
 from jaxemb.finetuning.files.rows import examples_of_table
 from jaxemb.finetuning.files.tables import Table, table_of_copa, table_of_records, table_of_text
 from jaxemb.io.buckets import is_remote, readable_path
@@ -40,6 +47,11 @@ def read_task(config: FinetuneConfig, train: ExamplesLike, dev: ExamplesLike) ->
         raise JaxembError(f"Give --task, one of: {', '.join(TASKS)}.")
     wanted = Wanted.by(config.task, config)
     training = read_examples(train, wanted, config.encoding, tfds.TRAINING)
+    if config.task == "embed":
+        held_out = read_examples(dev, wanted, config.encoding)
+        task, training = embed_task(training, held_out, config.seed)
+        task = dataclasses.replace(task, scale=config.scale, matryoshka_dims=config.widths)
+        return TaskData(task, training, held_out)
     task = task_of(config.task, training)
     task = dataclasses.replace(task, label_separator=config.label_separator or "")
     held_out = read_examples(dev, wanted.as_learnt(task), config.encoding)
@@ -50,20 +62,27 @@ def read_task(config: FinetuneConfig, train: ExamplesLike, dev: ExamplesLike) ->
 def read_examples(
     given: ExamplesLike, wanted: Wanted, encoding: str = "utf-8", split: str = tfds.HELD_OUT
 ) -> Examples:
-    """`split` is that of a TFDS data set whose name gives none."""
+    """`split` is that of a TFDS data set or a BEIR folder whose name gives none."""
     if not isinstance(given, str | os.PathLike):
         table = table_of_records("the given data", numbered(_items(given, wanted), "item"))
         features = getattr(given, "features", None) if wanted.task in ("tag", "multilabel") else {}
-        found = examples_of_table(table._replace(class_names=class_names(features)), wanted)
+        found = _of_table(table._replace(class_names=class_names(features)), wanted)
     elif tfds.is_name(given):
-        found = examples_of_table(_data_set_table(os.fspath(given), split, wanted), wanted)
+        found = _of_table(_data_set_table(os.fspath(given), split, wanted), wanted)
+    elif wanted.task == "embed" and is_beir(name := os.fspath(given)):
+        name = name if split != tfds.TRAINING or has_split(name) else f"{name}:train"
+        found = pairs_of_beir(name, Decoding(encoding, wanted.lenient))
     else:
         # Answers are counted in characters, of which U+FEFF is one.
         decoding = Decoding(encoding, wanted.lenient, exact=wanted.task == "qa")
         first, *rest = (_of_entry(entry, wanted, decoding) for entry in _shards(given))
         found = first._replace(items=[one for part in (first, *rest) for one in part.items])
         found = found._replace(name=os.fspath(given)) if rest or is_remote(given) else found
-    return with_final_labels(found, wanted)
+    return (with_final_classes if wanted.task == "embed" else with_final_labels)(found, wanted)
+
+
+def _of_table(table: Table, wanted: Wanted) -> Examples:
+    return (pairs_of_table if wanted.task == "embed" else examples_of_table)(table, wanted)
 
 
 def _shards(given: PathLike) -> Iterator[Entry]:
@@ -89,14 +108,14 @@ def _shards(given: PathLike) -> Iterator[Entry]:
 def _of_entry(entry: Entry, wanted: Wanted, decoding: Decoding) -> Examples:
     if (content := content_of(entry, decoding)).records:
         table = table_of_records(entry.name, content.records)
-        return examples_of_table(table._replace(class_names=content.class_names), wanted)
+        return _of_table(table._replace(class_names=content.class_names), wanted)
     # A byte-order mark may open each of several files that were joined.
     text = re.sub("(?m)^\ufeff", "", "".join(content.blocks))
     if re.match(r"\s*<(\?xml|!DOCTYPE|copa)", text):
-        return examples_of_table(table_of_copa(entry.name, text), wanted)
+        return _of_table(table_of_copa(entry.name, text), wanted)
     if wanted.task == "tag" and (found := read_conll(entry, text, wanted)):
         return found
-    return examples_of_table(table_of_text(entry, text, wanted), wanted)
+    return _of_table(table_of_text(entry, text, wanted), wanted)
 
 
 def _data_set_table(name: str, split: str, wanted: Wanted) -> Table:

@@ -44,7 +44,7 @@ def examples_of_table(table: Table, wanted: Wanted) -> Examples:
         return found._replace(label_column=wanted.label_column or "")
     columns, width = choose_columns(table._replace(rows=table.filled_rows), wanted), table.width
     label = columns.label
-    table = _without_undecided(table, label) if task == "entail" and label is not None else table
+    table = without_undecided(table, label) if task == "entail" and label is not None else table
 
     option_names: tuple[str, ...] = ()
     convert = functools.partial(_sentence if task == "tag" else _texts, columns, wanted)
@@ -109,7 +109,7 @@ def _with_label_lists(table: Table, columns: list[int]) -> Table:
     return table._replace(rows=rows, header=others)
 
 
-def _without_undecided(table: Table, label: int) -> Table:
+def without_undecided(table: Table, label: int) -> Table:
     """SNLI and MNLI mark with - or -1 the pairs on which their annotators did not agree."""
     labels = _labels(table, label)
     mark = "-1" if {"0", "1", "2"} <= set(labels) else "-"

@@ -27,7 +27,7 @@ class TaskSpec(NamedTuple):
     `loss(task, logits, lengths, targets)` takes a batch of them, padded, and gives (total, count).
     """
 
-    outputs: Callable[[Task], int]
+    outputs: Callable[[Task], int]  # With 0 there is no head, and the logits are a text's vector.
     encode: Callable[[Task, Backbone, Examples, bool], tuple[list[Instance], int]]
     loss: Callable[[Task, Array, Array, Array], tuple[Array, Array]]
     decode: Callable[[Task, Example, Outputs], Record]
@@ -37,6 +37,7 @@ class TaskSpec(NamedTuple):
     # What only the training file's tokens can tell.
     adapt: Callable[[Task, Backbone, Examples], Task] = lambda task, backbone, training: task
     keeps_sequences: bool = False  # Whether `decode` needs them, beside the arrays of tokens.
+    compares_examples: bool = False  # Whether `loss` needs all of a device's batch at once.
 
 
 def score_row(

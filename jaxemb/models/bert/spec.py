@@ -1,6 +1,7 @@
 """Joins BERT's parts: how it is trained and scored, and what else it can do."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from jaxemb.data.batches import Batches, Shuffle, in_order
 from jaxemb.data.corpus import Corpus
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
+from jaxemb.finetuning.embedding import transformer_text_backbone
 from jaxemb.inference.transformer import TransformerEmbedder, attention_in
 from jaxemb.models.bert.config import BERTConfig, ResolvedBERT
 from jaxemb.models.bert.data import DRAWS, Cells, Documents, Pairs, check_pairs, encode
@@ -151,5 +153,6 @@ SPEC = ModelSpec(
     embedder=TransformerEmbedder,
     attention=attention_in,
     backbone=backbone,
+    embed_backbone=functools.partial(transformer_text_backbone, BERT.from_config),
     translation=TRANSLATION,
 )

@@ -47,7 +47,7 @@ class CharacterEncoder(nn.Module):
             ),
             strict=True,
         )
-        # ELMoBatch of filler alone are all alike, so the first of them is the last that counts.
+        # Windows of filler alone are all alike, so the first of them is the last that counts.
         positions = jnp.max((spellings != FILLER).any(axis=0) * jnp.arange(spellings.shape[1])) + 2
         kernel = jnp.concatenate(kernels, axis=-1).astype(self.dtype)
         pooled = strongest(characters, kernel, widths.repeat(numbers), positions)
@@ -88,5 +88,5 @@ def spell(words: Sequence[str], length: int) -> Int[np.ndarray, "N length"]:
 
 
 def columns_needed(ids: Int[np.ndarray, "N length"], widest: int) -> int:
-    """ELMoBatch of filler alone are all alike, so the CNN's maximum needs only one of them."""
+    """Windows of filler alone are all alike, so the CNN's maximum needs only one of them."""
     return min(ids.shape[1], int((ids != FILLER).any(axis=0).sum()) + widest)

@@ -1,23 +1,32 @@
 """ELMo's input transformation: all layers of the frozen biLM, for the task to mix."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxemb.finetuning.backbone import Backbone
-from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.finetuning.backbone import Backbone, RowKeys
+from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions, Recipe
+from jaxemb.finetuning.embedding import MeanEncoder, text_backbone
 from jaxemb.finetuning.model import scratch
-from jaxemb.finetuning.sequences import Inputs
+from jaxemb.finetuning.sequences import Inputs, PackedRows
 from jaxemb.finetuning.words import SECOND, word_backbone
 from jaxemb.inference.embedding import embed_batches
 from jaxemb.models.elmo.config import ELMoConfig
+from jaxemb.models.elmo.data import END, START, forms_of
 from jaxemb.models.elmo.embedder import ELMoEmbedder
 from jaxemb.models.elmo.model import ELMo, ScalarMix
 from jaxemb.progress import Meter
 from jaxemb.task import Task
-from jaxemb.trained import Trained
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.trained import Params, Trained
 
 _SAMPLED_WORDS = 1000
+_EMBED = Recipe(learning_rate=2e-3, dropout=0.1, steps=600, epochs=range(1, 11), batch_size=32)
 
 
 def backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -> Backbone:
@@ -55,3 +64,40 @@ def backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -
 
     made = word_backbone(trained, task, config, ids_of, shape, ScalarMix(normalize=True))
     return made._replace(vectors=vectors, always_frozen=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextEncoder(MeanEncoder):
+    """The last layer, over texts that stand between START and END. `ids` has the words so far."""
+
+    module: ELMo
+    vocabulary: Vocabulary
+    ids: dict[str, int]
+
+    @property
+    def width(self) -> int:
+        return self.module.dim
+
+    def read(self, params: Params, rows: PackedRows, keys: RowKeys) -> Array:
+        module: Any = self.module.bind({"params": params})
+        forms = jnp.asarray(forms_of(self.module, self.vocabulary, list(self.ids)))
+        words = module.encode(forms[rows.inputs.ravel()]).reshape(*rows.inputs.shape, -1)
+        resets = jnp.stack([rows.inputs == START, rows.inputs[:, ::-1] == END])
+        ahead, back = module.read(jnp.stack([words, words[:, ::-1]]), resets, keys=keys)[0][-1]
+        return jnp.concatenate([ahead, back[:, ::-1]], axis=-1)
+
+
+def embed_backbone(trained: Trained[ELMoConfig], task: Task, config: FinetuneConfig) -> Backbone:
+    """Here the biLM itself trains, so that the result is an ELMo like any other."""
+    vocabulary, ids = trained.vocabulary, dict[str, int]()
+
+    def ids_of(texts: Sequence[str]) -> list[list[int]]:
+        split = map(vocabulary.tokenizer, texts)
+        return [[ids.setdefault(word, END + 1 + len(ids)) for word in words] for words in split]
+
+    def encoder(options: ForwardOptions) -> TextEncoder:
+        shape = dataclasses.replace(trained.config, dropout=options.dropout, dtype=options.dtype)
+        return TextEncoder(ELMo.from_config(shape, len(vocabulary)), vocabulary, ids)
+
+    made = text_backbone(trained, encoder, _EMBED, ids_of, ([START], [END]), (START, END))
+    return made._replace(unused=("softmax",), looks_up_tokens=False)

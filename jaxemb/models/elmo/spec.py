@@ -119,5 +119,6 @@ SPEC = ModelSpec(
     scorer=scorer,
     embedder=ELMoEmbedder,
     backbone=finetuning.backbone,
+    embed_backbone=finetuning.embed_backbone,
     folder_format=FolderFormat(allennlp.read_folder, allennlp.write_folder),
 )

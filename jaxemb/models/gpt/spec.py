@@ -10,6 +10,7 @@ from jaxemb.data.batches import Windows
 from jaxemb.data.corpus import Corpus
 from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
+from jaxemb.finetuning.embedding import transformer_text_backbone
 from jaxemb.inference.transformer import TransformerEmbedder, attention_in
 from jaxemb.models.gpt.config import GPTConfig, ResolvedGPT
 from jaxemb.models.gpt.decoding import CachedDecoder
@@ -113,5 +114,6 @@ SPEC = ModelSpec(
     embedder=TransformerEmbedder,
     attention=attention_in,
     backbone=backbone,
+    embed_backbone=functools.partial(transformer_text_backbone, GPT.from_config),
     translation=TRANSLATION,
 )

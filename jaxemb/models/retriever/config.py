@@ -31,13 +31,13 @@ class RetrieverConfig(TrainConfig):
         inherited=True,
     )
     learning_rate: float = setting(
-        0.6, "row-wise Adagrad's first learning rate, which then falls to 0", above=0
+        0.5, "row-wise Adagrad's first learning rate, which then falls to 0", above=0
     )
     scale: float = setting(10.0, "what cosines are multiplied by: 1 / temperature", above=0)
     query_length: int = setting(
         24, "the most words in a made-up query; the fewest are a quarter of that", minimum=1
     )
-    dropout: float = setting(0.2, "the share of a passage's words to drop", minimum=0, below=1)
+    dropout: float = setting(0.3, "the share of a passage's words to drop", minimum=0, below=1)
 
     @property
     def warm_start(self) -> str | None:

@@ -1,7 +1,7 @@
 """Makes up queries, as in the inverse cloze task (Lee, Chang and Toutanova 2019).
 
 A query is a run of a passage's words, which is usually taken out of the passage. A step's queries
-and passages are the rows of one sparse matrix of counts, with a column for each word that they use.
+and passages are the rows of one sparse matrix, with a column for each feature that they use.
 """
 
 import math
@@ -36,11 +36,11 @@ class Passages(NamedTuple):
 class Pairs(NamedTuple):
     """One step, of which each device gets a part of every array.
 
-    The rows of `counts` are the B queries and then their passages. Its columns are `words`.
+    The rows of `weights` are the B queries and then their passages. Its columns are `features`.
     """
 
-    words: Int[Any, " U"]
-    counts: SparseMatrix
+    features: Int[Any, " U"]
+    weights: SparseMatrix
     transposed: SparseMatrix
     real: Bool[Any, " B"]
 
@@ -84,26 +84,29 @@ def draw_counts(
     return csr_array(entries, (2 * size, len(corpus.vocabulary)))
 
 
-def batches(corpus: Corpus, config: ResolvedRetriever, hardware: Hardware) -> Batches:
-    """The devices change nothing in them but the padding."""
+def batches(
+    corpus: Corpus, features: Any, config: ResolvedRetriever, hardware: Hardware
+) -> Batches:
+    """The devices change nothing in them but the padding. `features` are those of each word."""
     every, devices = corpus.index, hardware.devices
     shuffle = Shuffle(len(every.starts), batch_size=config.batch_size, seed=config.seed)
     size = round_up(config.batch_size, devices)
 
     def draw(step: int, count: int) -> tuple[np.ndarray, Any, Any]:
-        """Of the step's first `count` passages: the words, the counts and their transpose."""
+        """Of the step's first `count` passages: the features, the weights and their transpose."""
         [chosen] = shuffle.indices(range(step, step + 1))
         chosen = chosen[chosen != NOTHING][:count]
         rng = np.random.default_rng([config.seed, 3, step])
-        counts = draw_counts(corpus, Passages(*(a[chosen] for a in every)), config, rng)
-        words, columns = np.unique(counts.indices, return_inverse=True)
-        lengths = np.pad(np.diff(counts.indptr).reshape(2, -1), ((0, 0), (0, size - len(chosen))))
+        found = draw_counts(corpus, Passages(*(a[chosen] for a in every)), config, rng) @ features
+        is_used = np.bincount(found.indices, minlength=features.shape[1]) > 0
+        used, columns = np.flatnonzero(is_used), is_used.cumsum()[found.indices] - 1
+        lengths = np.pad(np.diff(found.indptr).reshape(2, -1), ((0, 0), (0, size - len(chosen))))
         bounds = np.append(0, lengths.cumsum())  # With empty rows to fill the batch.
-        counts = csr_array((counts.data, columns, bounds), (2 * size, len(words)))
-        return words, counts, counts.T.tocsr()
+        weights = csr_array((found.data, columns, bounds), (2 * size, len(used)))
+        return used, weights, weights.T.tocsr()
 
-    def sizes(words: np.ndarray, *matrices: Any) -> np.ndarray:
-        return np.array([len(words), *map(count_runs, matrices)])
+    def sizes(used: np.ndarray, *matrices: Any) -> np.ndarray:
+        return np.array([len(used), *map(count_runs, matrices)])
 
     sampled = [sizes(*draw(step, size)) for step in range(_SAMPLED_STEPS)]
     room = np.ceil(_SPARE * np.max(sampled, axis=0)).astype(int) + LONGEST_PASSAGE
@@ -113,12 +116,10 @@ def batches(corpus: Corpus, config: ResolvedRetriever, hardware: Hardware) -> Ba
         count = config.batch_size
         while (sizes(*(found := draw(step, count))) > room).any():  # Rarely, some must sit out.
             count = count * 9 // 10
-        words, counts, transposed = found
-        words = np.pad(words, (0, round_up(room[0], devices) - len(words))).astype(np.int32)
-        real = (np.diff(counts.indptr).reshape(2, size) > 0).all(axis=0)
-        return Pairs(
-            words, SparseMatrix.of(counts, shapes[0]), SparseMatrix.of(transposed, shapes[1]), real
-        )
+        used, weights, _ = found
+        used = np.pad(used, (0, round_up(room[0], devices) - len(used))).astype(np.int32)
+        real = (np.diff(weights.indptr).reshape(2, size) > 0).all(axis=0)
+        return Pairs._make([used, *map(SparseMatrix.of, found[1:], shapes), real])
 
     def read(steps: range) -> Pairs:
         return jax.tree.map(lambda *arrays: hardware.own(np.stack(arrays)), *map(pairs, steps))

@@ -4,46 +4,46 @@ A text is the sum of its words. Random rows already rank much as TF-IDF does, an
 synonyms. The result is a plain table, which any tool that takes the mean of words can use.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+import regex
+from jaxtyping import Float
+from scipy.sparse import csr_array
 
-from jaxemb.tokenizers.words import has_chinese, is_mostly_chinese
+from jaxemb.tokenizers.vocabulary import Vocabulary
+from jaxemb.tokenizers.words import has_chinese
 
 _STEM_LENGTHS = (5, 7)
-_MOST_CHARACTERS = 4
 _USUAL_DOCUMENT = 100  # In words.
+_PUNCTUATION, _OF_PUNCTUATION = regex.compile(r"\p{P}+"), 0.02
 
 
-def word_vectors(
-    own: Float[Any, "V D"], stems: Float[Any, "V P D"], weights: Float[Any, " V"]
-) -> Float[Any, "V D"]:
-    return weights[:, None] * (own + stems.sum(axis=1))
-
-
-def word_weights(counts: Int[np.ndarray, " V"]) -> Float[np.ndarray, " V"]:
-    """The square root of the IDF that each word would have in documents of a usual length."""
-    uses = _USUAL_DOCUMENT * np.maximum(counts, 1) / max(counts.sum(), 1)
-    return np.sqrt(np.log1p(1 / uses)).astype(np.float32)
-
-
-def stem_ids(words: Sequence[str]) -> Int[np.ndarray, "V P"]:
-    """A word's stems are its first letters, or in Chinese its characters, repeated if need be.
-
-    Any other token, such as a number or an id, shares none.
-    """
-    width = _MOST_CHARACTERS if is_mostly_chinese(list(words)) else len(_STEM_LENGTHS)
+def features_of(vocabulary: Vocabulary) -> Any:
+    """The sparse matrix [V, F] that makes the words' vectors of the rows. Their own come first."""
+    each, size = list(map(_stems_of, vocabulary.words)), len(vocabulary)
     ids: dict[str, int] = {}
+    shared = [ids.setdefault(stem, size + len(ids)) for stems in each for stem in stems]
+    words = np.append(np.arange(size), np.arange(size).repeat(list(map(len, each))))
+    entries = word_weights(vocabulary)[words], (words, np.array([*range(size), *shared]))
+    return csr_array(entries, (size, size + len(ids)))
 
-    def stems(word: str) -> list[str]:
-        if has_chinese(word):
-            return list(word)
-        if not word.isalpha():
-            return [word]
-        singular = word.removesuffix("s") if len(word) > 3 else word
-        return [f"{length}:{singular[:length]}" for length in _STEM_LENGTHS]
 
-    each = ((stems(word) * width)[:width] for word in words)
-    return np.array([[ids.setdefault(stem, len(ids)) for stem in own] for own in each], np.int32)
+def word_weights(vocabulary: Vocabulary) -> Float[np.ndarray, " V"]:
+    """The square root of the IDF that each word would have in documents of a usual length.
+
+    Punctuation hardly counts. A question mark is rare in documents, and ends every query.
+    """
+    uses = _USUAL_DOCUMENT * np.maximum(vocabulary.counts, 1) / max(vocabulary.counts.sum(), 1)
+    are_marks = [bool(_PUNCTUATION.fullmatch(word)) for word in vocabulary.words]
+    return (np.sqrt(np.log1p(1 / uses)) * np.where(are_marks, _OF_PUNCTUATION, 1)).astype("f4")
+
+
+def _stems_of(word: str) -> list[str]:
+    """Its first letters, or in Chinese its characters and their pairs. An id shares none."""
+    if has_chinese(word):
+        return [*word, *(word[n : n + 2] for n in range(len(word) - 1))]
+    if not word.isalpha():
+        return [f"{length}={word}" for length in _STEM_LENGTHS]
+    singular = word.removesuffix("s") if len(word) > 3 else word
+    return [f"{length}:{singular[:length]}" for length in _STEM_LENGTHS]

@@ -12,7 +12,7 @@ from jaxemb.nn.contrastive import info_nce
 def retriever_losses(
     vectors: Float[Array, "U D"], pairs: Pairs, scale: float
 ) -> Float[Array, " B"]:
-    """Those of one device's queries, from the vectors of its part of the step's words."""
+    """Those of one device's queries, from the rows of its part of the step's features."""
     real = jax.lax.all_gather(pairs.real, AXIS, tiled=True)
     texts = _text_vectors(jax.lax.all_gather(vectors, AXIS, tiled=True), pairs, 2 * len(real))
     queries, passages = jnp.split(jax.lax.psum(texts, AXIS), 2)
@@ -21,10 +21,10 @@ def retriever_losses(
 
 
 def _text_vectors(vectors: Float[Array, "U D"], pairs: Pairs, texts: int) -> Float[Array, "T D"]:
-    """This device's part of counts @ vectors. The gradient is as quick, through the transpose."""
+    """This device's part of weights @ vectors. The gradient is as quick, through the transpose."""
 
     def forward(vectors: Array) -> Array:
-        return pairs.counts.add_product(jnp.zeros((texts, vectors.shape[1]), jnp.float32), vectors)
+        return pairs.weights.add_product(jnp.zeros((texts, vectors.shape[1]), jnp.float32), vectors)
 
     def backward(_: None, gradient: Array) -> tuple[Array]:
         return (pairs.transposed.add_product(jnp.zeros(vectors.shape, jnp.float32), gradient),)
