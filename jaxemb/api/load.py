@@ -84,13 +84,18 @@ def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any]
     backbone = weights.spec.backbone if weights else None
     predictor = Predictor(backbone, trained, config) if trained.head else None
     parameters = count_parameters([trained.params, trained.head and trained.head.params])
-    about = {"model": record.model, "parameters": parameters, "finished": bool(result)}
+    about: dict[str, Any] = {
+        "model": record.model,
+        "parameters": parameters,
+        "finished": bool(result),
+    }
     about |= {"source": record.corpus["source"]["name"], "config": record.config}
     about |= {"dim": trained.config.dim} if trained.config else {}
     about |= {} if predictor else {"task": config.task}
     about |= {"matryoshka_dims": list(config.widths)} if config.widths and not predictor else {}
     about |= _about_pooling(trained.pooling)
     lexicon = weights.lexicon() if weights else Lexicon(as_table(trained))
+    lexicon.matryoshka_dims = about.get("matryoshka_dims", ())
     return Model(lexicon, about, result and result["summary"], weights, predictor)
 
 

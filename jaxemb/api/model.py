@@ -149,7 +149,7 @@ class Model(Words):
         """Embeds raw texts or lists of words.
 
         Returns an array [texts, D], or for `pool="word"` a list with an array [words, D] for each
-        text. `pool` is "mean" unless a model of sentence-transformers has its own, or "cls".
+        text. `pool` is "mean" unless a model of sentence-transformers has its own, "cls" or "sif".
         `prompt` names what the model expects before a text: "query", "document" or one of its own.
         The first two add nothing for a model without prompts.
         """

@@ -17,7 +17,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.io.paths import Name
-from jaxemb.vectors.options import DistilOptions
+from jaxemb.vectors.options import DistilOptions, SizeOptions
 
 _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA or tfds:NAME[:SPLIT]"
 
@@ -216,7 +216,7 @@ def layer(text: str) -> int | str:  # argparse puts this function's name in its 
         "--pool",
         None,
         "a vector for each word, or one for each text (default: mean, or the model's own)",
-        choices=("word", "mean", "cls"),
+        choices=("word", "mean", "cls", "sif"),
     ),
     argument("--layer", "N|all", "default: the last", type=layer, default=-1),
     argument(
@@ -304,15 +304,16 @@ def align(
         action="extend",
     ),
     arguments.OVERWRITE,
+    SizeOptions,
     DistilOptions,
 )
 def export(source: str, source_encoding: str, corpus: list[str] | None, **options: Any) -> Result:
     from jaxemb.api.export import export_model  # `Model.export` does not tell the table's size.
 
     model = _load(source, source_encoding, options)
-    path, table = export_model(model._lexicon, model._weights, corpus=_names(corpus), **options)
-    size, dim = (len(table.words), table.dim) if table else (len(model), model.dim)
-    what = f"{size:,} words x {dim}" if table else "the model"
+    made = export_model(model._lexicon, model._weights, corpus=_names(corpus), **options)
+    path, size, dim = made.path, made.words or len(model), made.dim or model.dim
+    what = f"{size:,} words x {dim}" if made.words else "the model"
     return {"out": str(path), "vocab_size": size, "dim": dim}, [f"Wrote {what} to {path}"]
 
 

@@ -31,8 +31,9 @@ from jaxemb.task import Task
 from jaxemb.trained import Params, Trained
 
 _LEARNING_RATE = 3e-5  # At a width of 768.
-_TRANSFORMER = Recipe(_LEARNING_RATE, dropout=0.1, steps=600, epochs=range(1, 6), batch_size=32)
-_TABLE = Recipe(learning_rate=0.1, dropout=0, steps=300, epochs=range(2, 21), batch_size=256)
+_TRANSFORMER = Recipe(_LEARNING_RATE, dropout=0, steps=600, epochs=range(1, 6), batch_size=32)
+_TABLE = Recipe(learning_rate=0.06, dropout=0, steps=300, epochs=range(2, 21), batch_size=256)
+_SLOWER_FOR_RATINGS = 4  # A table learns them by heart in few steps.
 _SAMPLED_ROWS = 10_000
 
 
@@ -148,6 +149,7 @@ def table_text_backbone(trained: Trained[Any], task: Task, config: FinetuneConfi
         return [[unknown if row is None else row for row in rows] for rows in found]
 
     spread = float(np.sqrt(np.mean(table.vectors[:_SAMPLED_ROWS] ** 2, dtype=float))) or 1
+    spread /= _SLOWER_FOR_RATINGS if task.training_kind == "ratings" else 1
     recipe = _TABLE._replace(learning_rate=float(f"{_TABLE.learning_rate * spread:.3g}"))
     made = text_backbone(
         trained, lambda options: TableEncoder(table.dim), recipe, ids_of, left_out=[unknown]

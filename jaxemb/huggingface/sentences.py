@@ -144,6 +144,12 @@ def mean_pooling(*, dim: int, positions: int) -> SentencePooling:
     return SentencePooling("mean", positions, dim, _POOLING_MODES["mean"], files)
 
 
+def truncated(pooling: SentencePooling, dim: int) -> SentencePooling:
+    """For an export whose vectors are to keep their first values alone."""
+    about = json.loads(pooling.files.get(ABOUT, b"{}").decode("utf-8-sig")) | {"truncate_dim": dim}
+    return pooling._replace(dim=dim, files={**pooling.files, ABOUT: json.dumps(about).encode()})
+
+
 def module_list(**paths: str) -> bytes:
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}

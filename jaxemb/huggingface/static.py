@@ -29,6 +29,7 @@ from jaxemb.tokenizers.words import (
     subword_tokenizer,
 )
 from jaxemb.trained import StaticModel
+from jaxemb.vectors.compression import stored_as
 from jaxemb.vectors.formats import checked_table
 from jaxemb.vectors.table import VectorTable
 
@@ -91,11 +92,16 @@ def read_static(source: str | Path) -> tuple[VectorTable, StaticModel | None, st
     is_plain = not (model.normalizes or model.dim or any(model.prompts.texts.values()))
     if is_plain and (table := _own_table(inner / WEIGHTS, model)):
         return checked_table(table, str(source)), None, format
-    return checked_table(_table_of(model), str(source)), model, format
+    return checked_table(table_of(model), str(source)), model, format
 
 
 def write_static(
-    source: VectorTable | StaticModel, path: Path, *, for_model2vec: bool, overwrite: bool
+    source: VectorTable | StaticModel,
+    path: Path,
+    *,
+    for_model2vec: bool,
+    dtype: str,
+    overwrite: bool,
 ) -> None:
     """Either library opens either layout. They differ in the tensor's name and the settings' file.
 
@@ -119,7 +125,9 @@ def write_static(
             f"{path} holds another model's {CONFIG}, which would change this one. "
             "Remove it, or choose another folder."
         )
-    weights = {_MODEL2VEC_TENSOR if for_model2vec else _TENSOR: np.ascontiguousarray(vectors)}
+    values, scales = stored_as(vectors, dtype)
+    weights = {_MODEL2VEC_TENSOR if for_model2vec else _TENSOR: values}
+    weights |= {} if scales is None else {"weights": scales}  # model2vec multiplies rows by these.
     listed = {STATIC: ""} | ({"Normalize": "1_Normalize"} if model.normalizes else {})
     with atomic_folder(path, MODULES, overwrite=overwrite) as folder:
         (folder / MODULES).write_bytes(sentences.module_list(**listed))
@@ -128,7 +136,10 @@ def write_static(
         write_json(folder / ABOUT, about | settings)
         if for_model2vec:
             named = {"model_type": _MODEL2VEC, "architectures": ["StaticModel"]}
-            write_json(folder / CONFIG, named | settings | {"hidden_dim": vectors.shape[1]})
+            write_json(
+                folder / CONFIG,
+                named | settings | {"hidden_dim": vectors.shape[1], "embedding_dtype": dtype},
+            )
 
 
 def _read_vectors(folder: Path) -> tuple[np.ndarray, bool]:
@@ -163,7 +174,7 @@ def _as_model2vec(model: StaticModel, stored: ConfigFile) -> StaticModel:
     return model._replace(max_tokens=limit, max_characters=limit * median)
 
 
-def _table_of(model: StaticModel) -> VectorTable:
+def table_of(model: StaticModel) -> VectorTable:
     """Without the unknown token, unless that has a part in a text's vector."""
     words, vectors, unknown = model.subwords.labels, model.vectors, model.subwords.unknown_id
     if unknown is not None and (model.skips_unknown or not vectors[unknown].any()):

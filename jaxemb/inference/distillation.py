@@ -23,7 +23,7 @@ from jaxemb.vectors.options import DistilOptions
 from jaxemb.vectors.table import VectorTable
 
 _WORDS = get_tokenizer("words")
-_USUAL_LAYER = 1  # Higher ones tell more of the sentence, and less of the word.
+USUAL_LAYER = 1  # Higher ones tell more of the sentence, and less of the word.
 _USUAL_VOCAB = 50_000
 _CONTEXT_WORDS = 48
 
@@ -40,7 +40,7 @@ def distil(
     lenient: bool,
 ) -> VectorTable:
     """Each word's mean over `corpus`, or else its vector as a text by itself."""
-    most, layer = options.max_vocab, _USUAL_LAYER if options.layer is None else options.layer
+    most, layer = options.max_vocab, USUAL_LAYER if options.layer is None else options.layer
     if options.tokens and (corpus is not None or options != DistilOptions(tokens=True)):
         raise JaxembError("--tokens writes the table as it is, and takes no other option.")
     if corpus is not None:

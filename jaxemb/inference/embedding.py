@@ -1,6 +1,7 @@
 """Texts through any model's embedder, in batches of bounded size, and the embedder of a table."""
 
 import collections
+import functools
 import itertools
 import logging
 import tempfile
@@ -20,7 +21,7 @@ from jaxemb.io.reading import Decoding
 from jaxemb.io.writing import atomic_file
 from jaxemb.progress import Meter
 from jaxemb.tokenizers.words import get_tokenizer
-from jaxemb.vectors.table import VectorTable
+from jaxemb.vectors.table import VectorTable, unit
 
 # GPT's first state is unlike all others, and a word with no space before it is another token.
 CONTEXT_PREFIX = "\n "
@@ -28,6 +29,7 @@ CONTEXT_PREFIX = "\n "
 _BATCH_CHARACTERS = 1 << 18
 _CHARACTERS_IN_A_WORD, _CHARACTERS_OF_A_BLANK = 6, 4
 _WORDS_AT_ONCE = 1 << 15
+_SIF_SMOOTHING = 1e-3
 _LONGEST_STORED_WORD = 100
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".safetensors")
 
@@ -151,9 +153,9 @@ class StaticEmbedder:
         return join_words(words, tokenizer.phrases, rows) if tokenizer.phrases else words
 
     def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
-        check_pool(pool, has_cls=False)
+        check_pool(pool, has_cls=False, is_table=True)
         all_layers = layer_index(layer, 1) is None
-        found = self._of_words(texts) if pool == "word" else self._of_texts(texts)
+        found = self._of_words(texts) if pool == "word" else self._of_texts(texts, pool == "sif")
         return found._replace(vectors=found.vectors[:, None]) if all_layers else found
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
@@ -167,13 +169,16 @@ class StaticEmbedder:
         vectors, known = self._table.look_up(words := [word for text in split for word in text])
         return Embedded(vectors, words, np.array(list(map(len, split)), np.int64), known)
 
-    def _of_texts(self, texts: Sequence[Text]) -> Embedded:
+    def _of_texts(self, texts: Sequence[Text], sif: bool) -> Embedded:
         """Only a few words' vectors are held at once, however long a text is."""
         sums, known = np.zeros((len(texts), self._table.dim)), [np.zeros(0, bool)]
         lengths, counts = np.zeros((2, len(texts)), np.int64)
         chunks = ((n, words) for n, text in enumerate(texts) for words in self._chunks(text))
         for batch in batches_by_size(chunks, lambda chunk: len(chunk[1]), _WORDS_AT_ONCE):
-            vectors, has = self._table.look_up([word for _, words in batch for word in words])
+            vectors, has = self._table.look_up(every := [w for _, words in batch for w in words])
+            if sif:  # A word that only its n-grams know is rare.
+                rows = [-1 if (row := self._table.find(word)) is None else row for word in every]
+                vectors *= self._sif[0][rows, None]
             known.append(has)
             stop = 0
             for n, words in batch:
@@ -181,8 +186,19 @@ class StaticEmbedder:
                 sums[n] += vectors[own].sum(axis=0, dtype=np.float64)
                 lengths[n] += len(words)
                 counts[n] += np.count_nonzero(has[own])
-        means = (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
-        return Embedded(means, [], lengths, np.concatenate(known))
+        means = sums / np.maximum(counts, 1)[:, None]
+        means -= np.outer(means @ self._sif[1], self._sif[1]) if sif else 0
+        return Embedded(means.astype(np.float32), [], lengths, np.concatenate(known))
+
+    @functools.cached_property
+    def _sif(self) -> tuple[Float[np.ndarray, " V1"], Float[np.ndarray, " D"]]:
+        """The weights a / (a + p) of Arora, Liang and Ma (2017), and the direction to remove.
+
+        They fit that on the texts. Here it is the mean text's, so that no text affects another.
+        """
+        weights = _SIF_SMOOTHING / (_SIF_SMOOTHING + (shares := self._table.frequencies))
+        common = unit((shares * weights).astype(np.float32) @ self._table.vectors)
+        return np.append(weights, 1).astype(np.float32), common
 
     def _chunks(self, text: Text) -> Iterable[list[str]]:
         blocks = (
@@ -192,8 +208,10 @@ class StaticEmbedder:
             yield from (words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE))
 
 
-def check_pool(pool: str | None, *, has_cls: bool) -> None:
-    check_choice("pooling", pool or "mean", ("word", "mean", "cls"))
+def check_pool(pool: str | None, *, has_cls: bool, is_table: bool = False) -> None:
+    check_choice("pooling", pool or "mean", ("word", "mean", "cls", "sif"))
+    if pool == "sif" and not is_table:
+        raise JaxembError("--pool sif is for a table of vectors, which `jaxemb export` can distil.")
     if pool == "cls" and not has_cls:
         raise JaxembError("--pool cls needs a BERT model, which has that token. Use mean or word.")
 

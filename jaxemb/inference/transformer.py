@@ -15,10 +15,11 @@ from jaxemb.batching import one_behind
 from jaxemb.distributed import parallel
 from jaxemb.errors import JaxembError, check_string
 from jaxemb.inference.alignment import Text, locate_words, tokens_of_words, windows
-from jaxemb.inference.embedding import Embedded, Layer, check_pool, layer_index
+from jaxemb.inference.embedding import CONTEXT_PREFIX, Embedded, Layer, check_pool, layer_index
 from jaxemb.inference.packing import Batch, pack
 from jaxemb.nn.attention import attend, split_heads
 from jaxemb.nn.transformer import Transformer
+from jaxemb.progress import Meter
 from jaxemb.tokenizers.words import get_tokenizer
 from jaxemb.trained import Params, Prompts, SentencePooling, Trained
 
@@ -91,6 +92,22 @@ class TransformerEmbedder:
         lengths = np.array([len(text.words) for text in located], np.int64)
         known = np.concatenate([np.zeros(0, bool), *map(self._known, ids, ranges)])
         return Embedded(vectors, words, lengths, known, cut)
+
+    def token_vectors(self, layer: int) -> Float[np.ndarray, "V D"]:
+        """Each token as a text by itself. Only a sentence model's special tokens have a part."""
+        index = layer_index(layer, self._module.layers + 1)
+        before = self._subwords.ids([CONTEXT_PREFIX.strip(" ")])[0] if self._module.causal else []
+        own, size = len(self._before) + len(before), len(self._subwords)
+        kept = slice(None) if self._pooling and not before else slice(own, own + 1)
+        vectors, bodies = (
+            self._zeros(size, index),
+            [np.array([*before, n], np.int32) for n in range(size)],
+        )
+        with Meter("embedding", total=size) as meter:
+            for done, (token, states) in enumerate(self._states(bodies, index), 1):
+                vectors[token] = states[kept].mean(axis=0)
+                meter.update(done, f"{done:,} tokens")
+        return vectors
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
         self._subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))

@@ -48,6 +48,7 @@ class Lexicon:
     ) -> None:
         self.listed, self._char_embedder = listed, char_embedder
         self.static: StaticModel | None = None  # How a published table embeds a text.
+        self.matryoshka_dims: Sequence[int] = ()  # Widths that were trained to stand alone.
 
     @functools.cached_property
     def table(self) -> VectorTable:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int8
+from jaxtyping import Float
 
 from jaxemb.batching import map_ahead
 from jaxemb.inference.embedding import Embedded
 from jaxemb.retrieval.collection import split_text
 from jaxemb.retrieval.columns import Columns
+from jaxemb.vectors.compression import quantised
 from jaxemb.vectors.table import unit
 
 # In a hybrid score. Only a network that was trained for search can count as much as BM25: at that
@@ -58,7 +59,7 @@ def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> 
     step, large = max(1, _VALUES_AT_ONCE // dim) * dim, rows * dim > _EXACT_VALUES
     for start in range(0, rows * dim, step) if large else [rows * dim]:
         block = columns.read("vectors", "<f4", start, start + step).reshape(-1, dim)
-        codes, scales = _quantised(block)
+        codes, scales = quantised(block)
         columns.append("codes", codes, "i1")
         columns.append("scales", scales, "<f4")
     return dim
@@ -85,7 +86,7 @@ class Dense:
     def _scan(self, query: Float[np.ndarray, " D"]) -> Float[np.ndarray, " R"]:
         import numkong
 
-        code, scale = _quantised(query[None])
+        code, scale = quantised(query[None])
 
         def products(codes: np.ndarray) -> np.ndarray:
             return np.asarray(numkong.cdist(codes, code, "dot", out_dtype="float32"))[:, 0]
@@ -112,10 +113,3 @@ def floor_of_best(scores: Float[np.ndarray, " N"], count: int) -> float:
     size = min(max(1, len(scores) // (8 * count)), _LARGEST_GROUP)
     maxima = scores[: len(scores) // size * size].reshape(size, -1).max(axis=0)
     return float(np.sort(maxima)[-count])
-
-
-def _quantised(
-    vectors: Float[np.ndarray, "N D"],
-) -> tuple[Int8[np.ndarray, "N D"], Float[np.ndarray, " N"]]:
-    scales = np.abs(vectors).max(axis=1) / 127
-    return np.rint(vectors / np.where(scales, scales, 1)[:, None]).astype(np.int8), scales

@@ -3,6 +3,8 @@
 Both have `vectors` [V, D], `words`, and where known `counts` [V]. `about` is a JSON object with
 the format's version and the tokenizer's name: an array in npz, and metadata in safetensors. A model
 of n-grams adds their lengths to it, and the arrays `ngram_vectors`, `ngram_keys` and `ngram_rows`.
+
+Vectors in int8 are format 2. A row is multiplied by its entry in `scales` or `ngram_scales`.
 """
 
 import json
@@ -17,11 +19,13 @@ import safetensors.numpy
 
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.tokenizers.words import stored_tokenizer
+from jaxemb.vectors.compression import stored_as
 from jaxemb.vectors.table import LONGEST_NGRAM, Ngrams, VectorTable
 
-FORMAT = 1
+FORMAT, WITH_SCALES = 1, 2
 
 _KEYS = {"vectors", "words", "counts", "about", "ngram_vectors", "ngram_keys", "ngram_rows"}
+_KEYS |= {"scales", "ngram_scales"}
 _MAPPED_BYTES = 1 << 26  # Our own tables of this size are left on disk, and not checked again.
 _PADDED_WORDS = 1 << 30  # Characters, of four bytes each.
 _ZIP_HEADER = 30
@@ -62,7 +66,7 @@ def read_safetensors(path: Path, name: str) -> VectorTable:
         raise JaxembError(f"{name} is a cut-off or damaged safetensors file ({error}).") from None
 
 
-def write_npz(table: VectorTable, file: IO[bytes]) -> None:
+def write_npz(table: VectorTable, file: IO[bytes], dtype: str) -> None:
     if cut := next((word for word in table.words if word.endswith("\0")), None):
         raise JaxembError(f"npz cannot hold the word {excerpt(cut)}. Use --format safetensors.")
     if len(longest := max(table.words, key=len, default="")) * len(table.words) > _PADDED_WORDS:
@@ -70,7 +74,7 @@ def write_npz(table: VectorTable, file: IO[bytes]) -> None:
             f"npz pads every word to the longest, and {excerpt(longest)} has {len(longest):,} "
             "characters. Use --format safetensors."
         )
-    arrays, about = _contents(table)
+    arrays, about = _contents(table, dtype)
     arrays |= {"words": np.array(table.words), "about": np.array(about)}
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in arrays.items():
@@ -80,21 +84,28 @@ def write_npz(table: VectorTable, file: IO[bytes]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def write_safetensors(table: VectorTable, file: IO[bytes]) -> None:
-    arrays, about = _contents(table)
+def write_safetensors(table: VectorTable, file: IO[bytes], dtype: str) -> None:
+    arrays, about = _contents(table, dtype)
     # safetensors has no strings, and its metadata is too small for a large vocabulary.
     arrays["words"] = np.frombuffer(json.dumps(table.words, ensure_ascii=False).encode(), np.uint8)
     file.write(safetensors.numpy.save(arrays, {"about": about}))
 
 
-def _contents(table: VectorTable) -> tuple[Arrays, str]:
+def _contents(table: VectorTable, dtype: str) -> tuple[Arrays, str]:
     """The arrays of numbers, and `about`."""
-    arrays = {"vectors": table.vectors, "counts": table.counts}
-    about: dict[str, Any] = {"format": FORMAT, "tokenizer": None}
+    arrays: dict[str, Any] = dict(
+        zip(("vectors", "scales"), stored_as(table.vectors, dtype), strict=True)
+    )
+    arrays["counts"] = table.counts
+    about: dict[str, Any] = {
+        "format": WITH_SCALES if dtype == "int8" else FORMAT,
+        "tokenizer": None,
+    }
     if table.tokenizer and not table.tokenizer.subwords:
         about |= table.tokenizer.as_json()
     if ngrams := table.ngrams:
-        arrays |= {f"ngram_{name}": getattr(ngrams, name) for name in ("vectors", "keys", "rows")}
+        arrays |= {f"ngram_{name}": getattr(ngrams, name) for name in ("keys", "rows")}
+        arrays["ngram_vectors"], arrays["ngram_scales"] = stored_as(ngrams.vectors, dtype)
         about["ngrams"] = [ngrams.shortest, ngrams.longest]
     known = {key: np.ascontiguousarray(array) for key, array in arrays.items() if array is not None}
     return known, json.dumps(about)
@@ -137,8 +148,17 @@ def _mapped_in_safetensors(path: Path) -> Arrays:
 
 def _table(name: str, arrays: Arrays, words: Any, about_json: str) -> VectorTable:
     about = json.loads(about_json)
-    if not isinstance(about, dict) or about.get("format", FORMAT) != FORMAT:
-        raise JaxembError(f"{name} has a newer format than {FORMAT}. Upgrade jaxemb to open it.")
+    if not isinstance(about, dict) or about.get("format", FORMAT) not in (FORMAT, WITH_SCALES):
+        raise JaxembError(
+            f"{name} has a newer format than {WITH_SCALES}. Upgrade jaxemb to open it."
+        )
+    for prefix in (
+        ("", "ngram_")[: 1 + ("ngrams" in about)] if about.get("format") == WITH_SCALES else ()
+    ):
+        codes, scales = (arrays.get(prefix + key, np.empty(0)) for key in ("vectors", "scales"))
+        if codes.ndim != 2 or scales.shape != codes.shape[:1]:
+            raise JaxembError(f"{name} is damaged: it lacks a scale for each row.")
+        arrays[f"{prefix}vectors"] = codes * scales[:, None].astype(np.float32)
     vectors, counts = arrays["vectors"], arrays.get("counts")
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu":
         raise JaxembError(f"{name}: 'vectors' is not a matrix of numbers.")

@@ -43,7 +43,10 @@ def read_vectors(path: Path, decoding: Decoding) -> tuple[VectorTable, str]:
     return checked_table(table, entry.name), format
 
 
-def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: bool = False) -> None:
+def write_vectors(
+    table: VectorTable, path: Path, format: str, *, dtype: str = "float32", overwrite: bool = False
+) -> None:
+    """Only npz and safetensors take another `dtype`."""
     check_choice("format", format, FORMATS)
     _check_finite(table, "The table")
     if format == "projector":
@@ -51,7 +54,7 @@ def write_vectors(table: VectorTable, path: Path, format: str, *, overwrite: boo
         return
     with atomic_file(path, overwrite=overwrite) as file:
         if format in _ARRAY_WRITERS:
-            _ARRAY_WRITERS[format](table, file)
+            _ARRAY_WRITERS[format](table, file, dtype)
             return
         table = replace(table, words=_escaped(table.words, _ENDS_A_KEY, "_"))
         if format == "word2vec-binary":

@@ -18,10 +18,24 @@ _BY_SUFFIX |= {".npz": "npz", ".safetensors": "safetensors"}
 
 
 @dataclass(frozen=True, kw_only=True)
+class SizeOptions(Settings):
+    """How `export` makes vectors smaller."""
+
+    dim: int | None = setting(
+        None, "keep this many values: by PCA, or the first of a Matryoshka model's", minimum=1
+    )
+    dtype: str = setting(
+        "float32", "the type of a table's values", choices=("float32", "float16", "int8")
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class DistilOptions(Settings):
     """How `export` makes a table of a contextual model."""
 
-    layer: int | None = setting(None, "the layer to take (default: 1)")
+    layer: int | None = setting(
+        None, "the layer to take (default: 1, or for model2vec a sentence model's last)"
+    )
     contexts: int = setting(
         10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
     )

@@ -107,6 +107,13 @@ class VectorTable:
             raise JaxembError("The vectors hold NaN or infinity, so their file is damaged.")
         return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
 
+    @functools.cached_property
+    def frequencies(self) -> Float[np.ndarray, " V"]:
+        """Each word's share of a text: as counted, or else by Zipf's law from its rank."""
+        is_counted = self.counts is not None and self.counts.any()
+        uses: Any = self.counts if is_counted else 1 / np.arange(2, 2 + len(self.words))
+        return uses / uses.sum()
+
     def vocabulary(self) -> Vocabulary:
         counts = np.zeros(len(self.words), np.int64) if self.counts is None else self.counts
         return Vocabulary(self.text_tokenizer, self.words, counts)

@@ -1,10 +1,13 @@
-"""A small BERT at jaxemb's defaults, and with the same recipe in transformers."""
+"""A small BERT at jaxemb's defaults, and with the same recipe in the peer's library."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import jaxemb
 from experiments.benchmarks.duel import COMPILED
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.processes import Command, measure
@@ -22,7 +25,8 @@ TASKS = {
 
 
 def races(inputs: Inputs) -> Iterator[Race]:
-    return (_race(name, inputs.data / "tasks") for name in TASKS)
+    yield from (_race(name, inputs.data / "tasks") for name in TASKS)
+    yield from (_embed_race(name, inputs.data) for name in ("STS-B", "SciFact"))
 
 
 def _race(name: str, data: Path) -> Race:
@@ -45,3 +49,43 @@ def _race(name: str, data: Path) -> Race:
 
     sides = {OURS: ours, "transformers": theirs(), "transformers, compiled": theirs(COMPILED)}
     return Race(f"BERT fine-tuning, {name}", sides)
+
+
+def _embed_race(name: str, data: Path) -> Race:
+    """The score is on test data that neither side has seen, and is not timed."""
+    stsb, scifact = data / "tasks/stsb", data / "retrieval/scifact"
+
+    def files(folder: Path) -> list[object]:
+        if name == "STS-B":
+            return [stsb / "stsb-en-train.csv.gz", stsb / "stsb-en-dev.csv"]
+        return [f"{_with_dev_split(scifact, folder / 'scifact')}:{x}" for x in ("train", "dev")]
+
+    def lap(words: list[object], model: Path) -> Lap:
+        cost = measure([Command(words)])
+        test: Any = (
+            {"sts": stsb / "stsb-en-test.csv"} if name == "STS-B" else {"retrieval": scifact}
+        )
+        row = jaxemb.load(model).evaluate(**test)[0]
+        return Lap(cost, scores={row["metric"]: row["score"] or 0})
+
+    def ours(folder: Path, seed: int) -> Lap:
+        (train, dev), run = files(folder), folder / "run"
+        flags = ["--task", "embed", "--train", train, "--dev", dev, "--out", run, "--seed", seed]
+        return lap([*JAXEMB, "finetune", f"hf:{MODEL}", *flags, "--quiet"], run)
+
+    def theirs(folder: Path, seed: int) -> Lap:
+        program = [sys.executable, "-m", f"{__package__}.theirs_embed", MODEL, *files(folder)]
+        return lap([*program, folder / "run/run.json", folder / "theirs"], folder / "theirs")
+
+    return Race(f"Text vectors, {name}", {OURS: ours, "sentence-transformers": theirs})
+
+
+def _with_dev_split(source: Path, copy: Path) -> Path:
+    """Every tenth training query is set aside."""
+    shutil.copytree(source, copy, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    lines = (source / "qrels/train.tsv").read_text().splitlines(keepends=True)[1:]
+    held_out = set(list(dict.fromkeys(line.split()[0] for line in lines))[::10])
+    for split, is_dev in (("train", False), ("dev", True)):
+        own = (line for line in lines if (line.split()[0] in held_out) == is_dev)
+        (copy / f"qrels/{split}.tsv").write_text("".join(own))
+    return copy
