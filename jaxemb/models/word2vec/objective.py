@@ -110,6 +110,17 @@ def row_loads(
     return jnp.sum(each_token * terms.context, axis=0), outputs
 
 
+def crowding(block: Blocks) -> Float[Array, " T"]:
+    """What each token's loads are multiplied by: its other uses in the block, and at least 1.
+
+    A walk between two nodes, or a line that repeats itself, gives a row the same few partners
+    again and again. Their gradients add up in one direction, and overshoot far sooner.
+    """
+    tokens = jnp.asarray(block.tokens)
+    are_same = (tokens[:, None] == tokens[None]) & (jnp.asarray(block.lines) != PADDING)[None]
+    return jnp.maximum(1, are_same.sum(axis=1, dtype=jnp.float32) - 1)
+
+
 def predictions(terms: Word2VecTerms, *, mode: str) -> Float[Array, ""]:
     """How many times a token is predicted: what the summed loss is divided by."""
     if mode == "skipgram":

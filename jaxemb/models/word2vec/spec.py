@@ -114,12 +114,16 @@ def _problem(
     )(blocks)
     dtype, tokens = jnp.dtype(config.dtype), jnp.asarray(blocks.tokens)
     input_loads, output_loads = each_block(objective.row_loads, dtype=dtype)(terms)
+    crowding = jax.vmap(objective.crowding)(blocks)
+    of_noise = crowding.mean(axis=1, keepdims=True).repeat(terms.noise.shape[2], axis=1)
+    of_outputs = jnp.hstack([crowding.repeat(terms.signs.shape[2], axis=1), of_noise])
+    loads = {"inputs": input_loads * crowding, "outputs": output_loads * of_outputs}
     block_losses = each_block(objective.word2vec_loss, whole_gradient=True, dtype=dtype)
     return RowProblem(
         ids={"inputs": tokens, "outputs": output_ids},
         losses=lambda rows: block_losses(rows["inputs"], rows["outputs"], terms),
         examples=each_block(objective.predictions)(terms).sum(),
-        loads=lambda gradients, losses: {"inputs": input_loads, "outputs": output_loads},
+        loads=lambda gradients, losses: loads,
         rate_scales={} if scales is None else {"inputs": gather(scales, tokens)},
     )
 
