@@ -47,6 +47,7 @@ SMALL: dict[str, dict[str, Any]] = {
     "elmo": {"preset": "tiny", "max_vocab": 2000, "dropout": 0.1},
     "gpt": _TRANSFORMER,
     "bert": _TRANSFORMER,
+    "retriever": {"dim": 64, "max_vocab": 2000, "batch_size": 64},
 }
 LARGE: dict[str, dict[str, Any]] = {
     "word2vec": {"dim": 100, "max_vocab": 70_000},
@@ -55,7 +56,9 @@ LARGE: dict[str, dict[str, Any]] = {
     "elmo": {"preset": "paper", "max_vocab": 200_000},
     "gpt": {"preset": "small", "dropout": 0.0},
     "bert": {"preset": "base", "dropout": 0.0},
+    "retriever": {"max_vocab": 200_000, "batch_size": 8192},
 }
+UNITS = {"glove": "pairs", "retriever": "passages"}  # What a batch counts, if not tokens.
 # The makers' figures for dense bfloat16, in TFLOP/s. The first name that fits counts.
 PEAKS = {"H100 PCIe": 756, "H100 80GB": 989, "H200": 989, "A100": 312}
 PEAKS |= {"v5 lite": 197, "v6 lite": 918, "TPU v5": 459, "TPU v4": 275}
@@ -173,7 +176,7 @@ def speeds(setting: Setting) -> Iterator[Finding]:
         sizes = SMALL[model] | {"steps": 25} if setting.is_rehearsal else LARGE[model]
         config, seconds, flops = time_step(model, sizes, devices)
         rate = config.batch_size * getattr(config, "context", 1) / seconds
-        found = f"{rate:,.0f} {'pairs' if model == 'glove' else 'tokens'}/s"
+        found = f"{rate:,.0f} {UNITS.get(model, 'tokens')}/s"
         share = f"{flops / seconds / peak:.1%} of peak"
         yield Finding(model, f"{found}, batch {config.batch_size:,}, {share}")
         if hasattr(config, "local_steps"):

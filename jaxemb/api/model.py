@@ -382,7 +382,8 @@ class Model(Words):
         if not self._predictor:
             raise JaxembError(
                 f"{asked} needs a run of `finetune`, or a BERT that was published with a head for "
-                f"one task. This {self._about['model']} model has no such head."
+                f"one task. This {self._about['model']} model has no such head, and gives vectors: "
+                "see `embed`, and `evaluate --sts` or `--retrieval`."
             )
         return self._predictor
 

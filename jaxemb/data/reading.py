@@ -100,7 +100,7 @@ def prepare(
     except BaseException:
         remove()
         raise
-    weakref.finalize(read, remove)
+    weakref.finalize(read.summary, remove)  # Copies by `dataclasses.replace` share that part.
     return read
 
 

@@ -84,7 +84,9 @@ def rowwise_adagrad(learning_rate: optax.ScalarOrSchedule) -> Rule:
     A row's first step has the length of the learning rate in each value, whatever the loss's scale.
     """
 
-    def update(table: Table, totals: Table, rows: RowGradients, step: Array) -> tuple[Table, Table]:
+    def update(
+        table: Table, totals: Float[Array, "V 1"], rows: RowGradients, step: Array
+    ) -> tuple[Table, Float[Array, "V 1"]]:
         squares = jnp.mean(rows.gradients**2, axis=-1, keepdims=True)
         totals = totals.at[rows.ids].add(squares, mode=_IN_BOUNDS)
         rates = _at(learning_rate, step) * jax.lax.rsqrt(gather(totals, rows.ids) + _TINY)

@@ -136,9 +136,9 @@ def test_mistakes_are_named_before_any_work(tables, cli):
         assert status == 2 and message in error
 
 
-def test_the_experiment_trains_every_model_and_compares_them():
+def test_the_experiment_trains_the_surveys_models_and_compares_them():
     words = six_models.commands(["a.txt", "--out", "o", "--preset", "tiny", "--analogy", "q.txt"])
     *training, comparing = map(parse_args, words)
-    assert sorted(args.model for args in training) == models.names()
+    assert {args.model for args in training} == {*models.names()} - {"retriever"}
     assert comparing.source == [args.out for args in training]
     assert (comparing.analogy, comparing.report) == (["q.txt"], "o/report.html")

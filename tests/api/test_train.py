@@ -248,7 +248,7 @@ def test_an_export_of_pieces_warns_that_it_lacks_their_tokenizer(corpus_file, tm
     assert "but not their tokenizer" in caplog.text
 
 
-@pytest.mark.parametrize("model", models.names())
+@pytest.mark.parametrize("model", sorted({*models.names()} - {"retriever"}))  # It lowers its own.
 def test_a_batch_far_larger_than_the_corpus_is_refused(model):
     with pytest.raises(JaxembError, match="--batch-size 100,000 is far more than"):
         jaxemb.train(model, topic_lines(30), preset="tiny", batch_size=100_000, devices=1)

@@ -26,7 +26,7 @@ def test_ids_stay_and_counts_merge_and_the_samplers_use_the_sums(
 ):
     used, keep, noise = [], data.keep_probabilities, data.Noise.from_counts
     monkeypatch.setattr(data, "keep_probabilities", lambda c, t: used.append(c) or keep(c, t))
-    monkeypatch.setattr(data.Noise, "from_counts", lambda c: used.append(c) or noise(c))
+    monkeypatch.setattr(data.Noise, "from_counts", lambda c, e: used.append(c) or noise(c, e))
     old = jaxemb.load(finished_run)
     model = jaxemb.train("word2vec", NEW, out=tmp_path, init=finished_run, **STILL)
     assert model.words == [*old.words, "kitten"] and model.dim == 32

@@ -73,7 +73,7 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
         tuned = trainer.finetune(one)
         (status, _, log), (other_status, _, other_log) = ends(processes)
     assert (status, other_status) == (0, 0), log + other_log
-    assert log.count("words kept") == 6 and "epoch" in log and not other_log
+    assert log.count("words kept") == 7 and "epoch" in log and not other_log
     first, second = (json.loads((several / f"report{n}.json").read_text()) for n in range(2))
 
     for name, (model, read) in alone.items():

@@ -14,7 +14,7 @@ from jaxemb.models.word2vec.spec import learner
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.training import sparse_learner
 from jaxemb.training.learner import State, Steps
-from jaxemb.training.rules import RowGradients, adagrad, sgd
+from jaxemb.training.rules import RowGradients, adagrad, rowwise_adagrad, sgd
 from tests.helpers import under_shard_map
 from tests.models.word2vec.dense import batch_loss
 
@@ -59,6 +59,18 @@ class AdaGradTest(chex.TestCase):
         rows = RowGradients(*map(jnp.asarray, (ids, gradients, loads)))
         actual = self.variant(rule.update)(table, rule.init(table), rows, 8)
         chex.assert_trees_all_close(actual, (expected, totals), rtol=1e-5)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_the_rowwise_form_divides_by_a_rows_mean_square(self):
+        table, *steps = np.random.default_rng(0).normal(size=(3, 4, 3))
+        rule, ids = rowwise_adagrad(0.5), jnp.array([2, 0, 3, 1])
+        state, expected, squares = (jnp.asarray(table), rule.init(jnp.asarray(table))), table, 0
+        for gradients in steps:
+            rows = RowGradients(ids, jnp.asarray(gradients)[ids], jnp.zeros(4))
+            state = self.variant(rule.update)(*state, rows, 0)
+            squares += (gradients**2).mean(axis=1, keepdims=True)
+            expected = expected - 0.5 * gradients / np.sqrt(squares)
+        chex.assert_trees_all_close(state, (expected, squares), rtol=1e-5)
 
 
 class MergeTest(chex.TestCase):

@@ -100,6 +100,7 @@ def embed_task(training: Examples, dev: Examples, seed: int) -> tuple[Task, Exam
 def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
     """The texts, and the ratings or classes if there are any."""
     header, cells = table.header, sampled_columns(table)
+    scores = names.matching(header, names.SCORE)
 
     def flagged(flag: str, given: str | None) -> list[int]:
         listed = given.split(",") if given else ()
@@ -107,7 +108,8 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
 
     def is_aside(n: int) -> bool:
         is_named_id = bool(header and _ID.fullmatch(header[n]))
-        may_count = len(cells) > 2 and n < len(cells) - 1  # The last of few numbers is a rating.
+        # A few different numbers are ratings if they are named so, or come last.
+        may_count = len(cells) > 2 and n < len(cells) - 1 and n not in scores
         return is_named_id or not any(cells[n]) or (may_count and is_id(table, n, cells[n]))
 
     def are_numbers(n: int) -> bool:
@@ -119,7 +121,7 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
 
     texts = flagged("--text-columns", wanted.text_columns) or _named_texts(header)
     free = [n for n in cells if n not in texts and not is_aside(n)]
-    named = [n for n in names.matching(header, names.SCORE) if n in free]
+    named = [n for n in scores if n in free]
     sure = [n for n in named if plain_name(header[n]) in names.SURE_LABEL]
     if texts[2:]:  # Whatever stands beside a triple is no label of it.
         labels = []

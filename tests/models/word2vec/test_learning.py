@@ -80,3 +80,14 @@ def test_real_text_gives_sensible_neighbours(data, optimised):
     assert model.words.count("<unk>") == 1
     days = {"tuesday", "wednesday", "thursday", "friday"}
     assert len(days & {n.word for n in model.neighbors("monday", 8)}) >= 3
+
+
+@pytest.mark.slow
+def test_random_walks_that_keep_to_a_few_nodes_stay_stable(optimised):
+    """Each walk is within a group of two or three nodes, so a block repeats the same pairs."""
+    rng, groups = np.random.default_rng(0), [range(3 * n, 3 * n + 2 + n % 2) for n in range(300)]
+    walks = [" ".join(f"n{x}" for x in rng.choice(group, 80)) for group in groups * 10]
+    model = jaxemb.train("word2vec", walks, window=10, sample=0, dim=32, epochs=5, devices=1)
+    assert np.linalg.norm(model.vectors, axis=1).max() < 15
+    nearest = {int(node[1:]): int(model.neighbors(node, 1)[0].word[1:]) for node in model}
+    assert np.mean([a // 3 == b // 3 for a, b in nearest.items()]) > 0.99

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,11 +17,21 @@ def test_keep_probabilities_are_the_c_tools():
     np.testing.assert_array_equal(keep_probabilities(counts, 0), 1)
 
 
-def test_noise_follows_counts_to_the_three_quarters():
+@pytest.mark.parametrize("exponent", [0.75, 1, 0, -0.5])
+def test_noise_follows_a_power_of_the_counts(exponent):
     counts = 5000 // np.arange(1, 61)
-    draws = Noise.from_counts(counts).draw(np.random.default_rng(0), (400_000,))
-    expected = len(draws) * counts**0.75 / (counts**0.75).sum()
+    draws = Noise.from_counts(counts, exponent).draw(np.random.default_rng(0), (400_000,))
+    expected = len(draws) * counts**exponent / (counts**exponent).sum()
     assert stats.chisquare(np.bincount(draws), expected).pvalue > 0.01
+
+
+def test_training_takes_the_exponent_which_is_three_quarters_by_default(cli, monkeypatch):
+    used, noise = [], Noise.from_counts
+    monkeypatch.setattr(Noise, "from_counts", lambda c, e: used.append(e) or noise(c, e))
+    Path("items.txt").write_text("a b c d\n" * 20)
+    for out, flags in {"usual": (), "rare": ("--ns-exponent", -0.5)}.items():
+        cli("train", "word2vec", "items.txt", "--out", out, "--steps=1", "--devices=1", *flags)
+    assert [*dict.fromkeys(used)] == [0.75, -0.5]
 
 
 @pytest.mark.parametrize(
