@@ -38,7 +38,7 @@ WIC = "bank\tN\t1-1\tthe bank\ta bank\tT\nman\tN\t1-1\tthe man\ta man\tF\n" * 10
 DOCUMENTS = "".join(
     f'{{"_id": "d{n}", "text": "{line}"}}\n' for n, line in enumerate(TEXT.splitlines())
 )
-CORPORA = "corpus held-out train valid test texts new mine 新闻"
+CORPORA = "corpus held-out train valid test texts new mine sessions walks 新闻"
 FILES = {
     **{f"{name}.txt": TEXT for name in CORPORA.split()},
     **{f"{name}.tsv": LABELLED for name in ("train", "dev", "test", "labelled", "reviews")},

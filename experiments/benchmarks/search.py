@@ -1,11 +1,13 @@
-"""The quality of vectors for texts and items. Each command prints the rows of one table.
+"""Vectors for texts and items, and a large index. Each command prints the rows of one table.
 
 python -m experiments.benchmarks.search retriever DATA [--seeds 3]
 python -m experiments.benchmarks.search tables DATA SOURCE...
 python -m experiments.benchmarks.search items DATA [--seeds 3]
+python -m experiments.benchmarks.search million SCRATCH
 """
 
 import argparse
+import functools
 import gzip
 import itertools
 import json
@@ -13,6 +15,7 @@ import re
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -152,15 +155,40 @@ def items(data: Path, seeds: int) -> None:
         )
 
 
+def million(scratch: Path) -> None:
+    """Indexes documents of 20 made-up words with Zipf's frequencies, and times queries of 8."""
+    rng, words = np.random.default_rng(0), np.array([f"w{n}" for n in range(50_000)], object)
+    shares = 1 / np.arange(1, len(words) + 1)
+
+    def texts(count: int, length: int) -> list[str]:
+        return list(map(" ".join, rng.choice(words, (count, length), p=shares / shares.sum())))
+
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        table, corpus, out = (Path(folder, name) for name in ("table.npz", "corpus.txt", "index"))
+        vectors = rng.normal(size=(len(words), 256)) + rng.normal(size=256) / 2
+        jaxemb.Model.from_vectors(words.tolist(), vectors).export(table)
+        with corpus.open("w") as file:
+            file.writelines(f"{text}\n" for _ in range(100) for text in texts(10_000, 20))
+        cost = measure([Command([*JAXEMB, "index", table, corpus, "--out", out, "--quiet"])])
+        print(f"index | {cost.seconds:.0f} s | {cost.peak_bytes / 1e6:.0f} MB")
+        index, queries = jaxemb.load_index(out), texts(100, 8)
+        for mode in ("hybrid", "hybrid", "dense", "bm25"):  # The first pass maps the files in.
+            search = functools.partial(index.search, mode=mode)
+            times = [timeit.timeit(functools.partial(search, x), number=1) for x in queries]
+            print(mode, *(f"{1e3 * x:.0f} ms" for x in np.quantile(times, [0.5, 0.95])), sep=" | ")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("retriever", "tables", "items"))
+    parser.add_argument("what", choices=("retriever", "tables", "items", "million"))
     parser.add_argument("data", type=Path)
     parser.add_argument("sources", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
     if given.what == "tables":
         tables(given.data, given.sources)
+    elif given.what == "million":
+        million(given.data)
     else:
         {"retriever": retriever, "items": items}[given.what](given.data, given.seeds)
 

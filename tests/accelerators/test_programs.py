@@ -33,6 +33,7 @@ CASES = {
     "elmo": ("elmo", {"max_vocab": 20_000}),
     "gpt": ("gpt", TRANSFORMER | {"rows": 50_257}),
     "bert": ("bert", TRANSFORMER | {"whole_words": True}),
+    "retriever": ("retriever", {"max_vocab": 50_000, "batch_size": 256}),
 }
 QUICK = {("word2vec", 8), ("gpt", 1)}
 
@@ -139,6 +140,11 @@ def test_no_card_holds_or_sends_a_sharded_table(tmp_path, name):
 @pytest.mark.parametrize("variant", ["hierarchical_softmax", "subwords"])
 def test_word2vecs_variants_never_wait_for_the_host(tmp_path, variant):
     training(tmp_path, "word2vec", 8, dim=100, **{variant: True}).check_what_all_have()
+
+
+@pytest.mark.parametrize(("name", "cards"), on_cards("retriever"))
+def test_the_retrievers_step(tmp_path, name, cards):
+    training(tmp_path, name, cards).check_what_all_have()
 
 
 @pytest.mark.parametrize(("name", "cards"), on_cards("nnlm", "elmo", "gpt", "bert"))

@@ -22,13 +22,14 @@ def retriever_losses(
 
 def _text_vectors(vectors: Float[Array, "U D"], pairs: Pairs, texts: int) -> Float[Array, "T D"]:
     """This device's part of weights @ vectors. The gradient is as quick, through the transpose."""
+    rows, dim = vectors.shape
 
-    def forward(vectors: Array) -> Array:
-        return pairs.weights.add_product(jnp.zeros((texts, vectors.shape[1]), jnp.float32), vectors)
+    def forward(vectors: Array, pairs: Pairs) -> Array:
+        return pairs.weights.add_product(jnp.zeros((texts, dim), jnp.float32), vectors)
 
-    def backward(_: None, gradient: Array) -> tuple[Array]:
-        return (pairs.transposed.add_product(jnp.zeros(vectors.shape, jnp.float32), gradient),)
+    def backward(pairs: Pairs, gradient: Array) -> tuple[Array, None]:
+        return pairs.transposed.add_product(jnp.zeros((rows, dim), jnp.float32), gradient), None
 
     product = jax.custom_vjp(forward)
-    product.defvjp(lambda vectors: (forward(vectors), None), backward)
-    return product(vectors)
+    product.defvjp(lambda vectors, pairs: (forward(vectors, pairs), pairs), backward)
+    return product(vectors, pairs)
