@@ -28,6 +28,7 @@ from jaxemb.inference.words import Lexicon
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
 from jaxemb.io.reading import Decoding, read_json_object
 from jaxemb.io.writing import atomic_folder, write_json
+from jaxemb.retrieval import collection
 from jaxemb.retrieval.bm25 import BM25, write_bm25
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.columns import Columns
@@ -149,7 +150,7 @@ def index(
         dim = write_dense(columns, stored.passages("embedding", progress=progress), encoder)
         _sync(data)
         about = {"format": FORMAT, "model": source.info()["model"], "dim": dim}
-        about["weight"] = encoder.weight
+        about["weight"] = encoder.weight(stored)
         about |= {"documents": len(stored), "passages": len(stored.owners)}
         write_json(folder / INDEX, about | {"data": data.name, "bytes": _file_sizes(data)})
     for old in replaced:

@@ -29,7 +29,7 @@ from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
-from jaxemb.retrieval.dense import FULL_WEIGHT, USUAL_WEIGHT, Encoder
+from jaxemb.retrieval.dense import Encoder
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, count_parameters
 from jaxemb.vectors.formats import checked_table
@@ -375,7 +375,7 @@ class Model(Words):
             documents=lambda texts: embedding.embed_batches(documents, texts, None, -1),
             tokens=self._lexicon.listed.text_tokenizer.split,
             max_tokens=limited.max_tokens if limited else None,
-            weight=FULL_WEIGHT if pooling else USUAL_WEIGHT,
+            is_sentence_model=bool(pooling),
         )
 
     def _task_head(self, asked: str) -> Predictor:

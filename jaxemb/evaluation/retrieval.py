@@ -86,7 +86,7 @@ class Retrieval:
         dense, vectors, found = None, [], []
         if encoder and mode != "bm25":
             dim = write_dense(columns := Columns(), self._collection.passages("embedding"), encoder)
-            dense = Dense(columns, dim, encoder.weight)
+            dense = Dense(columns, dim, encoder.weight(self._collection))
             for start in range(0, len(texts), _QUERIES_AT_ONCE):
                 vectors += list(encoder.queries(texts[start : start + _QUERIES_AT_ONCE]))
         with Meter("searching", total=len(texts)) as meter:

@@ -76,6 +76,11 @@ class Collection:
     def __len__(self) -> int:
         return len(self._id_bounds) - 1
 
+    @property
+    def mean_bytes(self) -> float:
+        """Those of a passage."""
+        return len(self._texts) / len(self.owners)
+
     def id(self, document: int) -> str:
         return _decoded(self._ids[self._id_bounds[document] : self._id_bounds[document + 1]])
 

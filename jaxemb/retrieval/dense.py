@@ -10,14 +10,15 @@ from jaxtyping import Float
 
 from jaxemb.batching import map_ahead
 from jaxemb.inference.embedding import Embedded
-from jaxemb.retrieval.collection import split_text
+from jaxemb.retrieval.collection import Collection, split_text
 from jaxemb.retrieval.columns import Columns
 from jaxemb.vectors.compression import quantised
 from jaxemb.vectors.table import unit
 
-# In a hybrid score. Only a network that was trained for search can count as much as BM25: at that
-# weight, a table spoils the ranking of short Chinese texts.
-FULL_WEIGHT, USUAL_WEIGHT = 1.0, 0.25
+# In a hybrid score. Only a network that was trained for search can count as much as BM25. A table
+# that did would spoil the ranking, above all of single sentences, which teach it little.
+_FULL_WEIGHT, _USUAL_WEIGHT, _WEIGHT_IF_SHORT = 1.0, 0.25, 0.15
+_SHORT_PASSAGE = 100  # In bytes.
 
 _EXACT_VALUES = 1 << 25  # More are scanned as int8, since a scan is bound by reading memory.
 _RESCORED = 2000  # The best rows of such a scan, which then get their exact cosines.
@@ -32,7 +33,13 @@ class Encoder(NamedTuple):
     documents: Callable[[Iterable[str]], Iterator[Embedded]]
     tokens: Callable[[str], list[str]]
     max_tokens: int | None
-    weight: float  # That of its cosines in a hybrid score, beside BM25's 1.
+    is_sentence_model: bool
+
+    def weight(self, collection: Collection) -> float:
+        """That of its cosines in a hybrid score, beside BM25's 1."""
+        if self.is_sentence_model:
+            return _FULL_WEIGHT
+        return _WEIGHT_IF_SHORT if collection.mean_bytes < _SHORT_PASSAGE else _USUAL_WEIGHT
 
     def pieces(self, passage: str) -> list[str]:
         """Parts that the model reads whole."""

@@ -56,7 +56,7 @@ def test_each_mode_gives_its_formula_over_many_segments(build, table, monkeypatc
     index, peer = build(TEXTS), bm25s.BM25(k1=1.2, b=0.75, method="lucene")
     peer.index([text.split() for text in TEXTS], show_progress=False)
     by_words, by_vectors = peer.get_scores(QUERY.split()), cosines(table, QUERY, TEXTS)
-    both = zscore(by_words) + 0.25 * zscore(by_vectors)
+    both = zscore(by_words) + 0.15 * zscore(by_vectors)
     for mode, expected in {"bm25": by_words, "dense": by_vectors, "hybrid": both}.items():
         np.testing.assert_allclose(scores(index, QUERY, mode), expected, atol=1e-4)
         assert ids(index, QUERY, mode, 5) == ids(index, QUERY, mode, 300)[:5]
@@ -104,7 +104,7 @@ def test_queries_and_documents_without_known_words(build, caplog):
     assert len(index) == 5 and ids(index, "cat0 cat1", "dense") == ["0", "3", "4"]
     assert ids(index, "zebra", "hybrid") == ["2"] and ids(index, "cat0 zebra", "hybrid")[0] == "2"
     plain = scores(index, "cat0", "bm25")[[0, 2, 3, 4]], scores(index, "cat0", "dense")[[0, 3, 4]]
-    both = np.delete(zscore(plain[0]), 1) + 0.25 * zscore(plain[1])
+    both = np.delete(zscore(plain[0]), 1) + 0.15 * zscore(plain[1])
     np.testing.assert_allclose(scores(index, "cat0", "hybrid"), np.insert(both, 1, [0, 0]), 1e-4)
     assert ids(index, "zebra", "dense") == ids(index, "yak ?", "hybrid") == []
     assert "no word of 'yak ?' is known to the model or in the documents" in caplog.text
@@ -225,3 +225,9 @@ def test_the_command_line(cli, ask, finished_run):
     assert ask("search", "i", "sky2", "--mode", "bm25") == []
     status, out, _ = cli("search", "i", "cat1", "cat2")
     assert status == 0 and "\x1b" not in out and len(out.splitlines()) == 2
+
+
+def test_the_vectors_weigh_more_among_longer_passages(build):
+    index = build([text * 9 for text in TEXTS])
+    words, vectors, both = (scores(index, QUERY, mode) for mode in ("bm25", "dense", "hybrid"))
+    np.testing.assert_allclose(both, zscore(words) + 0.25 * zscore(vectors), atol=1e-4)

@@ -46,8 +46,11 @@ class Word2VecConfig(SparseConfig):
         "(default: 1e-4, or 1 / vocabulary size if that is more)",
         minimum=0,
     )
-    learning_rate: float = setting(
-        0.05, "the first step's learning rate, which then falls to 0", above=0
+    learning_rate: float | None = setting(
+        None,
+        "the first step's learning rate, which then falls to 0 "
+        "(default: 0.05, or up to 0.1 for skip-gram with a window under 5)",
+        above=0,
     )
     dtype: str | None = like(DescentConfig, "dtype")
     subwords: bool = setting(
@@ -79,6 +82,7 @@ class Word2VecConfig(SparseConfig):
 
 class ResolvedWord2Vec(ResolvedSparse, Word2VecConfig):
     sample: float
+    learning_rate: float
     dtype: str
 
 

@@ -18,6 +18,7 @@ from jaxemb.training.sparse_defaults import (
     with_shards,
 )
 
+_LEARNING_RATE, _USUAL_WINDOW = 0.05, 5
 _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets more epochs.
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
 _COPIES_IN_A_ROUND = 2  # A device's own tables, and the common ones that it started from.
@@ -42,7 +43,9 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Resol
     if not config.subwords:
         config = with_shards(config, hardware, state_bytes=_table_bytes(config, corpus))
     batch_size, shared = _batch_size(config, corpus, hardware)
-    config = config.filled(batch_size=batch_size, dtype=hardware.compute_type)
+    config = config.filled(
+        batch_size=batch_size, dtype=hardware.compute_type, learning_rate=_learning_rate(config)
+    )
     # Merge as seldom as quality allows, but no less often than is cheap.
     tokens = min(
         _tokens_to_train(config, corpus) // min_rounds(hardware, _MIN_ROUNDS),
@@ -53,6 +56,14 @@ def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> Resol
     return ResolvedWord2Vec.of(
         config, **round_settings(config, hardware, examples=blocks, steps=steps)
     )
+
+
+def _learning_rate(config: Word2VecConfig) -> float:
+    """Skip-gram moves a word once for each of W + 1 neighbours, so fewer must each do more."""
+    if config.mode != "skipgram" or config.hierarchical_softmax:
+        return _LEARNING_RATE
+    neighbours = min(max(config.window, 2), _USUAL_WINDOW) + 1
+    return round(_LEARNING_RATE * (_USUAL_WINDOW + 1) / neighbours, 4)
 
 
 def _table_bytes(config: Word2VecConfig, corpus: Corpus) -> int:

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import jaxemb
+from jaxemb.distributed.parallel import Hardware
+from jaxemb.models.word2vec.config import Word2VecConfig
+from jaxemb.models.word2vec.defaults import resolve
 from jaxemb.runs.checkpoints import restore_params
 from jaxemb.runs.directory import Run
 from tests.helpers import read_metrics, topic_lines, topic_purity
@@ -91,3 +94,19 @@ def test_random_walks_that_keep_to_a_few_nodes_stay_stable(optimised):
     assert np.linalg.norm(model.vectors, axis=1).max() < 15
     nearest = {int(node[1:]): int(model.neighbors(node, 1)[0].word[1:]) for node in model}
     assert np.mean([a // 3 == b // 3 for a, b in nearest.items()]) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, 0.05),
+        ({"window": 9}, 0.05),
+        ({"window": 3}, 0.075),
+        ({"window": 1}, 0.1),
+        ({"window": 3, "mode": "cbow"}, 0.05),
+        ({"window": 3, "learning_rate": 0.05}, 0.05),
+    ],
+)
+def test_a_narrow_window_takes_a_higher_learning_rate(settings, expected):
+    corpus, hardware = jaxemb.data.prepare(topic_lines(50)), Hardware("cpu", 1, 1e10, False)
+    assert resolve(Word2VecConfig(**settings), corpus, hardware).learning_rate == expected
