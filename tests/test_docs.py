@@ -50,7 +50,7 @@ FILES = {
     "questions-words.txt": ": all\nman woman king bank\n",
     **dict.fromkeys(("corpus.jsonl", "scifact/corpus.jsonl"), DOCUMENTS),
     "scifact/queries.jsonl": '{"_id": "q", "text": "the king"}\n',
-    **{f"scifact/qrels/{split}.tsv": "q\td0\t1\n" for split in ("train", "test")},
+    **{f"scifact/qrels/{split}.tsv": "q\td0\t1\nq\td1\t1\n" for split in ("train", "test")},
     "stsb.csv": "the king,a man,4\nthe bank,ice,1\nsolid water,ice,5\n",
     "vocab.txt": "ice 9\nsteam 9\n",
     "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
@@ -75,6 +75,8 @@ def tiny_settings(model):
 
 def made_tiny(words):
     if words[0] == "train":
+        at = words.index("--epochs") if "--epochs" in words else len(words)
+        words = words[:at] + words[at + 2 :]  # The tiny settings give --steps.
         settings = TINY | {"batch_size": 4} if "hf:" in " ".join(words) else tiny_settings(words[1])
         return [
             *words,

@@ -48,12 +48,12 @@ VALUES = [None, True, 0, -1, 2.5, 10**12, "", "a", "\ud800", [], [None], [[]], [
 VALUES += [{}, {"a": 1}]
 
 
-def written(write):
+def written(write, dtype):
     grams = Ngrams(2, 3, np.ones((2, 2), np.float32), np.array([3, 9], np.uint32), np.arange(2))
     table = VectorTable(
         ["a", "b"], np.eye(2, dtype=np.float32), get_tokenizer("words"), None, grams
     )
-    write(table, file := io.BytesIO())
+    write(table, file := io.BytesIO(), dtype)
     return file.getvalue()
 
 
@@ -117,8 +117,8 @@ SAMPLES = {
     "text.vec": (vectors, "2 3\ncat 0.5 1 -2e-3\nnew york 1 2 3\n"),
     "vectors.csv": (vectors, 'Title\n"a,b";0,5;1\nc;2;3\n'),
     "vectors.bin": (vectors, b"2 2\ncat \0\0\x80?\0\0\0@\ndog \0\0\0@\0\0\x80?\n"),
-    "vectors.npz": (vectors, written(write_npz)),
-    "vectors.safetensors": (vectors, written(write_safetensors)),
+    "vectors.npz": (vectors, written(write_npz, "float32")),
+    "vectors.safetensors": (vectors, written(write_safetensors, "int8")),
     "fasttext.bin": (vectors, fasttext()),
     "pairs.csv": (with_decoding(read_pairs), "# c\nWord 1,Word 2,Score\ncat,dog,7.5\na,b,1\n"),
     "questions.txt": (with_decoding(read_questions), ": one\na b c d\n: two\ne f g h\n"),

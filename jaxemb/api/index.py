@@ -28,7 +28,6 @@ from jaxemb.inference.words import Lexicon
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
 from jaxemb.io.reading import Decoding, read_json_object
 from jaxemb.io.writing import atomic_folder, write_json
-from jaxemb.retrieval import collection
 from jaxemb.retrieval.bm25 import BM25, write_bm25
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.columns import Columns

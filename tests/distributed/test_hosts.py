@@ -85,7 +85,8 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
         assert first[name]["summary"] == second[name]["summary"]
         assert second[name]["sum"] == pytest.approx(model.vectors.sum(), abs=1e-3)
         sampled = 32 * 4 * 13 * (name == "elmo")  # Windows by which every host sizes its batches.
-        assert 0 < second[name]["read"] - sampled < 0.7 * (read - sampled), name
+        if name != "retriever":  # Each host lays out the whole step's sparse matrix.
+            assert 0 < second[name]["read"] - sampled < 0.7 * (read - sampled), name
     for name in ("gpt", "elmo"):  # ELMo's held-out text has words that only the first has read.
         expected = alone[name][0].summary["valid_loss"]
         assert first[name]["summary"]["valid_loss"] == pytest.approx(expected)

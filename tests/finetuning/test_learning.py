@@ -1,5 +1,7 @@
 """Each model on each task, and then the same runs in transformers and on other files."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -15,8 +17,12 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 }
 
 
-@pytest.mark.parametrize("task", made_up.MAKERS)
-@pytest.mark.parametrize("model", ["gpt", "bert", "elmo", "word2vec"])
+# ELMo and a table share their encoder and heads, so ELMo takes one task of each form.
+LEARNT = [*itertools.product(("gpt", "bert", "word2vec"), made_up.MAKERS)]
+LEARNT += [("elmo", task) for task in ("classify", "similarity", "tag", "qa")]
+
+
+@pytest.mark.parametrize(("model", "task"), LEARNT)
 @pytest.mark.slow
 def test_every_model_learns_every_task_and_keeps_it(tuned_run, model, task):
     tuned, dev = jaxemb.load(tuned_run(model, task)), made_up.arguments(task)["dev"]
@@ -39,6 +45,7 @@ def _softmax(logits):
 
 @pytest.mark.parametrize("task", made_up.MAKERS)
 @pytest.mark.parametrize("name", ["bert", "gpt"])
+@pytest.mark.slow
 def test_a_tuned_model_predicts_alike_in_transformers_and_back_again(
     tuned_run, peers, tmp_path, name, task
 ):

@@ -9,6 +9,7 @@ import pytest
 
 import jaxemb
 from jaxemb import models
+from jaxemb.models.word2vec import objective
 from jaxemb.runs.directory import FORMAT
 from tests.helpers import effective_params, snapshot
 from tests.stored import make
@@ -45,7 +46,9 @@ def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
 
 @pytest.mark.parametrize("name", make.STOPPED)
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_that_was_stopped_resumes(format, name, tmp_path, caplog):
+def test_a_stored_run_that_was_stopped_resumes(format, name, tmp_path, caplog, monkeypatch):
+    # Format 1's word2vec did not bound a repeated token's learning rate any further.
+    monkeypatch.setattr(objective, "crowding", lambda block: np.ones(len(block.tokens), "f4"))
     folder = make.HERE / f"format-{format}"
     run = shutil.copytree(folder / f"stopped-{name}", tmp_path / "run")
     with caplog.at_level("INFO", "jaxemb"):

@@ -10,6 +10,8 @@ from jaxemb.models.bert.data import Pairs
 from jaxemb.models.bert.objective import Alphabet, bert_loss, mask_batch
 from tests.helpers import read_metrics, topic_lines
 
+pytestmark = pytest.mark.slow
+
 
 def documents(count, seed):
     """Each keeps to one topic, which helps with both tasks."""
@@ -27,7 +29,6 @@ def run(made_once):
     )
 
 
-@pytest.mark.slow
 def test_both_tasks_are_learnt_and_logged(run):
     model = jaxemb.load(run)
     rows = {row["metric"]: row["score"] for row in model.evaluate(masked=documents(200, 1))}
@@ -82,7 +83,6 @@ def test_the_loss_is_that_of_transformers_from_the_masked_positions_alone(peers,
     assert loss == pytest.approx(float(theirs.loss), rel=1e-5)
 
 
-@pytest.mark.slow
 def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path):
     parent = peers.save_bert(tmp_path / "parent", "BertModel")
     settings = {

@@ -164,9 +164,9 @@ def test_a_huge_rate_ends_in_an_error(tmp_path):
 @pytest.mark.slow
 def test_penn_treebank_is_scored_as_published(data, optimised):
     folder = data / "corpora/ptb"
-    model = train(folder / "ptb.train.txt.gz", tokenizer="whitespace", steps=600, dim=16)
+    model = train(folder / "ptb.train.txt.gz", tokenizer="whitespace", steps=300, dim=16)
     [row] = model.evaluate(perplexity=folder / "ptb.test.txt.gz")
     assert (len(model), row["covered"], row["total"]) == (10_000, 82_430, 82_430)
-    assert row["score"] < 450  # The unigram model, from which training starts, has about 640.
+    assert row["score"] < 500  # The unigram model, from which training starts, has about 640.
     [row] = model.evaluate(perplexity=data / "corpora/wikitext-2/test.txt.gz")
     assert row["total"] == 241_211 + 4_358

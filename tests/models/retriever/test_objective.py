@@ -2,6 +2,7 @@
 
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,5 +101,4 @@ def test_the_loss_and_its_gradient_are_those_of_dense_arrays(devices, monkeypatc
         return optax.softmax_cross_entropy(10 * queries @ passages.T, jnp.eye(10)).sum()
 
     found, expected = (jax.jit(jax.value_and_grad(loss))(table) for loss in (ours, plain))
-    assert found[0] == pytest.approx(expected[0], rel=1e-5)
-    np.testing.assert_allclose(found[1], expected[1], atol=1e-4)
+    chex.assert_trees_all_close(found, expected, atol=1e-4)

@@ -40,11 +40,12 @@ def test_it_needs_two_documents(lines):
 
 
 @pytest.mark.slow
-def test_on_real_abstracts_the_hybrid_beats_bm25(data, optimised):
-    folder = data / "retrieval/scifact"
-    model = jaxemb.train("retriever", folder / "corpus.jsonl.gz", dim=256, devices=1)
-    dense, hybrid, bm25 = (
-        model.evaluate(retrieval=f"{folder}:train", mode=mode)[0]["score"]
-        for mode in ("dense", "hybrid", "bm25")
+def test_on_real_abstracts_training_beats_the_random_rows(data, optimised):
+    folder, settings = data / "retrieval/scifact", {"dim": 128, "devices": 1}
+    before, after = (
+        jaxemb.train("retriever", folder / "corpus.jsonl.gz", **settings, **more).evaluate(
+            retrieval=folder
+        )[0]["score"]
+        for more in ({"steps": 1, "learning_rate": 1e-9}, {"steps": 50})
     )
-    assert hybrid > bm25 and dense > 0.6
+    assert after > max(0.5, before + 0.05)

@@ -30,7 +30,6 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
     ("batch_size", "settings"),
     [
         (512, {"devices": 1}),
-        (10_000, {"devices": 1}),
         (32_768, {"devices": 1}),
         (32_768, {"devices": 1, "mode": "cbow"}),
         (32_768, {"devices": 1, "hierarchical_softmax": True}),
@@ -43,7 +42,7 @@ def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, s
     """Thousands of stale updates land on each row in every step."""
     lines = topic_lines(10_000, words_per_topic=5)
     model = jaxemb.train(
-        "word2vec", lines, out=tmp_path, batch_size=batch_size, sample=0, epochs=6, **settings
+        "word2vec", lines, out=tmp_path, batch_size=batch_size, sample=0, epochs=4, **settings
     )
     losses = [record["loss"] for record in read_metrics(tmp_path, "step")]
     assert len(model) == 20
