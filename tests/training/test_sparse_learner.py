@@ -104,7 +104,7 @@ NO_TOTALS = {"inputs": None, "outputs": None}
 
 def setting_up(vocabulary=50, steps=6, local_steps=1, **settings):
     rng = np.random.default_rng(0)
-    settings |= {"learning_rate": 0.05, "dtype": "float32"}
+    settings = {"learning_rate": 0.05, "dtype": "float32"} | settings
     config = Word2VecConfig(dim=8, epochs=1, batch_size=64, sample=0, **settings)
     words = Vocabulary(None, [*map(str, range(vocabulary))], np.ones(vocabulary, int))
     made = learner(config, words, steps=steps, local_steps=local_steps)
