@@ -156,7 +156,8 @@ class Model(Words):
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
         check_not_table(texts, "The texts")
-        return embedding.embed_texts(self._embedder(tokenizer, prompt), texts, pool, layer)
+        embedder = self._embedder(tokenizer, prompt, counts_unknown=False)
+        return embedding.embed_texts(embedder, texts, pool, layer)
 
     def embed_file(
         self,
@@ -359,16 +360,23 @@ class Model(Words):
     def _is_contextual(self) -> bool:
         return bool(self._weights and self._weights.are_contextual)
 
-    def _embedder(self, tokenizer: str | None = None, prompt: str | None = None) -> Embedder:
+    def _embedder(
+        self,
+        tokenizer: str | None = None,
+        prompt: str | None = None,
+        *,
+        counts_unknown: bool = True,
+    ) -> Embedder:
         if self._weights and self._is_contextual:
             return self._weights.embedder(tokenizer, prompt)
-        plain = embedding.StaticEmbedder(self._lexicon.table, tokenizer)
-        return table_embedder(self._lexicon, plain, tokenizer, prompt)
+        return table_embedder(self._lexicon, tokenizer, prompt, counts_unknown=counts_unknown)
 
     def _encoder(self) -> Encoder:
         """The one place where search embeds queries, and the one where it embeds documents."""
         pooling = self._weights.trained.pooling if self._weights and self._is_contextual else None
-        queries, documents = (self._embedder(prompt=name) for name in ("query", "document"))
+        queries, documents = (
+            self._embedder(prompt=name, counts_unknown=False) for name in ("query", "document")
+        )
         limited = pooling or self._lexicon.static
         return Encoder(
             queries=lambda texts: queries(texts, None, -1).vectors,

@@ -82,12 +82,15 @@ def ability(
 
 
 def table_embedder(
-    lexicon: Lexicon, plain: Embedder, tokenizer: str | None, prompt: str | None
+    lexicon: Lexicon, tokenizer: str | None, prompt: str | None, *, counts_unknown: bool
 ) -> Embedder:
-    """`plain`, unless the table is from a static folder, which says how to embed a text."""
+    """The mean of words, unless the table is from a static folder, which says how to embed."""
+    plain = lexicon.embedder(tokenizer)
     if lexicon.static and tokenizer:
         raise JaxembError("This model reads text by its own tokenizer. Leave out --tokenizer.")
     if lexicon.static:
-        return FolderEmbedder(lexicon.static, plain, prompt)
+        return FolderEmbedder(
+            lexicon.static, plain, prompt, None if counts_unknown else lexicon.engine
+        )
     Prompts().text(prompt)  # It has none, so this only checks the name.
     return plain

@@ -10,19 +10,16 @@ from jaxemb.errors import JaxembError, excerpt
 from jaxemb.io.buckets import readable_path
 from jaxemb.io.paths import plain_or_compressed, visible_files
 from jaxemb.io.reading import Decoding
-from jaxemb.io.tables import read_rows
+from jaxemb.io.tables import plain_name, read_rows
 
 _GRADE = re.compile(r"[-+]?\d{1,9}(\.0*)?")
-
-
+_ROLES = [
+    *map(re.compile, ("q(uery)?id", "(corpus|doc|document|passage|p)id", "score|rel.*|label"))
+]
 _SPLIT = re.compile(r".+:[\w.-]+")
-
-
 _LAYOUT = "A folder in BEIR's layout has corpus.jsonl, queries.jsonl and qrels/test.tsv."
 
-
 Judgements = dict[str, dict[str, int]]  # By query and then by document, how relevant it is.
-
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +53,12 @@ def _folder_and_split(name: str) -> tuple[Path, str]:
 def read_judgements(path: Path, decoding: Decoding) -> Judgements:
     """Lines of query, document and grade, or TREC's, with one more column after the query."""
     judged: Judgements = {}
-    for number, row in enumerate(read_rows(path, decoding, columns=3)[0]):
+    rows = read_rows(path, decoding, columns=3)[0]
+    header = list(map(plain_name, rows[0].cells)) if rows else []
+    named = [n for role in _ROLES for n, name in enumerate(header) if role.fullmatch(name)]
+    for number, row in enumerate(rows):
+        if len(named) == 3 and len(row.cells) == len(header):
+            row = row._replace(cells=[row.cells[n] for n in named])
         if len(row.cells) not in (3, 4) or not _GRADE.fullmatch(row.cells[-1]):
             if number or not re.search("[a-zA-Z]", row.cells[-1]):  # The first may be a header.
                 raise row.refusal(path, "a query's id, a document's id and a whole number")

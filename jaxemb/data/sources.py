@@ -156,7 +156,11 @@ def _expand(given: str, skip: Path | None, remote: dict[Path, gcs.Object]) -> li
     name = str(pattern := local_path(given))
     # Unlike Path's methods, these do not raise when a long text is given in place of a name.
     if os.path.isdir(name):  # noqa: PTH112
-        matches = [pattern]
+        # In BEIR's layout, the queries and their judgements are no part of the corpus.
+        of_beir = (pattern / "qrels").is_dir() and paths.plain_or_compressed(
+            pattern / "corpus.jsonl"
+        )
+        matches = [of_beir or pattern]
     elif pattern == STDIN or os.path.exists(name) or paths.archive_of(pattern):  # noqa: PTH110
         return [pattern]
     else:

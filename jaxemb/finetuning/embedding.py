@@ -25,7 +25,7 @@ from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions, Recipe
 from jaxemb.finetuning.sequences import InputSequence, PackedRows, Tokenized
 from jaxemb.finetuning.words import as_table, unknown_words_warner
 from jaxemb.huggingface.sentences import mean_pooling
-from jaxemb.inference.embedding import StaticEmbedder
+from jaxemb.inference.static import StaticEmbedder
 from jaxemb.nn.transformer import Transformer
 from jaxemb.task import Task
 from jaxemb.trained import Params, Trained

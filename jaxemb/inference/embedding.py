@@ -1,8 +1,6 @@
-"""Texts through any model's embedder, in batches of bounded size, and the embedder of a table."""
+"""Texts through any model's embedder, in batches of bounded size."""
 
 import collections
-import functools
-import itertools
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -12,24 +10,19 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxemb.batching import batches_by_size
-from jaxemb.data.passages import Layout, between_tokens, given_texts
-from jaxemb.data.phrases import join_words
+from jaxemb.batching import batches_by_size, ranges_by_size
+from jaxemb.data.passages import Layout, given_texts
 from jaxemb.errors import JaxembError, check_choice
-from jaxemb.inference.alignment import Segmented, Text, Use, given_words
+from jaxemb.inference.alignment import Segmented, Text, Use
 from jaxemb.io.reading import Decoding
 from jaxemb.io.writing import atomic_file
 from jaxemb.progress import Meter
-from jaxemb.tokenizers.words import get_tokenizer
-from jaxemb.vectors.table import VectorTable, unit
 
 # GPT's first state is unlike all others, and a word with no space before it is another token.
 CONTEXT_PREFIX = "\n "
 
 _BATCH_CHARACTERS = 1 << 18
 _CHARACTERS_IN_A_WORD, _CHARACTERS_OF_A_BLANK = 6, 4
-_WORDS_AT_ONCE = 1 << 15
-_SIF_SMOOTHING = 1e-3
 _LONGEST_STORED_WORD = 100
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".safetensors")
 
@@ -66,7 +59,7 @@ def embed_batches(
     limit = _BATCH_CHARACTERS // (16 if (pool, layer) == ("word", "all") else 1)
     known, cut = [np.zeros(0, bool)], 0
     yield embedder([], pool, layer)
-    for batch in batches_by_size(texts, _characters, limit):
+    for batch in _batches(texts, limit):
         yield (found := embedder(batch, pool, layer))
         known.append(found.known)
         cut += found.cut
@@ -76,7 +69,7 @@ def embed_batches(
 def embed_texts(embedder: Embedder, texts: Iterable[Text], pool: str | None, layer: Layer) -> Any:
     """One array, or for the pool "word" a list with an array for each text."""
     given = (text for _, text in given_texts(texts, "The texts", Layout(Decoding())))
-    batches = embed_batches(embedder, given, pool, layer)
+    batches = embed_batches(embedder, texts if _are_strings(texts) else given, pool, layer)
     if pool != "word":
         return np.concatenate([found.vectors for found in batches])
     return [text for f in batches for text in np.split(f.vectors, f.lengths.cumsum())[:-1]]
@@ -136,78 +129,6 @@ def write_embeddings(
     return {"out": str(out), "shape": list(shape)} | counts
 
 
-class StaticEmbedder:
-    """A word that not even its n-grams know is a zero vector, and means leave it out."""
-
-    def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
-        """Cuts raw text with the named tokenizer, or else as the table does."""
-        self._table, self._named = table, tokenizer_name and get_tokenizer(tokenizer_name)
-
-    def split(self, text: str) -> list[str]:
-        table, tokenizer = self._table, self._named or self._table.text_tokenizer
-        tokens, rows = tokenizer.split(text) if self._named else table.split(text), table.rows
-        if table.spells_with_case:
-            return tokens
-        # A file of vectors may be cased, so a word as written comes before its normal form.
-        words = [token if token in rows else tokenizer.normalize(token) for token in tokens]
-        return join_words(words, tokenizer.phrases, rows) if tokenizer.phrases else words
-
-    def __call__(self, texts: Sequence[Text], pool: str | None, layer: Layer) -> Embedded:
-        check_pool(pool, has_cls=False, is_table=True)
-        all_layers = layer_index(layer, 1) is None
-        found = self._of_words(texts) if pool == "word" else self._of_texts(texts, pool == "sif")
-        return found._replace(vectors=found.vectors[:, None]) if all_layers else found
-
-    def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
-        if (unknown := int((~known).sum())) > len(known) / 4:
-            fault = "have no vector: they are zeros, and means leave them out"
-            advice = "Check that the text's language and --tokenizer suit the model."
-            log.warning("%d of %d words %s. %s", unknown, len(known), fault, advice)
-
-    def _of_words(self, texts: Sequence[Text]) -> Embedded:
-        split = [list(itertools.chain.from_iterable(self._chunks(text))) for text in texts]
-        vectors, known = self._table.look_up(words := [word for text in split for word in text])
-        return Embedded(vectors, words, np.array(list(map(len, split)), np.int64), known)
-
-    def _of_texts(self, texts: Sequence[Text], sif: bool) -> Embedded:
-        """Only a few words' vectors are held at once, however long a text is."""
-        sums, known = np.zeros((len(texts), self._table.dim)), [np.zeros(0, bool)]
-        lengths, counts = np.zeros((2, len(texts)), np.int64)
-        chunks = ((n, words) for n, text in enumerate(texts) for words in self._chunks(text))
-        for batch in batches_by_size(chunks, lambda chunk: len(chunk[1]), _WORDS_AT_ONCE):
-            vectors, has = self._table.look_up(every := [w for _, words in batch for w in words])
-            if sif:  # A word that only its n-grams know is rare.
-                rows = [-1 if (row := self._table.find(word)) is None else row for word in every]
-                vectors *= self._sif[0][rows, None]
-            known.append(has)
-            stop = 0
-            for n, words in batch:
-                own = slice(stop, stop := stop + len(words))
-                sums[n] += vectors[own].sum(axis=0, dtype=np.float64)
-                lengths[n] += len(words)
-                counts[n] += np.count_nonzero(has[own])
-        means = sums / np.maximum(counts, 1)[:, None]
-        means -= np.outer(means @ self._sif[1], self._sif[1]) if sif else 0
-        return Embedded(means.astype(np.float32), [], lengths, np.concatenate(known))
-
-    @functools.cached_property
-    def _sif(self) -> tuple[Float[np.ndarray, " V1"], Float[np.ndarray, " D"]]:
-        """The weights a / (a + p) of Arora, Liang and Ma (2017), and the direction to remove.
-
-        They fit that on the texts. Here it is the mean text's, so that no text affects another.
-        """
-        weights = _SIF_SMOOTHING / (_SIF_SMOOTHING + (shares := self._table.frequencies))
-        common = unit((shares * weights).astype(np.float32) @ self._table.vectors)
-        return np.append(weights, 1).astype(np.float32), common
-
-    def _chunks(self, text: Text) -> Iterable[list[str]]:
-        blocks = (
-            map(self.split, between_tokens(text)) if isinstance(text, str) else [given_words(text)]
-        )
-        for words in blocks:
-            yield from (words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE))
-
-
 def check_pool(pool: str | None, *, has_cls: bool, is_table: bool = False) -> None:
     check_choice("pooling", pool or "mean", ("word", "mean", "cls", "sif"))
     if pool == "sif" and not is_table:
@@ -226,6 +147,18 @@ def layer_index(layer: Layer, layers: int) -> int | None:
             "Give one of those, -1 for the last, or all."
         )
     return int(layer) % layers
+
+
+def _are_strings(texts: Iterable[Text]) -> bool:
+    """Such a list needs no step for each text, which would cost a table as much as embedding."""
+    return isinstance(texts, list) and {*map(type, texts)} == {str}
+
+
+def _batches(texts: Any, limit: int) -> Iterator[list[Text]]:
+    if not _are_strings(texts):
+        return batches_by_size(texts, _characters, limit)
+    sizes = _CHARACTERS_OF_A_BLANK + np.fromiter(map(len, texts), int)
+    return (texts[own.start : own.stop] for own in ranges_by_size(sizes, limit))
 
 
 def _characters(text: Text) -> int:

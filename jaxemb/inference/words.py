@@ -10,7 +10,8 @@ import regex
 from jaxtyping import Bool, Float
 
 from jaxemb.errors import JaxembError, excerpt
-from jaxemb.inference.embedding import Embedder, StaticEmbedder, embed_batches
+from jaxemb.inference.embedding import Embedder, embed_batches
+from jaxemb.inference.static import StaticEmbedder, engine_for
 from jaxemb.io.records import token_of
 from jaxemb.progress import Meter
 from jaxemb.trained import StaticModel
@@ -49,12 +50,22 @@ class Lexicon:
         self.listed, self._char_embedder = listed, char_embedder
         self.static: StaticModel | None = None  # How a published table embeds a text.
         self.matryoshka_dims: Sequence[int] = ()  # Widths that were trained to stand alone.
+        self._embedders: dict[str | None, StaticEmbedder] = {}
 
     @functools.cached_property
     def table(self) -> VectorTable:
         table = self.listed if self.listed.dim else self._embedded(self.listed.words)
         table.vectors.setflags(write=False)  # Queries keep the vectors' lengths.
         return table
+
+    def embedder(self, tokenizer: str | None = None) -> StaticEmbedder:
+        if tokenizer not in self._embedders:  # Each remembers the words that it has met.
+            self._embedders[tokenizer] = StaticEmbedder(self.table, tokenizer)
+        return self._embedders[tokenizer]
+
+    @functools.cached_property
+    def engine(self) -> Any:
+        return self.static and engine_for(self.static)
 
     @property
     def has_subwords(self) -> bool:
@@ -230,7 +241,7 @@ class Words:
     def _vector_of_text(self, text: str) -> Float[np.ndarray, " D"]:
         """A word's own vector, or else the mean of the words in it."""
         if text not in self:
-            found = (embedder := StaticEmbedder(self._lexicon.table))([text], "mean", -1)
+            found = (embedder := self._lexicon.embedder())([text], "mean", -1)
             # A misspelt "e-mial" is an unknown word, not the known parts of one.
             if len(found.known) > 1 and (found.known.any() if " " in text else found.known.all()):
                 embedder.warn(found.known, found.cut)

@@ -49,6 +49,10 @@ def test_a_folder_of_model2vec_gives_its_vectors(peers, model2vec, tmp_path, kin
         jaxemb.load(tmp_path / "in"),
     )
     np.testing.assert_allclose(ours.embed(TEXTS), expected, atol=1e-5)
+    (tmp_path / "texts.txt").write_text("\n".join([*TEXTS, ""]))
+    counts = ours.embed_file(tmp_path / "texts.txt", tmp_path / "out.npz")  # This counts tokens.
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["embeddings"], expected, atol=1e-5)
+    assert 0 < counts["unknown"] < counts["words"]
     assert ours.similarity(*TEXTS[:2]) == pytest.approx(np.dot(*unit(expected[:2])), abs=1e-5)
     assert ours.embed(["the river"], pool="word")[0].shape == (2, 6)
     for format in FORMATS:

@@ -231,3 +231,10 @@ def test_the_vectors_weigh_more_among_longer_passages(build):
     index = build([text * 9 for text in TEXTS])
     words, vectors, both = (scores(index, QUERY, mode) for mode in ("bm25", "dense", "hybrid"))
     np.testing.assert_allclose(both, zscore(words) + 0.25 * zscore(vectors), atol=1e-4)
+
+
+def test_of_a_beir_folder_only_the_corpus_is_read(build, tmp_path):
+    (tmp_path / "beir/qrels").mkdir(parents=True)
+    for name in ("corpus", "queries"):
+        (tmp_path / f"beir/{name}.jsonl").write_text(json.dumps({"_id": name, "text": "otter"}))
+    assert ids(build(tmp_path / "beir"), "otter") == ["corpus"]

@@ -42,9 +42,13 @@ STORY = re.compile(r"inputsentence\d")
 FROM_ONE = ("mostplausiblealternative", "answerrightending")  # COPA and Story Cloze count so.
 CHOSEN = ("answerkey", "answer", *FROM_ONE, "correct")
 
-ANCHOR = ("anchor", "query", "question", "问题", "查询")
-POSITIVE = ("positive", "pos", "positives", "document", "passage", "answer", "context", "答案")
-NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
+ANCHOR = ("anchor", "query", "question", "问题", "查询", "prompt", "title")
+POSITIVE = (
+    *("positive", "pos", "positives", "positivepassage", "positivepassages", "chosen"),
+    *("document", "passage", "answer", "context", "答案", "response", "body", "abstract"),
+)
+NEGATIVE = re.compile(r"(hard)?neg(ative)?s?(passage|document|doc|text|ctx)?s?\d*|rejected")
+RATING = re.compile("relevan|similar|score|rating|grade|selected|duplicate|paraphrase|match")
 
 ANSWERS = ("answers", "answer", "answertext", "答案")
 ANSWER_START = ("answerstart", "start")

@@ -6,13 +6,20 @@ import logging
 import random
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from jaxemb.data.beir import check_known, read_judged
 from jaxemb.data.documents import read_documents
 from jaxemb.errors import JaxembError, excerpt
 from jaxemb.finetuning.files import names
-from jaxemb.finetuning.files.columns import is_id, is_prose, sampled_columns
+from jaxemb.finetuning.files.columns import (
+    is_id,
+    is_prose,
+    mark_in,
+    sampled_columns,
+    say_if_some_are_left,
+)
 from jaxemb.finetuning.files.examples import (
     BadRow,
     Example,
@@ -24,14 +31,14 @@ from jaxemb.finetuning.files.examples import (
     text_of,
 )
 from jaxemb.finetuning.files.labels import with_final_labels
-from jaxemb.finetuning.files.rows import examples_of_table, without_undecided
+from jaxemb.finetuning.files.ratings import are_ratings_in_words, warn_if_reversed, with_ratings
+from jaxemb.finetuning.files.rows import examples_of_table
 from jaxemb.finetuning.files.tables import Table
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import is_missing, unprinted
 from jaxemb.io.tables import Row, plain_name
 from jaxemb.task import Task
 
-_NLI_RATINGS = {"entailment": 2, "neutral": 1, "contradiction": 0, "not_entailment": 0}
 _ID = re.compile(r"(.+[ _-]|q|query|doc|document|passage)ids?", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -42,6 +49,8 @@ def pairs_of_table(table: Table, wanted: Wanted) -> Examples:
     if not table.rows:
         raise JaxembError(f"{table.name} has no examples.")
     texts, label = _columns(table, wanted)
+    if not (wanted.text_columns or table.in_order):
+        say_if_some_are_left(table, texts, label)
     if label is None:
         return _together(table, texts, wanted)
     flags: Any = {
@@ -49,7 +58,7 @@ def pairs_of_table(table: Table, wanted: Wanted) -> Examples:
         "label_column": str(label + 1),
     }
     as_task = wanted._replace(task="similarity" if texts[1:] else "classify", **flags)
-    table = _with_nli_ratings(table, label) if texts[1:] else table
+    table = with_ratings(table, label, wanted) if texts[1:] else table
     return examples_of_table(table, as_task)
 
 
@@ -90,6 +99,8 @@ def embed_task(training: Examples, dev: Examples, seed: int) -> tuple[Task, Exam
     """Also the training examples, in which a text of a class has been paired with another."""
     for examples in (training, dev):
         _check_differ(examples)
+        if kind_of(examples) == "ratings":
+            warn_if_reversed(examples)
     task = Task("embed", training_kind=kind_of(training), dev_kind=kind_of(dev))
     log.info("%s has %s.", training.name, _described(training))
     if task.training_kind == "classes":
@@ -101,6 +112,7 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
     """The texts, and the ratings or classes if there are any."""
     header, cells = table.header, sampled_columns(table)
     scores = names.matching(header, names.SCORE)
+    scores += (n for n, name in enumerate(header) if names.RATING.search(plain_name(name)))
 
     def flagged(flag: str, given: str | None) -> list[int]:
         listed = given.split(",") if given else ()
@@ -117,7 +129,7 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
 
     def are_labels(n: int) -> bool:
         are_few = len(set(cells[n])) <= len(cells[n]) / 2 and not is_prose(cells[n])
-        return are_numbers(n) or are_few or {*cells[n]} <= _NLI_RATINGS.keys()
+        return are_numbers(n) or are_few or are_ratings_in_words(cells[n])
 
     texts = flagged("--text-columns", wanted.text_columns) or _named_texts(header)
     free = [n for n in cells if n not in texts and not is_aside(n)]
@@ -126,13 +138,23 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
     if texts[2:]:  # Whatever stands beside a triple is no label of it.
         labels = []
     elif texts[1:]:
-        labels = sure or [n for n in named if are_numbers(n)]
+        labels = sure or [n for n in named if are_numbers(n) or are_ratings_in_words(cells[n])]
+        marking = [n for n in free if {*map(mark_in, cells[n])} == {True, False}]
+        if marking and not (labels or wanted.text_columns or wanted.label_column):
+            raise JaxembError(
+                f"{table.name} has the column {excerpt(header[marking[0]])}, which may say whether "
+                "a pair belongs together. If so, give it as --label-column. If all pairs do, give "
+                "their columns as --text-columns."
+            )
     else:
         labels = sure or [n for n in named if plain_name(header[n]) != "target" or are_labels(n)]
         labels = labels or [n for n in free[::-1] if are_labels(n)]
     label = next(iter(flagged("--label-column", wanted.label_column) or labels), None)
+    is_guessed = not texts
     texts = texts or [n for n in free if n != label and not (label and free[2:] and are_numbers(n))]
-    if (len(texts) < 2) if label is None else (len(texts) not in (1, 2)):
+    # Of several columns with unknown names, any might be the negative, or no text at all.
+    in_doubt = is_guessed and bool(header) and len(texts) > 2
+    if in_doubt or ((len(texts) < 2) if label is None else (len(texts) not in (1, 2))):
         needs, flags = names.NEEDS["embed"], "--text-columns and --label-column"
         has = f"the columns {excerpt(', '.join(header), 200)}"
         raise JaxembError(
@@ -157,7 +179,8 @@ def _together(table: Table, columns: list[int], wanted: Wanted) -> Examples:
 
     def listed(cell: Any, what: str) -> list[str]:
         parts = cell if is_list(cell := unprinted(cell)) else [cell]
-        texts = (text_of(part, what, required=False) for part in parts if not _is_nothing(part))
+        parts = [_with_title(part) for part in parts if not _is_nothing(part)]
+        texts = (text_of(part, what, required=False) for part in parts)
         return [*filter(None, map(str.strip, texts))]
 
     def convert(row: Row) -> Example:
@@ -176,22 +199,14 @@ def _together(table: Table, columns: list[int], wanted: Wanted) -> Examples:
     return Examples(table.name, list(map(Example, each)))
 
 
+def _with_title(cell: Any) -> Any:
+    """A passage may be a record, as in DPR's and Tevatron's files."""
+    is_passage = isinstance(cell, Mapping) and isinstance(cell.get("text"), str)
+    return f"{cell.get('title') or ''} {cell['text']}" if is_passage else cell
+
+
 def _is_nothing(cell: Any) -> bool:
     return not isinstance(cell, str) and is_missing(cell)
-
-
-def _with_nli_ratings(table: Table, label: int) -> Table:
-    """A pair is the closer, the more its first text implies its second."""
-    said = {str(row.cells[label]).strip().lower() for row in table.rows if row.cells[label:]}
-    if not said - {"-"} <= _NLI_RATINGS.keys():
-        return table
-
-    def rated(cells: list[Any]) -> list[Any]:
-        ratings = [_NLI_RATINGS.get(str(cell).strip().lower()) for cell in cells[label : label + 1]]
-        return [*cells[:label], *ratings, *cells[label + 1 :]]
-
-    rows = without_undecided(table, label).rows
-    return table._replace(rows=[row._replace(cells=rated(row.cells)) for row in rows])
 
 
 def _check_differ(examples: Examples) -> None:

@@ -65,7 +65,11 @@ def read_examples(
     """`split` is that of a TFDS data set or a BEIR folder whose name gives none."""
     if not isinstance(given, str | os.PathLike):
         table = table_of_records("the given data", numbered(_items(given, wanted), "item"))
-        features = getattr(given, "features", None) if wanted.task in ("tag", "multilabel") else {}
+        features = (
+            getattr(given, "features", None)
+            if wanted.task in ("tag", "multilabel", "embed")
+            else {}
+        )
         found = _of_table(table._replace(class_names=class_names(features)), wanted)
     elif tfds.is_name(given):
         found = _of_table(_data_set_table(os.fspath(given), split, wanted), wanted)
@@ -121,7 +125,7 @@ def _of_entry(entry: Entry, wanted: Wanted, decoding: Decoding) -> Examples:
 def _data_set_table(name: str, split: str, wanted: Wanted) -> Table:
     found = tfds.find(name, wanted.data_dir, split)
     # A choice's label is an index among its options, and SNLI's -1 a pair without agreement.
-    no_class = "-" if wanted.task == "entail" else None
+    no_class = "-" if wanted.task in ("entail", "embed") else None
     records = list(found.records(name_classes=wanted.task != "choice", no_class=no_class))
     # TFDS makes an empty record of the blank line that ends a CoNLL file.
     kept = [record for record in records if any(value != [] for value in record.values())]

@@ -189,7 +189,9 @@ def _with_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
     head = rows[titles].trimmed().cells
     below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
     is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
-    if not (is_known or _stands_out(head, below)):
+    # Pairs of texts have no column of labels for a name to stand out from.
+    is_above_pairs = wanted.task == "embed" and head[1:] and _are_names_above_prose(head, below)
+    if not (is_known or is_above_pairs or _stands_out(head, below)):
         if not wanted.labelled and _are_names_above_prose(head, below):
             place = f"{table.name}, {rows[0].place}"
             log.warning("%s is read as data. If it is a header, pass --header.", place)
