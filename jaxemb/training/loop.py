@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import itertools
 import logging
 import threading
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 
 from jaxemb.batching import round_up
 from jaxemb.config import RunConfig, stored_settings
@@ -24,7 +26,7 @@ from jaxemb.runs.directory import Run
 from jaxemb.trained import Params
 from jaxemb.training.dispatch import dispatches, plan_calls
 from jaxemb.training.interrupts import deferred_interrupts
-from jaxemb.training.learner import Job, State
+from jaxemb.training.learner import Job, Learner, State
 from jaxemb.training.metrics import Progress, Recorder, crosses, tracing
 from jaxemb.training.sharding import Placement
 from jaxemb.training.validation import Validation
@@ -64,7 +66,13 @@ def run_loop(
     recorder = Recorder(job, run.metrics if logs else None, progress, meter, tensorboard)
     writer, saved_at = checkpoints.Writer(run, job.learner.rows), time.monotonic()
 
-    with deferred_interrupts(meter.say) as interrupted, _reporting_full_memory(), meter, writer:
+    with (
+        deferred_interrupts(meter.say) as interrupted,
+        _reporting_full_memory(),
+        _lapack_on_one_thread(job.learner),
+        meter,
+        writer,
+    ):
         constants = parallel.replicate(jax.tree.map(np.asarray, job.learner.constants), devices)
         for first in queue:
             steps, queued = first.call, []
@@ -154,6 +162,14 @@ def _restore_or_start(
     else:
         state, progress = placement.first_state(seed, start), Progress()
     return placement.as_local(state), progress
+
+
+def _lapack_on_one_thread(learner: Learner) -> contextlib.AbstractContextManager[Any]:
+    """After a call by XLA, OpenBLAS's idle threads spin on the cores of a CPU's devices."""
+    if not (learner.is_sparse and learner.steps_per_round > 1):
+        return contextlib.nullcontext()
+    importlib.import_module("scipy.linalg")  # Only a library that is loaded can be limited.
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 @contextlib.contextmanager

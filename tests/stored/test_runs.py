@@ -6,10 +6,10 @@ import shutil
 import chex
 import numpy as np
 import pytest
+from scipy.spatial.distance import cosine
 
 import jaxemb
 from jaxemb import models
-from jaxemb.models.word2vec import objective
 from jaxemb.runs.directory import FORMAT
 from tests.helpers import effective_params, snapshot
 from tests.stored import make
@@ -46,12 +46,17 @@ def test_a_stored_run_gives_its_answers_and_is_left_as_it_was(name):
 
 @pytest.mark.parametrize("name", make.STOPPED)
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
-def test_a_stored_run_that_was_stopped_resumes(format, name, tmp_path, caplog, monkeypatch):
-    # Format 1's word2vec did not bound a repeated token's learning rate any further.
-    monkeypatch.setattr(objective, "crowding", lambda block: np.ones(len(block.tokens), "f4"))
+def test_a_stored_run_that_was_stopped_resumes(format, name, tmp_path, caplog):
     folder = make.HERE / f"format-{format}"
     run = shutil.copytree(folder / f"stopped-{name}", tmp_path / "run")
+    stopped = effective_params(run) if name == "word2vec" else None
     with caplog.at_level("INFO", "jaxemb"):
         make.start_or_carry_on(name, folder, run)
     assert "Resuming from step" in caplog.text
-    chex.assert_trees_all_close(*map(effective_params, (run, folder / name)), atol=1e-4)
+    found, expected = map(effective_params, (run, folder / name))
+    if not stopped:
+        chex.assert_trees_all_close(found, expected, atol=1e-4)
+        return
+    # Its learning rates are now bounded otherwise, so it goes on the same way but not as far.
+    for table, start in stopped.items():
+        assert 1 - cosine(*((end[table] - start).ravel() for end in (found, expected))) > 0.9

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
@@ -20,9 +21,14 @@ from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent
 from jaxemb.vectors.table import Ngrams, VectorTable, hash_ngrams
 
-MOST_WORDS = 1.4  # The most words' worth of change that an n-gram takes in a round.
+MOST_WORDS = 1.0  # The most words' worth of change that an n-gram takes in a round.
 # The n-grams' changes are scaled down, so a word's own is too, or it would learn in their place.
 OWN_SHARE = 0.5
+CURVATURE = 0.35  # About the sum of the sigmoid's slopes over one prediction's terms.
+# A word starts as the mean of many random rows would. Its own row learns too slowly to shed more.
+FIRST_SCALE = 0.1
+_KNOTS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1)
+_TYPICAL = 2048
 _TINY = 1e-30
 
 log = logging.getLogger(__name__)
@@ -63,13 +69,15 @@ def spellings_for(config: Word2VecConfig, vocabulary: Vocabulary) -> Spellings |
 class Sharing(NamedTuple):
     """What carries changes from words to n-grams and back.
 
-    `loads` has the weight of the terms that move each word in a round.
+    `loads` has the weight of the terms that move each word in a round, and `typical` are words in
+    proportion to it.
     """
 
     to_ngrams: SparseMatrix
     to_words: SparseMatrix
     own_shares: Float[Any, " V"]
     loads: Float[Any, " V"]
+    typical: Int[Any, " S"]
 
     @classmethod
     def of(cls, spellings: Spellings, loads: Float[np.ndarray, " V"]) -> "Sharing":
@@ -77,30 +85,42 @@ class Sharing(NamedTuple):
         shares = 1 / (1 + weights.sum(axis=1))
         to_ngrams, to_words = map(SparseMatrix.of, (spellings.uses.T, weights * shares[:, None]))
         own_shares = (OWN_SHARE * shares).astype(np.float32)
-        return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32))
+        typical = loads.cumsum().searchsorted((np.arange(_TYPICAL) + 0.5) / _TYPICAL * loads.sum())
+        return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32), typical.astype("i4"))
 
     def share(
         self,
         before: Float[Array, "V D"],
         after: Float[Array, "V D"],
         ngrams: Float[Array, "G D"],
+        outputs: Float[Array, "S D"],
         rate: Array,
     ) -> tuple[Float[Array, "V D"], Float[Array, "G D"]]:
         """The words' and the n-grams' vectors after a round that moved the words alone.
 
         As in fastText, an n-gram takes the whole change of each of its words. But all of those
-        were made from one stale point, and would overshoot. A word that has gone the share
-        1 - exp(-rate * load) of its way counts as so much of a word, and the sum is scaled down
-        to MOST_WORDS of them. That rests on a guess, so it is also scaled by at most
-        sum(|d|^2) / |sum(d)|^2, which leaves the mean of changes d that all swing the same way.
+        were made from one stale point, and would overshoot where the loss curves. Along an axis on
+        which the typical `outputs` have the mean square c, a word has gone the share
+        1 - exp(-CURVATURE * rate * load * c) of its way. It counts there as so much of a word, and
+        the sum is scaled down to MOST_WORDS of them. Most axes are so flat that they keep it all.
+
+        That is an estimate, so a move m is also scaled by at most sum(|d|^2) / |m|^2, which leaves
+        the mean of changes d that all swing the same way.
         """
-        changes, progress = after - before, -jnp.expm1(-rate * self.loads)
-        columns = jnp.column_stack([changes, progress, jnp.sum(changes**2, axis=1)])
+        squares, axes = jnp.linalg.eigh(outputs.T @ outputs / len(outputs))
+        # The shares are found at a few values of c, and interpolated for the axes.
+        knots = jnp.maximum(squares[-1], _TINY**0.5) * jnp.asarray(_KNOTS, squares.dtype)
+        units = jnp.eye(len(knots), dtype=squares.dtype)[1:]
+        interpolate = jax.vmap(jnp.interp, (None, None, 0))(squares, knots, units)
+        progress = -jnp.expm1(-CURVATURE * rate * self.loads[:, None] * knots[None, 1:])
+
+        changes, dim = after - before, before.shape[1]
+        columns = jnp.column_stack([changes @ axes, progress, jnp.sum(changes**2, axis=1)])
         zeros = jnp.zeros((len(ngrams), columns.shape[1]), ngrams.dtype)
         found = self.to_ngrams.add_product(zeros, columns)
-        sums, words, squares = found[:, :-2], found[:, -2:-1], found[:, -1:]
-        alike = jnp.sum(sums**2, axis=1, keepdims=True) / (squares + _TINY)
-        moves = sums / jnp.maximum(1, jnp.maximum(words / MOST_WORDS, alike))
+        moves = found[:, :dim] / jnp.maximum(1, found[:, dim:-1] @ interpolate / MOST_WORDS)
+        alike = jnp.sum(moves**2, axis=1, keepdims=True) / (found[:, -1:] + _TINY)
+        moves = moves / jnp.maximum(1, alike) @ axes.T
         own = before + self.own_shares[:, None] * changes
         return self.to_words.add_product(own, moves), ngrams + moves
 

@@ -21,12 +21,12 @@ from jaxemb.models.word2vec.config import ResolvedWord2Vec, Word2VecConfig
 from jaxemb.models.word2vec.data import BlockFeed, Blocks, kept_counts
 from jaxemb.models.word2vec.device_data import drawn_on_device
 from jaxemb.models.word2vec.model import Word2Vec
-from jaxemb.models.word2vec.ngrams import Sharing, spellings_for, warm_start
+from jaxemb.models.word2vec.ngrams import FIRST_SCALE, Sharing, spellings_for, warm_start
 from jaxemb.models.word2vec.objective import Paths, huffman_paths
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Trained
 from jaxemb.training.learner import Job, Learner
-from jaxemb.training.rules import LOAD_BOUND, gather, learning_rate_scales
+from jaxemb.training.rules import gather, learning_rate_scales
 from jaxemb.training.sparse_learner import RowProblem, rows_per_call
 from jaxemb.vectors.table import Ngrams
 
@@ -68,14 +68,17 @@ def learner(
     def init(key: PRNGKeyArray) -> Params:
         params = module.init(key, jnp.zeros(1, jnp.int32))["params"]
         if spellings:
+            params["inputs"] *= FIRST_SCALE
             params["ngrams"] = jnp.zeros((spellings.uses.shape[1], config.dim), jnp.float32)
         return params
 
     def settle(
-        before: Params, after: Params, step: Array, *, sharing: Sharing, scales: Any, **_: Any
+        before: Params, after: Params, step: Array, *, sharing: Sharing, scales: Any, paths: Any
     ) -> Params:
-        moved, rate = after["inputs"], LOAD_BOUND * rates(step)
-        inputs, ngrams = sharing.share(before["inputs"], moved, after["ngrams"], rate)
+        moved, outputs = after["inputs"], _typical_outputs(after["outputs"], sharing, paths)
+        inputs, ngrams = sharing.share(
+            before["inputs"], moved, after["ngrams"], outputs, rates(step)
+        )
         inputs = inputs if scales is None else moved + scales * (inputs - moved)
         return after | {"inputs": inputs, "ngrams": ngrams}
 
@@ -126,6 +129,15 @@ def _problem(
         loads=lambda gradients, losses: loads,
         rate_scales={} if scales is None else {"inputs": gather(scales, tokens)},
     )
+
+
+def _typical_outputs(table: Array, sharing: Sharing, paths: Paths | None) -> Array:
+    """Rows of the outputs, each about as often as it is used."""
+    if paths is None:
+        return gather(table, sharing.typical)
+    # A whole path takes the place of a word and its noise.
+    nodes, signs = (gather(jnp.asarray(part), sharing.typical[::16]) for part in paths)
+    return gather(table, nodes.ravel()) * signs.reshape(-1, 1) * (nodes.shape[1] / 2) ** 0.5
 
 
 def _untrained_loss(config: Word2VecConfig, vocab_size: int) -> float:

@@ -4,10 +4,11 @@ import chex
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import ortho_group
 
 import jaxemb
 from jaxemb import JaxembError, UnknownWordError
-from jaxemb.models.word2vec.ngrams import MOST_WORDS, Sharing, Spellings
+from jaxemb.models.word2vec.ngrams import Sharing, Spellings
 from jaxemb.runs.directory import Run
 from tests.helpers import topic_lines, topic_purity
 
@@ -21,34 +22,34 @@ def ngrams_of(word):
 
 class SharingTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
-    def test_it_is_fasttexts_update_but_for_the_bound(self):
+    def test_it_is_fasttexts_update_but_for_the_bound_on_each_axis(self):
         words = ["walk", "walks", "talk", "banana", "ban", "苹果", "水果"]
         rng, spellings = np.random.default_rng(0), Spellings.of(words, 2, 3)
         before, changes = rng.normal(size=(2, len(words), 3)).astype(np.float32)
-        loads = np.array([50, 50, 50, 0.1, 0.1, 1, 1])
+        loads, axes = np.array([50, 50, 50, 0.1, 0.1, 1, 1]), ortho_group.rvs(3, random_state=0)
+        mean_squares = np.array([2, 2 / 16, 2 / 256])
+        outputs = np.sqrt(3 * mean_squares)[:, None] * axes
         changes[6] = changes[5]
         sums, shares, squares = (collections.defaultdict(float) for _ in range(3))
         for word, change, load in zip(words, changes, loads, strict=True):
             for ngram in ngrams_of(word):
-                sums[ngram] += change
+                sums[ngram] += axes @ change
                 squares[ngram] += change @ change
-                shares[ngram] += 1 - np.exp(-0.5 * load)
-        moves = {
-            g: total * min(1, MOST_WORDS / shares[g], squares[g] / (total @ total))
-            for g, total in sums.items()
-        }
+                shares[ngram] += 1 - np.exp(-0.35 * 0.5 * load * mean_squares)
+        bounded = {g: axes.T @ (total / np.maximum(1, shares[g])) for g, total in sums.items()}
+        moves = {g: move * min(1, squares[g] / (move @ move)) for g, move in bounded.items()}
         np.testing.assert_allclose(moves["果>"], changes[5], rtol=1e-5)
-        assert shares["alk"] > MOST_WORDS > shares["ban"]
+        assert shares["alk"][0] > 1 > shares["alk"][2] > shares["ban"][0]
 
         sharing, zeros = Sharing.of(spellings, loads), np.zeros((spellings.uses.shape[1], 3), "f4")
-        share = self.variant(Sharing.share)
-        after, ngrams = share(sharing, *map(jnp.asarray, (before, before + changes, zeros, 0.5)))
+        arrays = map(jnp.asarray, (before, before + changes, zeros, outputs, 0.5))
+        after, ngrams = self.variant(Sharing.share)(sharing, *arrays)
         for word, old, change, new in zip(words, before, changes, after, strict=True):
             expected = old + np.mean([change / 2, *map(moves.get, ngrams_of(word))], axis=0)
-            np.testing.assert_allclose(new, expected, atol=1e-5)
+            np.testing.assert_allclose(new, expected, atol=1e-4)
         [unseen], _ = spellings.with_vectors(np.asarray(ngrams)).spell(["talks"])
         expected = sum(moves[g] for g in ngrams_of("talks")) / len(ngrams_of("talks"))
-        np.testing.assert_allclose(unseen, expected, atol=1e-5)
+        np.testing.assert_allclose(unseen, expected, atol=1e-4)
 
 
 def test_unseen_words_get_sensible_vectors_that_survive_a_reload(corpus_file, tmp_path, caplog):
