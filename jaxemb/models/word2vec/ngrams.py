@@ -6,6 +6,7 @@ to all the words that have them.
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 from scipy.sparse import csr_array
 
+from jaxemb.distributed.parallel import AXIS
 from jaxemb.models.word2vec.config import Word2VecConfig
-from jaxemb.nn.sparse import SparseMatrix
+from jaxemb.nn.sparse import SparseMatrix, count_runs, groups_of
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent
 from jaxemb.vectors.table import Ngrams, VectorTable, hash_ngrams
@@ -70,20 +72,24 @@ class Sharing(NamedTuple):
     """What carries changes from words to n-grams and back.
 
     `loads` has the weight of the terms that move each word in a round, and `typical` are words in
-    proportion to it.
+    proportion to it. Each device sees to a part of the n-grams, so both matrices have a first axis
+    for the devices.
     """
 
-    to_ngrams: SparseMatrix
-    to_words: SparseMatrix
+    to_ngrams: tuple[Any, ...]
+    to_words: tuple[Any, ...]
     own_shares: Float[Any, " V"]
     loads: Float[Any, " V"]
     typical: Int[Any, " S"]
 
     @classmethod
-    def of(cls, spellings: Spellings, loads: Float[np.ndarray, " V"]) -> "Sharing":
+    def of(cls, spellings: Spellings, loads: Float[np.ndarray, " V"], devices: int) -> "Sharing":
         weights = spellings.uses * np.bincount(spellings.rows)[None, :]
         shares = 1 / (1 + weights.sum(axis=1))
-        to_ngrams, to_words = map(SparseMatrix.of, (spellings.uses.T, weights * shares[:, None]))
+        size = math.ceil(weights.shape[1] / devices)
+        parts = [slice(n * size, (n + 1) * size) for n in range(devices)]
+        to_ngrams = _stacked([spellings.uses.tocsc()[:, part].T for part in parts])
+        to_words = _stacked([(weights * shares[:, None]).tocsc()[:, part] for part in parts])
         own_shares = (OWN_SHARE * shares).astype(np.float32)
         typical = loads.cumsum().searchsorted((np.arange(_TYPICAL) + 0.5) / _TYPICAL * loads.sum())
         return cls(to_ngrams, to_words, own_shares, loads.astype(np.float32), typical.astype("i4"))
@@ -116,13 +122,27 @@ class Sharing(NamedTuple):
 
         changes, dim = after - before, before.shape[1]
         columns = jnp.column_stack([changes @ axes, progress, jnp.sum(changes**2, axis=1)])
-        zeros = jnp.zeros((len(ngrams), columns.shape[1]), ngrams.dtype)
-        found = self.to_ngrams.add_product(zeros, columns)
+        device, size = jax.lax.axis_index(AXIS), math.ceil(len(ngrams) / jax.lax.axis_size(AXIS))
+        to_ngrams, to_words = jax.tree.map(lambda each: jnp.asarray(each)[device], self[:2])
+        found = SparseMatrix(*to_ngrams).add_product(
+            jnp.zeros((size, columns.shape[1]), ngrams.dtype), columns
+        )
         moves = found[:, :dim] / jnp.maximum(1, found[:, dim:-1] @ interpolate / MOST_WORDS)
         alike = jnp.sum(moves**2, axis=1, keepdims=True) / (found[:, -1:] + _TINY)
         moves = moves / jnp.maximum(1, alike) @ axes.T
-        own = before + self.own_shares[:, None] * changes
-        return self.to_words.add_product(own, moves), ngrams + moves
+        shared = jax.lax.psum(
+            SparseMatrix(*to_words).add_product(jnp.zeros_like(before), moves), AXIS
+        )
+        ngrams += jax.lax.all_gather(moves, AXIS, tiled=True)[: len(ngrams)]
+        return before + self.own_shares[:, None] * changes + shared, ngrams
+
+
+def _stacked(matrices: list[Any]) -> tuple[Any, ...]:
+    """The arrays of a SparseMatrix for each."""
+    shape = groups_of(max(map(count_runs, matrices)))
+    return tuple(
+        map(np.stack, zip(*(SparseMatrix.of(one, shape) for one in matrices), strict=True))
+    )
 
 
 def warm_start(config: Word2VecConfig, parent: Parent, vocabulary: Vocabulary) -> Params:

@@ -38,9 +38,14 @@ def job(config: ResolvedWord2Vec, corpus: Corpus, hardware: Hardware) -> Job:
     steps = config.total_steps(epoch := feed.steps_per_epoch)
     local_steps = config.local_steps if hardware.devices > 1 or config.subwords else 1
     rows_per_token = 16 if config.hierarchical_softmax else 2
-    shards = hardware.devices if config.split_state else 1
     fed_by_host = Job(
-        learner(config, corpus.vocabulary, steps=steps, local_steps=local_steps, shards=shards),
+        learner(
+            config,
+            corpus.vocabulary,
+            steps=steps,
+            local_steps=local_steps,
+            devices=hardware.devices,
+        ),
         Batches(feed.batches, epoch, corpus.summary.tokens / epoch),
         steps,
         steps_per_call=rows_per_call(hardware) // (feed.batch_size * rows_per_token),
@@ -55,7 +60,7 @@ def learner(
     *,
     steps: int,
     local_steps: int,
-    shards: int = 1,
+    devices: int = 1,
 ) -> Learner:
     module, spellings = (
         Word2Vec.from_config(config, len(vocabulary)),
@@ -91,11 +96,11 @@ def learner(
         training.sgd(rates),
         constants={
             "paths": huffman_paths(vocabulary.counts) if config.hierarchical_softmax else None,
-            "sharing": spellings and Sharing.of(spellings, loads),
+            "sharing": spellings and Sharing.of(spellings, loads, devices),
             "scales": None if scales is None else scales[:, None],
         },
         local_steps=local_steps,
-        shards=shards,
+        shards=devices if config.split_state else 1,
         settle=settle if spellings else None,
     )
 

@@ -1,6 +1,7 @@
 import collections
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.stats import ortho_group
 
 import jaxemb
 from jaxemb import JaxembError, UnknownWordError
+from jaxemb.distributed.parallel import AXIS
 from jaxemb.models.word2vec.ngrams import Sharing, Spellings
 from jaxemb.runs.directory import Run
 from tests.helpers import topic_lines, topic_purity
@@ -41,9 +43,13 @@ class SharingTest(chex.TestCase):
         np.testing.assert_allclose(moves["果>"], changes[5], rtol=1e-5)
         assert shares["alk"][0] > 1 > shares["alk"][2] > shares["ban"][0]
 
-        sharing, zeros = Sharing.of(spellings, loads), np.zeros((spellings.uses.shape[1], 3), "f4")
+        sharing, zeros = (
+            Sharing.of(spellings, loads, 3),
+            np.zeros((spellings.uses.shape[1], 3), "f4"),
+        )
         arrays = map(jnp.asarray, (before, before + changes, zeros, outputs, 0.5))
-        after, ngrams = self.variant(Sharing.share)(sharing, *arrays)
+        on_three = jax.vmap(Sharing.share, None, axis_name=AXIS, axis_size=3)
+        after, ngrams = (each[0] for each in self.variant(on_three)(sharing, *arrays))
         for word, old, change, new in zip(words, before, changes, after, strict=True):
             expected = old + np.mean([change / 2, *map(moves.get, ngrams_of(word))], axis=0)
             np.testing.assert_allclose(new, expected, atol=1e-4)
