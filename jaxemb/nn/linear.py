@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxemb.distributed import parallel
+from jaxemb.nn.quantised import Quantised
 
 _FEW_ROWS = 128
 
@@ -62,7 +63,9 @@ class Linear(nn.Module):
     def __call__(self, inputs: Float[Array, "*B I"]) -> Float[Array, "*B O"]:
         shape, dtype = (self.features, inputs.shape[-1]), self.dtype
         shard: Any = self.get_variable("params", "weights")
-        if isinstance(shard, Shard):
+        if isinstance(shard, Quantised):
+            outputs = shard.project(inputs)
+        elif isinstance(shard, Shard):
             # The gradient gathers the matrix again, so that no device keeps it meanwhile.
             outputs = jax.checkpoint(
                 lambda inputs, part: project(inputs, shard.gather(part, dtype), dtype, dtype)
@@ -150,4 +153,25 @@ def _cpu_matmul(left: Array, right: Array) -> Array:
 _cpu_matmul.defvjp(
     lambda left, right: (left @ right, (left, right)),
     lambda factors, change: (change @ factors[1].mT, across_rows(factors[0], change)),
+)
+
+
+def inner_products(
+    many: Float[Array, "*B M K"], few: Float[Array, "*B N K"], dtype: Any = jnp.float32
+) -> Float[Array, "*B M N"]:
+    """many @ few.T, for small matrices, with the factors rounded to `dtype`."""
+    if dtype == jnp.float32 and parallel.for_cpu():
+        return _cpu_inner_products(many, few)
+    return product("...mk,...nk->...mn", many, few, dtype)
+
+
+@jax.custom_vjp
+def _cpu_inner_products(many: Array, few: Array) -> Array:
+    """The kernel's own transposing takes twice as long as the product, so XLA copies instead."""
+    return many @ jax.lax.optimization_barrier(few.mT)
+
+
+_cpu_inner_products.defvjp(
+    lambda many, few: (_cpu_inner_products(many, few), (many, few)),
+    lambda factors, change: (change @ factors[1], across_rows(change, factors[0])),
 )

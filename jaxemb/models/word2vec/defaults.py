@@ -23,6 +23,7 @@ _TOKENS_TO_SEE = 20_000_000  # A corpus that gives fewer in five epochs gets mor
 _TOKENS_FOR_A_CORE = 2_000_000  # Less work than this does not repay a further device.
 _COPIES_IN_A_ROUND = 2  # A device's own tables, and the common ones that it started from.
 _CPU_BATCH = 128  # For each device. XLA would spread more over the cores, and lose their caches.
+_COST_OF_A_PATH = 4  # Under hierarchical softmax a token moves a whole path of rows.
 _CPU_MIN_STEPS = 1_000
 # With a quarter as many steps, skip-gram loses 0.02 on WordSim-353. These take a card seconds.
 _ACCELERATOR = StepSizes(batch=32_768, min_steps=45_000, min_steps_apart=5_600)
@@ -31,7 +32,8 @@ _ROUND_TOKENS_PER_WORD = 8  # For each device. A merge costs about as much as a 
 
 
 def useful_cores(config: Word2VecConfig, corpus: Corpus) -> int:
-    by_work = _tokens_to_train(_for_corpus(config, corpus), corpus) // _TOKENS_FOR_A_CORE
+    tokens = _tokens_to_train(_for_corpus(config, corpus), corpus)
+    by_work = tokens * (_COST_OF_A_PATH if config.hierarchical_softmax else 1) // _TOKENS_FOR_A_CORE
     bytes_each = _COPIES_IN_A_ROUND * _table_bytes(config, corpus)
     return max(1, min(by_work, host_memory() // 2 // bytes_each))
 
@@ -112,7 +114,7 @@ def _batch_size(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> t
     if config.batch_size:
         return config.batch_size, False
     tokens, shared = None if config.steps else _tokens_to_train(config, corpus), False
-    fewer = 4 if config.hierarchical_softmax else 1  # A token moves a whole path of rows.
+    fewer = _COST_OF_A_PATH if config.hierarchical_softmax else 1
     if hardware.platform == "cpu":
         each = _CPU_BATCH // fewer
         if tokens is not None:  # A small corpus still needs many steps.

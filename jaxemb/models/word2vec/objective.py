@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxemb.models.word2vec.data import PADDING, Blocks
 from jaxemb.nn.linear import across_rows, matmul
@@ -132,15 +132,8 @@ def block_terms(
     block: Blocks, paths: Paths | None, *, window: int, negative: int, mode: str
 ) -> tuple[Int[Array, " N"], Word2VecTerms]:
     """The ids of one block's outputs, and its terms. `paths` selects hierarchical softmax."""
-    tokens, lines, noise = (jnp.asarray(ids) for ids in (block.tokens, block.lines, block.noise))
-    together: Bool[Array, "T T"] = (lines[:, None] == lines[None, :]) & (lines != PADDING)[:, None]
-    if mode == "skipgram":
-        context = together * expected_window(len(tokens), window)
-    else:
-        distance = _distances(len(tokens))
-        inside = (distance > 0) & (distance <= jnp.asarray(block.radii)[:, None])
-        context = (together & inside).astype(jnp.float32)
-
+    tokens, noise = jnp.asarray(block.tokens), jnp.asarray(block.noise)
+    context = context_of(block, window=window, mode=mode)
     if paths is not None:
         signs = jnp.asarray(paths.signs)[tokens].astype(jnp.float32)
         no_noise = jnp.zeros((len(tokens), 0), jnp.float32)
@@ -149,6 +142,16 @@ def block_terms(
     noise_weights = (tokens[:, None] != noise[None, :]) * jnp.float32(negative / len(noise))
     signs = jnp.ones((len(tokens), 1), jnp.float32)
     return jnp.concatenate([tokens, noise]), Word2VecTerms(context, signs, noise_weights)
+
+
+def context_of(block: Blocks, *, window: int, mode: str) -> Float[Array, "T T"]:
+    lines = jnp.asarray(block.lines)
+    together = (lines[:, None] == lines[None, :]) & (lines != PADDING)[:, None]
+    if mode == "skipgram":
+        return together * expected_window(len(lines), window)
+    distance = _distances(len(lines))
+    inside = (distance > 0) & (distance <= jnp.asarray(block.radii)[:, None])
+    return (together & inside).astype(jnp.float32)
 
 
 def expected_window(length: int, window: int) -> Float[np.ndarray, "T T"]:

@@ -18,8 +18,9 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.models.spec import ModelSpec
 from jaxemb.models.word2vec import defaults, objective
 from jaxemb.models.word2vec.config import ResolvedWord2Vec, Word2VecConfig
-from jaxemb.models.word2vec.data import BlockFeed, Blocks, kept_counts
+from jaxemb.models.word2vec.data import BlockFeed, Blocks, block_length, kept_counts
 from jaxemb.models.word2vec.device_data import drawn_on_device
+from jaxemb.models.word2vec.hierarchy import PackedPaths, tree_loss
 from jaxemb.models.word2vec.model import Word2Vec
 from jaxemb.models.word2vec.ngrams import FIRST_SCALE, Sharing, spellings_for, warm_start
 from jaxemb.models.word2vec.objective import Paths, huffman_paths
@@ -90,12 +91,17 @@ def learner(
     # The weight of the terms that move each word in a round. A token has W + 1 neighbours.
     loads = kept / kept.sum() * config.batch_size * (config.window + 1) * local_steps
     scales = learning_rate_scales(config, vocabulary, epochs=epochs)
+    paths: Any = huffman_paths(vocabulary.counts) if config.hierarchical_softmax else None
+    problem = functools.partial(_problem, config)
+    if paths and config.mode == "skipgram":
+        room = (paths := PackedPaths.of(paths)).room_for(block_length(config.window), kept)
+        problem = functools.partial(_tree_problem, config, room)
     return training.sparse(
         init,
-        functools.partial(_problem, config),
+        problem,
         training.sgd(rates),
         constants={
-            "paths": huffman_paths(vocabulary.counts) if config.hierarchical_softmax else None,
+            "paths": paths,
             "sharing": spellings and Sharing.of(spellings, loads, devices),
             "scales": None if scales is None else scales[:, None],
         },
@@ -136,12 +142,41 @@ def _problem(
     )
 
 
-def _typical_outputs(table: Array, sharing: Sharing, paths: Paths | None) -> Array:
+def _tree_problem(
+    config: ResolvedWord2Vec,
+    room: int,
+    blocks: Blocks,
+    key: Any,
+    *,
+    paths: PackedPaths,
+    scales: Any,
+    **_: Any,
+) -> RowProblem:
+    tokens, crowding = jnp.asarray(blocks.tokens), jax.vmap(objective.crowding)(blocks)
+    context_of = functools.partial(objective.context_of, window=config.window, mode=config.mode)
+    context = jax.vmap(context_of)(blocks)
+    nodes, signs = jax.vmap(lambda own: paths.of_block(own, room))(tokens)
+    depths = gather(paths.lower, tokens) + jnp.abs(gather(paths.top, tokens)).sum(axis=-1)
+    loads = {
+        "inputs": crowding * jnp.sum(depths[..., None] * context, axis=1),
+        "outputs": jnp.einsum("bnt,bt->bn", jnp.abs(signs), crowding * context.sum(axis=2)),
+    }
+    block_losses = jax.vmap(functools.partial(tree_loss, dtype=jnp.dtype(config.dtype)))
+    return RowProblem(
+        ids={"inputs": tokens, "outputs": nodes},
+        losses=lambda rows: block_losses(rows["inputs"], rows["outputs"], signs, context),
+        examples=context.sum(),
+        loads=lambda gradients, losses: loads,
+        rate_scales={} if scales is None else {"inputs": gather(scales, tokens)},
+    )
+
+
+def _typical_outputs(table: Array, sharing: Sharing, paths: Any) -> Array:
     """Rows of the outputs, each about as often as it is used."""
     if paths is None:
         return gather(table, sharing.typical)
     # A whole path takes the place of a word and its noise.
-    nodes, signs = (gather(jnp.asarray(part), sharing.typical[::16]) for part in paths)
+    nodes, signs = (gather(jnp.asarray(part), sharing.typical[::16]) for part in paths[:2])
     return gather(table, nodes.ravel()) * signs.reshape(-1, 1) * (nodes.shape[1] / 2) ** 0.5
 
 

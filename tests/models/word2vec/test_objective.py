@@ -1,5 +1,6 @@
 import functools
 import itertools
+from unittest import mock
 
 import chex
 import jax
@@ -8,8 +9,15 @@ import numpy as np
 from absl.testing import parameterized
 
 from jaxemb import Word2Vec, word2vec_loss
+from jaxemb.models.word2vec import hierarchy
 from jaxemb.models.word2vec.data import PADDING, Blocks
-from jaxemb.models.word2vec.objective import Word2VecTerms, block_terms, huffman_paths, row_loads
+from jaxemb.models.word2vec.objective import (
+    Word2VecTerms,
+    block_terms,
+    context_of,
+    huffman_paths,
+    row_loads,
+)
 from tests import oracles
 from tests.models.word2vec.dense import batch_loss
 
@@ -93,6 +101,28 @@ class LossTest(chex.TestCase):
         of_inputs, of_outputs = self.variant(functools.partial(row_loads, mode=mode))(terms)
         np.testing.assert_allclose(of_inputs, weight * np.array([0, 7]))
         np.testing.assert_allclose(of_outputs, weight * np.array([1, 1, 0, 0, 5]))
+
+
+class TreeLossTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    @parameterized.parameters(1, 3, 16)
+    def test_packed_paths_give_the_loss_and_gradient_of_whole_ones(self, top_nodes):
+        params, blocks, paths = example(hierarchical=True)
+        with mock.patch.object(hierarchy, "TOP_NODES", top_nodes):
+            packed = hierarchy.PackedPaths.of(paths)
+        block, room = each(blocks)[0], packed.room_for(LENGTH, np.ones(VOCABULARY))
+
+        def loss(params):
+            nodes, signs = packed.of_block(tokens := jnp.asarray(block.tokens), room)
+            context = context_of(block, window=WINDOW, mode="skipgram")
+            return hierarchy.tree_loss(
+                params["inputs"][tokens], params["outputs"][nodes], signs, context
+            )
+
+        found, gradient = self.variant(jax.value_and_grad(loss))(jax.device_put(params))
+        np.testing.assert_allclose(found, by_hand(params, block, "skipgram", paths)[0], rtol=1e-5)
+        whole = jax.grad(lambda params: word2vec_loss(*gathered(params, block, "skipgram", paths)))
+        chex.assert_trees_all_close(gradient, whole(params), atol=1e-5)
 
 
 class ModuleTest(chex.TestCase):
