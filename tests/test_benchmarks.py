@@ -16,8 +16,9 @@ def scripted(turns):
     """By seed: the whole seconds of each side, and those of its work."""
     seconds = {
         "jaxemb": [(10, 2), (10, 4), (10, 1)],
+        "other": [(5, 1), (5, 1), (5, 1)],
         "eager": [(20, 9), (30, 9), (40, 9)],
-        "compiled": [(90, 6), (90, 8), (90, 7)],
+        "eager, compiled": [(90, 6), (90, 8), (90, 7)],
     }
 
     def side(name):
@@ -41,18 +42,19 @@ def test_sides_take_turns_and_a_log_resumes(tmp_path):
 def test_the_report_sets_us_against_the_fastest_peer_by_each_measure(tmp_path):
     racing.run(race := scripted([]), 3, Log(tmp_path / "log"))
     assert report.results([race], Log(tmp_path / "log")).splitlines()[-1] == (
-        "| work | compiled | 2.0 | 7.0 | 3.0x (2.0 to 7.0) | 3.0x (2.0 to 4.0) | 4 / 8 "
-        "| F1 0.167 / 0.125 |"
+        "| work | eager, compiled | 2.00 | 7.00 | 3.0x (2.0 to 7.0) | 3.0x (2.0 to 4.0) | 4 / 8 "
+        "| F1 0.167 / 0.067 |"
     )
+    assert "| other | 2.00 | 1.00 | 0.5x" in report.results([race], Log(tmp_path / "log"))
 
 
 def test_we_can_run_alone(tmp_path):
     racing.run(race := scripted([]).alone(), 3, log := Log(tmp_path / "log"))
-    assert report.results([race], log).endswith("| work |  | 2.0 |  |  |  | 4 | F1 0.167 |")
+    assert report.results([race], log).endswith("| work |  | 2.00 |  |  |  | 4 | F1 0.167 |")
 
 
 def test_races_have_distinct_names_and_each_curve_ends_in_one(tmp_path):
-    names = [race.name for race in all_races(Inputs(tmp_path, tmp_path, tmp_path, tmp_path))]
+    names = [race.name for race in all_races(Inputs(*[tmp_path] * 5))]
     assert len(set(names)) == len(names)
     assert set(tables.SHORTER) <= set(names)
 

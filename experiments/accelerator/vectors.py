@@ -28,7 +28,7 @@ ALLOWED = {"analogy": 0.01, "WordSim": 0.01}
 
 def to_vector_files(setting: Setting) -> Iterator[Finding]:
     assert setting.data
-    corpus = Inputs(setting.data, setting.scratch).english
+    corpus = Inputs(setting.data, setting.scratch).english()
     if setting.lines:
         with corpus.open("rb") as file:
             corpus.write_bytes(b"".join([*itertools.islice(file, setting.lines)]))

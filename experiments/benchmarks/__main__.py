@@ -9,6 +9,7 @@ from pathlib import Path
 
 from experiments.benchmarks import curves, duel, racing, reading, report, tables
 from experiments.benchmarks.elmo import tasks as elmo
+from experiments.benchmarks.engines import tasks as engines
 from experiments.benchmarks.finetune import tasks as finetune
 from experiments.benchmarks.gpt_bert import tasks as gpt_bert
 from experiments.benchmarks.inputs import Inputs
@@ -25,6 +26,11 @@ def all_races(inputs: Inputs) -> list[racing.Race]:
         *duel.races(f"{__package__}.elmo", elmo.TASKS, "PyTorch", inputs, lines=30_000),
         *duel.races(f"{__package__}.gpt_bert", gpt_bert.TASKS, "transformers", inputs, lines=3000),
         *finetune.races(inputs),
+        *(
+            race
+            for peer, tasks in engines.TASKS.items()
+            for race in duel.races(f"{__package__}.engines", tasks, peer, inputs, lines=50_000)
+        ),
         *tables.shorter_races(inputs),
     ]
 
@@ -38,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=re.compile, default="", help="run the races whose names match this")
     add("--alone", action="store_true", help="leave out the peers, as to time another jax")
     add("--stanford", type=Path, help=f"the folder with the programs {', '.join(PROGRAMS)}")
+    add("--pword2vec", type=Path, help="Intel's program, built with MKL")
     add("--peoples-daily", type=Path, help="Chinese text, as word/POS")
     add("--plot", type=Path, help="an image of quality against time")
     return parser
@@ -48,10 +55,13 @@ def main() -> None:
     for name in PROGRAMS if args.stanford else ():
         if not os.access(args.stanford / name, os.X_OK):
             parser.error(f"{args.stanford} has no program {name}")
+    if args.pword2vec and not (args.pword2vec.is_file() and os.access(args.pword2vec, os.X_OK)):
+        parser.error(f"{args.pword2vec} is not a program")
     log = racing.Log(args.log)
     with tempfile.TemporaryDirectory() as scratch:
         stanford = args.stanford and args.stanford.resolve()
-        inputs = Inputs(args.data, Path(scratch), stanford, args.peoples_daily)
+        pword2vec = args.pword2vec and args.pword2vec.resolve()
+        inputs = Inputs(args.data, Path(scratch), stanford, args.peoples_daily, pword2vec)
         if not inputs.wikipedia.is_file():
             parser.error(f"{inputs.wikipedia} is missing")
         if not (races := [race for race in all_races(inputs) if args.only.search(race.name)]):

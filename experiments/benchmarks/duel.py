@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,13 @@ def second_run(work: Callable[[], Any]) -> Outcome:
     start = time.perf_counter()
     result = work()
     return Outcome(time.perf_counter() - start, result)
+
+
+def best_run(*settings: Callable[[], Any], repeats: int = 3) -> Outcome:
+    """The fastest of some warm runs, of the setting that is fastest in one."""
+    work = min(settings, key=lambda one: second_run(one).seconds) if settings[1:] else settings[0]
+    result = work()
+    return Outcome(min(timeit.repeat(work, number=1, repeat=repeats)), result)
 
 
 def seconds_after(warm_up: int, run: Path) -> float:

@@ -31,6 +31,11 @@ def train(corpus: str, out: str, settings_json: str) -> None:
         epochs=settings["epochs"],
         min_count=settings["min_count"],
         seed=settings["seed"],
+        **{
+            f"{end}_n": settings[f"{end}_ngram"]
+            for end in ("min", "max")
+            if "min_ngram" in settings
+        },
     )
     model.wv.save_word2vec_format(out, binary=True)
 

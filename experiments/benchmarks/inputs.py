@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ class Inputs:
     scratch: Path
     stanford: Path | None = None
     peoples_daily: Path | None = None
+    pword2vec: Path | None = None
 
     @property
     def wikipedia(self) -> Path:
@@ -33,13 +35,15 @@ class Inputs:
                     print(line, file=file)
         return path
 
-    @functools.cached_property
-    def english(self) -> Path:
-        """The same in text8's style: a to z and spaces, with a paragraph on each line."""
-        with (path := self.scratch / "english.txt").open("wb") as file:
-            for line in read_lines(self.wikipedia, Decoding()):
-                if words := re.findall(rb"[a-z]+", line.encode().lower()):
-                    file.write(b" ".join(words) + b"\n")
+    def english(self, millions: int | None = None) -> Path:
+        """The same in text8's style, or its first tokens: a to z, with a paragraph on each line."""
+        if not (path := self.scratch / f"english-{millions}.txt").exists():
+            left = millions * 1e6 if millions else math.inf
+            with path.open("wb") as file:
+                for line in read_lines(self.wikipedia, Decoding()):
+                    if left > 0 and (words := re.findall(rb"[a-z]+", line.encode().lower())):
+                        file.write(b" ".join(words) + b"\n")
+                        left -= len(words)
         return path
 
     @functools.cached_property

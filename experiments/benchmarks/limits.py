@@ -53,11 +53,11 @@ def growth(inputs: Inputs) -> Rows:
     yield ["Model", "Seconds", f"At {_COPIES} times the text", "Peak MB", "At the same"]
     with (large := inputs.scratch / "large.txt").open("wb") as file:
         for _ in range(_COPIES):
-            with inputs.english.open("rb") as small:
+            with inputs.english().open("rb") as small:
                 shutil.copyfileobj(small, file)
     for model, flags in _GROWING.items():
         costs = []
-        for corpus, copies in ((inputs.english, 1), (large, _COPIES)):
+        for corpus, copies in ((inputs.english(), 1), (large, _COPIES)):
             with tempfile.TemporaryDirectory() as run:
                 words = ["train", model, corpus, "--out", run, "--min-count", 5 * copies, *flags]
                 costs.append(measure([Command([*JAXEMB, *words, "--quiet"])]))
@@ -85,7 +85,7 @@ def feeds(inputs: Inputs) -> Rows:
     yield ["Model", "The data is on", "Millions a second, of tokens or of GloVe's counts"]
     card, full = Hardware("gpu", 1, 6e10, True), Hardware("gpu", 1, 0, True)
     for model, hardware, corpus in (
-        *((m, h, inputs.english) for m in ("word2vec", "glove") for h in (card, full)),
+        *((m, h, inputs.english()) for m in ("word2vec", "glove") for h in (card, full)),
         *((m, card, inputs.raw()) for m in ("gpt", "bert")),
     ):
         config = models.config_type(model)(epochs=_EPOCHS_FED)
@@ -95,7 +95,7 @@ def feeds(inputs: Inputs) -> Rows:
         ):
             rates = [_steps_a_second(job, epoch) for epoch in range(_ROUNDS)]
         each = config.batch_size if model == "glove" else job.batches.tokens_per_step
-        place = "the card" if hardware == card and corpus == inputs.english else "the host"
+        place = "the card" if hardware == card and corpus == inputs.english() else "the host"
         yield [model, place, f"{statistics.median(rates) * each / 1e6:,.0f}"]
 
 

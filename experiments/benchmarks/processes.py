@@ -25,6 +25,11 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
+def flags(options: dict[str, Any]) -> list[object]:
+    """As the C tools take them, with one dash."""
+    return [word for name, value in options.items() for word in (f"-{name}", value)]
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -42,7 +42,7 @@ Side = Callable[[Path, int], Lap]
 
 
 class Race(NamedTuple):
-    """jaxemb is the first of the `sides`. Of the others, the fastest counts."""
+    """jaxemb is the first of the `sides`. Of a peer's sides, the fastest counts."""
 
     name: str
     sides: Mapping[str, Side]

@@ -33,7 +33,7 @@ def races(inputs: Inputs) -> Iterator[Race]:
     ours = [sys.executable, "-m", f"{__package__}.reading"]
     theirs = [*GENSIM, "read"]
     for name, corpus, more in (
-        ("a corpus", lambda: inputs.english, "compare"),
+        ("a corpus", inputs.english, "compare"),
         ("raw text", inputs.raw, ""),
     ):
         sides = {OURS: read(ours, corpus, more), "gensim": read(theirs, corpus)}

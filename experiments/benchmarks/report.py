@@ -1,7 +1,8 @@
 """The races' results as a Markdown table."""
 
+import itertools
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,33 @@ _HEADINGS = ("Work", "Peer", "jaxemb, s", "Peer, s", "Speed-up", "Whole process"
 
 
 def results(races: Iterable[Race], log: Log) -> str:
-    rows = [_row(race.name, rounds) for race in races if (rounds := log.rounds(race.name))]
+    rows = [row for race in races for row in _rows(race.name, log.rounds(race.name))]
     return markdown_table([*_HEADINGS, "Quality"], rows)
 
 
-def _row(name: str, rounds: list[dict[str, Lap]]) -> list[str]:
-    """Times and ratios are medians, scores are means, and a pair is ours / the peer's."""
+def _rows(name: str, rounds: list[dict[str, Lap]]) -> Iterator[list[str]]:
+    """One for each peer. Sides named "peer" and "peer, compiled" are one."""
+    if not rounds:
+        return
     laps = {side: [each[side] for each in rounds] for side in rounds[0]}
-    if len(laps) == 1:
-        ours = laps[OURS]
-        return [name, "", f"{median_seconds(ours):.1f}", "", "", "", _peaks(ours), _scores(ours)]
-    peer = min(laps.keys() - {OURS}, key=lambda side: median_seconds(laps[side]))
+    ours = laps.pop(OURS)
+    if not laps:
+        yield [name, "", f"{median_seconds(ours):.2f}", "", "", "", _peaks(ours), _scores(ours)]
+    for _, sides in itertools.groupby(laps, lambda side: side.partition(",")[0]):
+        yield _row(name, ours, {side: laps[side] for side in sides})
+
+
+def _row(name: str, ours: list[Lap], laps: dict[str, list[Lap]]) -> list[str]:
+    """Times and ratios are medians, scores are means, and a pair is ours / the peer's."""
+    peer = min(laps, key=lambda side: median_seconds(laps[side]))
     # A peer that is faster once it has compiled may still lose on the whole.
-    quickest = min(laps.keys() - {OURS}, key=lambda side: sum(x.cost.seconds for x in laps[side]))
-    ours, theirs = sides = laps[OURS], laps[peer]
-    whole = [b.cost.seconds / a.cost.seconds for a, b in zip(ours, laps[quickest], strict=True)]
+    quickest = min(laps.values(), key=lambda own: sum(lap.cost.seconds for lap in own))
+    _, theirs = sides = ours, laps[peer]
+    whole = [b.cost.seconds / a.cost.seconds for a, b in zip(ours, quickest, strict=True)]
     return [
         name,
         peer,
-        *(f"{median_seconds(side):.1f}" for side in sides),
+        *(f"{median_seconds(side):.2f}" for side in sides),
         speed_up([b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True)]),
         speed_up(whole) if ours[0].work_seconds else "",
         _peaks(*sides),

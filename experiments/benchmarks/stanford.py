@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks.processes import Command, cores
+from experiments.benchmarks.processes import Command, cores, flags
 
 PROGRAMS = ("vocab_count", "cooccur", "shuffle", "glove")
 
@@ -40,10 +40,6 @@ def stanford_commands(
     }
     pipes = [(corpus, vocabulary), (corpus, counts), (counts, shuffled), (None, None)]
     return [
-        Command([programs / name, "-verbose", 0, *_flags(options[name])], *pipe)
+        Command([programs / name, "-verbose", 0, *flags(options[name])], *pipe)
         for name, pipe in zip(PROGRAMS, pipes, strict=True)
     ]
-
-
-def _flags(options: dict[str, Any]) -> list[object]:
-    return [word for name, value in options.items() for word in (f"-{name}", value)]

@@ -1,5 +1,6 @@
-"""word2vec against gensim and GloVe against Stanford's programs, from text to a vector file."""
+"""word2vec against gensim and pWord2Vec, and GloVe against Stanford's, from text to vectors."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.processes import Command, measure
+from experiments.benchmarks.processes import Command, cores, flags, measure
 from experiments.benchmarks.racing import JAXEMB, OURS, Lap, Race, Side
 from experiments.benchmarks.stanford import stanford_commands
 
@@ -38,11 +39,12 @@ SHORTER = {"Skip-gram": (1, 2), "GloVe": (2, 5)}
 
 def races(inputs: Inputs) -> Iterator[Race]:
     english = _settings("word2vec-wikipedia.toml")
-    for name, variant in VARIANTS.items():
-        yield _word2vec(name, inputs, english | variant)
-    if inputs.stanford:
-        yield _glove("GloVe", inputs, {})
-    for name in ("Skip-gram", "CBOW") if inputs.peoples_daily else ():
+    for millions, size in ((None, ""), (6, ", 6M tokens"), (2, ", 2M tokens")):
+        for name, variant in VARIANTS.items():
+            yield _word2vec(name + size, inputs, english | variant, millions)
+        if inputs.stanford:
+            yield _glove("GloVe" + size, inputs, {}, millions)
+    for name in list(VARIANTS)[:3] if inputs.peoples_daily else ():
         settings = _settings("word2vec-peoples-daily.toml") | VARIANTS[name]
         yield _word2vec(f"{name}, Chinese", inputs, settings, chinese=True)
 
@@ -65,9 +67,16 @@ def _settings(name: str) -> Settings:
     return tomllib.loads((Path(__file__).parents[1] / name).read_text())
 
 
-def _word2vec(name: str, inputs: Inputs, settings: Settings, *, chinese: bool = False) -> Race:
+def _word2vec(
+    name: str,
+    inputs: Inputs,
+    settings: Settings,
+    millions: int | None = None,
+    *,
+    chinese: bool = False,
+) -> Race:
     def corpus(side: int) -> Path:
-        return inputs.chinese[side] if chinese else inputs.english
+        return inputs.chinese[side] if chinese else inputs.english(millions)
 
     tools: dict[str, Tool] = {
         OURS: lambda out, chosen: _ours("word2vec", corpus(0), out, chosen, "word2vec-binary"),
@@ -75,15 +84,29 @@ def _word2vec(name: str, inputs: Inputs, settings: Settings, *, chinese: bool = 
             Command([*GENSIM, "train", corpus(1), out, json.dumps(chosen)])
         ],
     }
+    if chinese and settings.get("subwords"):  # Our default lengths for Chinese, not gensim's.
+        settings |= {"min_ngram": 1, "max_ngram": 4}
+    is_plain = not (settings.get("subwords") or settings.get("hierarchical_softmax"))
+    if (program := inputs.pword2vec) and is_plain and settings["mode"] == "skipgram":
+        tools["pWord2Vec"] = lambda out, chosen: [_pword2vec(program, corpus(1), out, chosen)]
     return _race(name, inputs, tools, settings, CHINESE if chinese else ENGLISH)
 
 
-def _glove(name: str, inputs: Inputs, changes: Settings) -> Race:
-    programs = inputs.stanford
+def _pword2vec(program: Path, corpus: Path, out: Path, settings: Settings) -> Command:
+    """It takes no seed. Its authors advise a batch of a whole window."""
+    own = {"size": "dim", "alpha": "learning_rate", "iter": "epochs", "min-count": "min_count"}
+    own |= {name: name for name in ("window", "negative", "sample")}
+    options = {flag: settings[name] for flag, name in own.items()}
+    options |= {"threads": cores(), "batch-size": 2 * settings["window"] + 1, "binary": 1}
+    return Command([program, *flags(options | {"train": corpus, "output": out, "debug": 0})])
+
+
+def _glove(name: str, inputs: Inputs, changes: Settings, millions: int | None = None) -> Race:
+    programs, corpus = inputs.stanford, functools.partial(inputs.english, millions)
     assert programs
     tools: dict[str, Tool] = {
-        OURS: lambda out, chosen: _ours("glove", inputs.english, out, chosen, "glove"),
-        "Stanford": lambda out, chosen: stanford_commands(programs, inputs.english, out, chosen),
+        OURS: lambda out, chosen: _ours("glove", corpus(), out, chosen, "glove"),
+        "Stanford": lambda out, chosen: stanford_commands(programs, corpus(), out, chosen),
     }
     return _race(name, inputs, tools, _settings("glove-wikipedia.toml") | changes, ENGLISH)
 

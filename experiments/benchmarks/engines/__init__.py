@@ -1,0 +1,1 @@
+"""Races inference against the engines that people deploy."""
