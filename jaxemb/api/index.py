@@ -125,6 +125,7 @@ def index(
     encoding: str = "utf-8",
     source_encoding: str = "utf-8",
     data_dir: str | None = None,
+    dtype: str = "float32",
     lenient: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -132,20 +133,22 @@ def index(
     """Writes to the folder `out` all that searching `corpus` takes, the model included.
 
     Each record, row or line is a document. Its id is its `_id` or `id`, or else its number from 0.
+    `dtype` is as for `load`, and concerns the documents alone.
     """
     replaced = _replaced_data(path := local_path(out), overwrite=overwrite)
     fields: Any = {"text_field": text_field, "id_field": id_field, "data_dir": data_dir}
     documents = read_documents(corpus, Decoding(encoding, lenient), **fields)
     name = os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "the collection"
     if not isinstance(source, Model):
-        source = load(source, source_encoding=source_encoding, lenient=lenient)
+        source = load(source, source_encoding=source_encoding, lenient=lenient, dtype=dtype)
+    dtype = source._weights.dtype if source._weights and dtype == "float32" else dtype
     with atomic_folder(path, INDEX, overwrite=overwrite) as folder:
         (data := folder / f"data-{uuid.uuid4().hex[:8]}").mkdir()
         _write_model(source, data)
         stored = Collection.write(columns := Columns(data), documents, name, progress=progress)
         write_bm25(columns, stored.passages("keywords", progress=progress))
         # By the copy, which is what will embed the queries.
-        encoder = _read_model(data)._encoder()
+        encoder = _read_model(data, dtype)._encoder()
         dim = write_dense(columns, stored.passages("embedding", progress=progress), encoder)
         _sync(data)
         about = {"format": FORMAT, "model": source.info()["model"], "dim": dim}
@@ -207,9 +210,9 @@ def _without_warnings() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _read_model(folder: Path) -> Model:
+def _read_model(folder: Path, dtype: str = "float32") -> Model:
     if (folder / _MODEL).exists():
-        return load(folder / _MODEL)
+        return load(folder / _MODEL, dtype=dtype)
     table = read_vectors(folder / _TABLE, Decoding())[0]
     if Vocabulary.is_in(folder / _TOKENIZER):
         table = dataclasses.replace(table, tokenizer=Vocabulary.load(folder / _TOKENIZER).tokenizer)

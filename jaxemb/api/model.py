@@ -298,11 +298,11 @@ class Model(Words):
         decoder, weights = ability(self._weights, "decoder", "generate")
         from jaxemb.inference.generation import generate, subword_codec, word_codec
 
-        trained, module = weights.on_device, weights.module
+        trained, module = weights.trained, weights.module
         prompts: list[Any] = list(prompt) if several else [prompt]
         codec_of = subword_codec if weights.read_subwords else word_codec
         codec = codec_of(trained.vocabulary, module.vocab_size)
-        texts = generate(decoder(module), trained.params, codec, prompts, checked, stream)
+        texts = generate(decoder(module), weights.decoder_params, codec, prompts, checked, stream)
         return texts if several else texts[0]
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
@@ -399,7 +399,13 @@ class Model(Words):
         name = "masked_scorer" if kind == "masked" else "scorer"
         scorer, weights = ability(self._weights, name, f"--{kind}")
         spec = weights.spec
-        return LanguageModel(weights.model, weights.trained, scorer, spec.encode, spec.with_stride)
+        is_quantised = weights.dtype != "float32"
+        trained = (
+            (weights.for_decoding if spec.decoder else weights.for_encoding)
+            if is_quantised
+            else weights.trained
+        )
+        return LanguageModel(weights.model, trained, scorer, spec.encode, spec.with_stride)
 
     def _view(self) -> ModelView:
         """All that `compare` and evaluation may know of it."""

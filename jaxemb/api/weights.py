@@ -1,6 +1,7 @@
 """A whole model, read only when needed, since queries on a run's vectors need no JAX."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,10 @@ from jaxemb.trained import Prompts, Trained
 from jaxemb.vectors.table import VectorTable
 
 if TYPE_CHECKING:
+    from jaxemb.distributed.parallel import Spread
     from jaxemb.models.spec import ModelSpec
+
+log = logging.getLogger(__name__)
 
 
 class Weights:
@@ -23,6 +27,7 @@ class Weights:
         self.model, self._read, usual = model, read, models.config_type(model)()
         self.are_contextual, self.read_subwords = usual.contextual, bool(usual.running_text)
         self._embedders: dict[str | None, Embedder] = {}
+        self.dtype = "float32"  # That of the weights that answer.
 
     @property
     def spec(self) -> "ModelSpec":
@@ -39,6 +44,41 @@ class Weights:
         self.trained = self.trained._replace(params=jax.device_put(self.trained.params))
         return self.trained
 
+    @functools.cached_property
+    def for_encoding(self) -> Trained[Any]:
+        """For whole texts."""
+        from jaxemb.nn.quantised import quantise_blocks
+
+        trained = self.on_device
+        if not self.takes_int8(many_rows=True):
+            return trained
+        return trained._replace(params=quantise_blocks(trained.params, many_rows=True))
+
+    @functools.cached_property
+    def for_decoding(self) -> Trained[Any]:
+        """For a token at a time."""
+        from jaxemb.nn.quantised import quantise_decoder
+
+        trained = self.on_device
+        if not self.takes_int8(many_rows=False):
+            return trained
+        return trained._replace(params=quantise_decoder(trained.params))
+
+    @functools.cached_property
+    def decoder_params(self) -> "Spread":
+        from jaxemb.distributed.parallel import Spread
+
+        return Spread(self.for_decoding.params)
+
+    def takes_int8(self, *, many_rows: bool) -> bool:
+        from jaxemb.nn import quantised
+
+        if self.dtype != "int8":
+            return False
+        if not (is_faster := quantised.is_faster(many_rows=many_rows)):
+            log.warning("For this work, int8 is no faster here than float32, so that is used.")
+        return is_faster
+
     @property
     def module(self) -> Any:
         make, _ = ability(self, "module", "flax()")
@@ -54,7 +94,7 @@ class Weights:
     def embedder(self, tokenizer: str | None = None, prompt: str | None = None) -> Embedder:
         if tokenizer not in self._embedders:  # Each keeps its copies on the devices.
             make, _ = ability(self, "embedder", "embed")
-            self._embedders[tokenizer] = make(self.module, self.on_device, tokenizer)
+            self._embedders[tokenizer] = make(self.module, self.for_encoding, tokenizer)
         embedder: Any = self._embedders[tokenizer]
         if prompt is not None and self.trained.pooling:
             return embedder.prompted(prompt)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from jaxemb.config import TEXT_FIELD_HELP, Settings, field_type, flag
 from jaxemb.errors import JaxembError, suggest
+from jaxemb.inference.options import ANSWER_DTYPES
 from jaxemb.retrieval.options import MODES
 from jaxemb.vectors.options import METHODS
 
@@ -128,6 +129,8 @@ QUIET = switch("--quiet", "show no progress", dest="progress", action="store_fal
 TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP)
 ENCODING = argument("--encoding", "NAME", "that of FILE", default="utf-8")
 TEXTS = (argument("file", "FILE", "a text on each line, or - for stdin"), TEXT_FIELD, ENCODING)
+_DTYPE_HELP = "int8 quantises the weights of GPT or BERT, where that is faster (default: float32)"
+DTYPE = argument("--dtype", None, _DTYPE_HELP, choices=ANSWER_DTYPES, default="float32")
 _METHOD_HELP = "join the words by their sum, or by 3CosMul (default: add)"
 METHOD = argument("--method", None, _METHOD_HELP, choices=METHODS, default="add")
 _CORPUS_HELP = (

@@ -125,10 +125,11 @@ def plan(config: str, **options: Any) -> Result:
     *arguments.LOAD_FOR_TASK,
     argument("file", "FILE", "in one of the task's formats, or - for stdin"),
     arguments.ENCODING,
+    arguments.DTYPE,
     ColumnOptions,
 )
-def predict(source: str, source_encoding: str, file: str, **options: Any) -> Result:
-    records = _load(source, source_encoding, options).predict(Name(file), **options)
+def predict(source: str, source_encoding: str, file: str, dtype: str, **options: Any) -> Result:
+    records = _load(source, source_encoding, options, dtype).predict(Name(file), **options)
     return records, list(map(display.prediction, records))
 
 
@@ -228,10 +229,11 @@ def layer(text: str) -> int | str:  # argparse puts this function's name in its 
         "what a word is (default: the model's own, or words)",
         choices=TOKENIZER_NAMES,
     ),
+    arguments.DTYPE,
     arguments.OVERWRITE,
 )
-def embed(source: str, source_encoding: str, **options: Any) -> Result:
-    counts = _load(source, source_encoding, options).embed_file(**options)
+def embed(source: str, source_encoding: str, dtype: str, **options: Any) -> Result:
+    counts = _load(source, source_encoding, options, dtype).embed_file(**options)
     return counts, display.fields(counts)
 
 
@@ -321,6 +323,7 @@ def export(source: str, source_encoding: str, corpus: list[str] | None, **option
     "continue a prompt with a language model",
     *arguments.LOAD,
     argument("prompts", "PROMPT", "several go in one batch", nargs="+"),
+    arguments.DTYPE,
     GenerationOptions,
     streams=True,
 )
@@ -330,9 +333,10 @@ def generate(
     lenient: bool,
     prompts: list[str],
     stream: Any,
+    dtype: str,
     **options: Any,
 ) -> Result:
-    model = jaxemb.load(source, source_encoding=source_encoding, lenient=lenient)
+    model = jaxemb.load(source, source_encoding=source_encoding, lenient=lenient, dtype=dtype)
     if len(prompts) == 1:
         return {"text": model.generate(prompts[0], stream=stream, **options)}, []
     texts = model.generate(prompts, **options)
@@ -373,9 +377,13 @@ COMMANDS = {
 }
 
 
-def _load(source: str, source_encoding: str, options: dict[str, Any]) -> "jaxemb.Model":
+def _load(
+    source: str, source_encoding: str, options: dict[str, Any], dtype: str = "float32"
+) -> "jaxemb.Model":
     """For a command whose --lenient also concerns its other files, and so stays in `options`."""
-    return jaxemb.load(source, source_encoding=source_encoding, lenient=options["lenient"])
+    return jaxemb.load(
+        source, source_encoding=source_encoding, lenient=options["lenient"], dtype=dtype
+    )
 
 
 def _names(words: Any) -> Any:

@@ -20,6 +20,7 @@ from jaxemb.retrieval.options import MODES
     argument("--encoding", "NAME", "that of CORPUS", default="utf-8"),
     argument("--data-dir", "NAME", DATA_DIR_HELP),
     arguments.switch("--lenient", "keep invalid bytes as escapes, and skip and count bad records"),
+    arguments.DTYPE,
     arguments.OVERWRITE,
     arguments.QUIET,
 )

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,10 +16,6 @@ import psutil
 from jaxemb.distributed import hosts
 from jaxemb.distributed.topologies import Cards, Topology, accelerators_named
 from jaxemb.errors import JaxembError
-
-if TYPE_CHECKING:
-    pass
-
 
 AXIS = "data"
 MAX_CPU_DEVICES = 8
@@ -266,7 +262,7 @@ class Spread:
 
     def __init__(self, params: Any) -> None:
         self._params, self._devices = params, tuple(devices_for_answers())
-        self._copies: dict[tuple[Any, ...], Any] = {}
+        self._copies: dict[Any, Any] = {}
 
     def over(self, loads: float) -> tuple[tuple[Any, ...], Any]:
         """The devices for work that would keep so many busy, and the parameters on them."""
@@ -274,6 +270,13 @@ class Spread:
         if devices not in self._copies:
             self._copies[devices] = replicate(self._params, devices)
         return devices, self._copies[devices]
+
+    def apart(self, loads: int) -> list[tuple[Any, Any]]:
+        """Likewise, but each device with a copy for programs of its own."""
+        for device in (devices := self._devices[:loads]):
+            if device not in self._copies:
+                self._copies[device] = jax.device_put(self._params, device)
+        return [(device, self._copies[device]) for device in devices]
 
 
 def deal(batches: Any, devices: int) -> Any:

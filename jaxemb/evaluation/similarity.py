@@ -54,7 +54,10 @@ def score_similarity(lexicon: Lexicon, pairs: list[Pair], file: str) -> tuple[Sc
 def score_sts(embedder: Embedder, pairs: list[Pair], file: str) -> tuple[Score, Outcomes]:
     """The same for pairs of texts. One is covered unless a text's vector is zero."""
     texts = [text for pair in pairs for text in pair[:2]]
-    vectors = unit(embed_texts(embedder, texts, None, -1))
+    vectors = embed_texts(embedder, texts, None, -1).astype(
+        np.float64
+    )  # Near ties keep their order.
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(float).tiny)
     first, second = vectors[::2], vectors[1::2]
     covered = np.asarray(first.any(axis=1) & second.any(axis=1))
     cosines = np.where((first == second).all(axis=1), 1.0, np.vecdot(first, second))

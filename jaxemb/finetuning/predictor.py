@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jaxemb.batching import batches_by_size
@@ -31,6 +31,7 @@ class Predictor:
         assert trained.head
         self._make_backbone, self._trained, self._config = make_backbone, trained, config
         self._task, self._head = trained.head
+        self.body: Callable[[], Params] = lambda: trained.params  # They may be quantised.
 
     def about(self) -> dict[str, Any]:
         """The task and its labels, and ELMo's learnt mix."""
@@ -102,4 +103,4 @@ class Predictor:
         from jaxemb.distributed.parallel import replicate
 
         head = self._head
-        return replicate(head if "reader" in head else self._trained.params | head, self._devices)
+        return replicate(head if "reader" in head else self.body() | head, self._devices)

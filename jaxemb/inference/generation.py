@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
-from jaxemb.batching import power_of_two
-from jaxemb.distributed.parallel import full_precision
+from jaxemb.batching import map_ahead, power_of_two
+from jaxemb.distributed.parallel import Spread, full_precision
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.tokenizers.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
@@ -111,7 +111,7 @@ class _State(NamedTuple):
 
 def generate(
     decoder: Decoder,
-    params: Params,
+    params: Spread,
     codec: Codec,
     prompts: Sequence[str],
     options: GenerationOptions,
@@ -123,16 +123,25 @@ def generate(
     ids = list(map(codec.encode, prompts))
     if too_long := sum(len(prompt) > decoder.window for prompt in ids):
         log.warning("Of %d prompt(s), only the last %d tokens are read.", too_long, decoder.window)
-    seeds, size = _seeds(ids, options.seed or 0), max(1, _BEAMS_AT_ONCE // options.beams)
-    texts, shown, stepwise = list[str](), 0, bool(stream) and options.beams == 1
-    for first in range(0, len(ids), size):
-        batch, own = ids[first : first + size], np.stack(seeds[first : first + size])
-        for made in _search(decoder, params, batch, own, codec.constraints, options, stepwise):
-            so_far = list(map(codec.decode, batch, made))
-            if stream and len(so_far[0]) > shown:
-                stream(so_far[0][shown:])
-                shown = len(so_far[0])
-        texts += so_far
+    seeds, placed = _seeds(ids, options.seed or 0), params.apart(len(ids))
+    stepwise, texts = bool(stream) and options.beams == 1, [""] * len(ids)
+
+    def work_on(number: int) -> None:
+        """Each device takes its own prompts, and stops as soon as they have ended."""
+        (device, copy), size = placed[number], max(1, _BEAMS_AT_ONCE // options.beams)
+        own, shown = range(number, len(ids), len(placed)), 0
+        for batch in (own[first : first + size] for first in range(0, len(own), size)):
+            some, keys = [ids[n] for n in batch], np.stack([seeds[n] for n in batch])
+            found = _search(decoder, copy, some, keys, codec.constraints, options, stepwise, device)
+            for made in found:
+                so_far = list(map(codec.decode, some, made))
+                if stream and len(so_far[0]) > shown:
+                    stream(so_far[0][shown:])
+                    shown = len(so_far[0])
+            texts[batch.start : batch.stop : batch.step] = so_far
+
+    numbers = range(len(placed))
+    list(map_ahead(work_on, numbers, len(placed)) if placed[1:] else map(work_on, numbers))
     return texts
 
 
@@ -191,6 +200,7 @@ def _search(
     constraints: Constraints,
     options: GenerationOptions,
     stepwise: bool,
+    device: Any,
 ) -> Iterator[list[list[int]]]:
     """Yields the continuations when they are done, and if `stepwise` after each token before."""
     count, most, window = len(prompts), options.max_tokens, decoder.window
@@ -211,6 +221,7 @@ def _search(
         kept = max(1, int(_KEPT_SHARE * window))
         starts = np.where(lengths - starts > window, lengths - kept, starts)
         state = _prefill(decoder, params, prompts, beams, step, starts, room)
+        state = jax.device_put(state, device)  # As a later one is, so that both share a program.
         full = min(most, step + window + 1 - int((lengths - starts)[~done].max()))
         for until in range(step + 1, full + 1) if stepwise else [full]:
             state = _decode(decoder, params, request, state, until)

@@ -6,6 +6,7 @@ from jaxemb.config import Settings, setting
 from jaxemb.errors import JaxembError
 
 _MOST_TOKENS = 2**20
+ANSWER_DTYPES = ("float32", "int8")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,14 +20,9 @@ from jaxemb.trained import StaticModel
 from jaxemb.vectors.table import VectorTable, unit
 
 _WORDS_AT_ONCE = 1 << 15
-
-
 _SIF_SMOOTHING = 1e-3
-
-
 _LONGEST_SUM = 2048
 _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 4, 100  # Of each batch.
-
 
 log = logging.getLogger(__name__)
 
@@ -225,7 +220,9 @@ def weighted_sums(
     lengths: Int[np.ndarray, " texts"],
 ) -> Float[np.ndarray, "texts D"]:
     """Of each text's rows, as one sparse product, which copies none of them."""
-    from scipy.sparse import csr_array  # It is slow to import, and queries of words do not need it.
+    if len(lengths) == 1 and len(rows) <= _LONGEST_SUM:  # A query need not wait for the import.
+        return np.sum(weights[:, None] * table[rows], axis=0, keepdims=True)
+    from scipy.sparse import csr_array
 
     bounds, is_long = np.append(0, lengths.cumsum()), lengths.max(initial=0) > _LONGEST_SUM
     matrix = csr_array((weights, rows, bounds), (len(lengths), len(table)), copy=is_long)

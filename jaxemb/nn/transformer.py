@@ -14,6 +14,7 @@ from jaxemb.nn.attention import join_heads, split_heads
 from jaxemb.nn.building import module_from
 from jaxemb.nn.dropout import DropoutKeys, drop_each, fork
 from jaxemb.nn.linear import Linear, linear_in, project
+from jaxemb.nn.quantised import OUTPUT
 from jaxemb.nn.self_attention import AttentionFn, SelfAttention, heads_at, take_tokens
 
 States = Float[Array, "B T D"]
@@ -152,6 +153,8 @@ class Transformer(nn.Module, kw_only=True):
 
     @nn.nowrap
     def token_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
+        if self.has_variable("params", OUTPUT):
+            return self.get_variable("params", OUTPUT).logits(states)
         return project(states, self.token_table, self.dtype, jnp.float32)
 
     @nn.nowrap

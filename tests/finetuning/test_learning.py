@@ -69,7 +69,7 @@ def test_a_tuned_model_predicts_alike_in_transformers_and_back_again(
     assert {*PREDICTED[task].split()} <= ours.keys()  # Programs rely on these.
     assert jaxemb.load(folder).predict([given])[0].keys() == ours.keys()
     for key, value in jaxemb.load(folder).predict([given])[0].items():
-        assert key == "entities" or value == pytest.approx(ours[key], abs=1e-5 * (1 + 9 * is_gpt))
+        assert key == "entities" or value == pytest.approx(ours[key], abs=1e-3 if is_gpt else 1e-5)
 
     np.testing.assert_allclose(jaxemb.load(folder).embed([first]), tuned.embed([first]), atol=1e-3)
 

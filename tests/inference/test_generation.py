@@ -1,10 +1,14 @@
 import itertools
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxemb
+from jaxemb.distributed.parallel import Spread
+from jaxemb.inference import generation
 from jaxemb.inference.generation import (
     Codec,
     Constraints,
@@ -39,7 +43,9 @@ class Bigrams:
 def continuations(table, count=1, **options):
     """As lists of tokens."""
     codec = Codec(lambda _: [END], lambda _, tokens: tokens, Constraints(END, np.ones(4, bool)))
-    return generate(Bigrams(), np.float32(table), codec, [""] * count, GenerationOptions(**options))
+    return generate(
+        Bigrams(), Spread(np.float32(table)), codec, [""] * count, GenerationOptions(**options)
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +105,7 @@ def test_a_continuation_has_a_word_and_no_marker(options, caplog):
     vocabulary = Vocabulary(get_tokenizer("words"), ["<unk>", "</s>", "cat"], np.ones(3))
     table, codec = np.log(np.float32([[0.6, 0.3, 0.1]] * 3)), word_codec(vocabulary, 3)
     options = GenerationOptions(**options)
-    assert generate(Bigrams(), table, codec, ["cat\nCat dog"], options) == ["cat"]
+    assert generate(Bigrams(), Spread(table), codec, ["cat\nCat dog"], options) == ["cat"]
     assert "'dog'" in caplog.text and codec.encode("cat\nCat dog") == [1, 2, 0]
 
 
@@ -112,10 +118,27 @@ def test_a_character_is_streamed_only_when_its_bytes_are_all_there(max_tokens, p
     table[[start, *three], [*three, three[0]]] = 9
     codec, streamed = subword_codec(Vocabulary.of_subwords(subwords), 257), []
     options = GenerationOptions(max_tokens=max_tokens)
-    whole = generate(Bigrams(), table, codec, ["a"], options, streamed.append)
+    whole = generate(Bigrams(), Spread(table), codec, ["a"], options, streamed.append)
     assert streamed == pieces and whole == ["".join(pieces)]
 
 
 def test_chinese_is_joined_without_spaces():
     words = ["我们", "用", "gpu", "训练", "，", "it", "works"]
     assert get_tokenizer("words").join(words) == "我们用gpu训练，it works"
+
+
+@pytest.mark.slow
+def test_a_batch_is_spread_over_the_devices_and_gives_the_texts_of_one(gpt_folder, monkeypatch):
+    used, search = set(), generation._search
+
+    def watched(decoder, params, *rest):
+        used.update(params["tokens"].devices())
+        return search(decoder, params, *rest)
+
+    monkeypatch.setattr(generation, "_search", watched)
+    model, prompts = jaxemb.load(gpt_folder), ["the river", "hello", "bank", "a", "was"]
+    options = {"max_tokens": 5, "temperature": 1.5, "seed": 3}
+    alone = [model.generate(prompt, **options) for prompt in prompts]
+    assert len(used) == 1 and len({*alone}) > 1
+    assert model.generate(prompts, **options) == alone and used == {*jax.devices()}
+    assert model.generate([], **options) == []

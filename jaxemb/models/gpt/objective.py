@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxemb.data.corpus import Corpus
 from jaxemb.models.gpt.model import GPT
 from jaxemb.nn.dropout import row_keys
-from jaxemb.nn.losses import linear_cross_entropy
+from jaxemb.nn.losses import cross_entropy, linear_cross_entropy, summed
+from jaxemb.nn.quantised import OUTPUT
 from jaxemb.trained import Params
 
 
@@ -33,6 +34,8 @@ def gpt_loss(
     counted = jnp.broadcast_to(True if loss_mask is None else loss_mask, targets.shape)
     keys = row_keys(key, len(tokens))
     states: Any = module.apply({"params": params}, inputs, keys=keys, method="states")
+    if OUTPUT in params:
+        return summed(cross_entropy(params[OUTPUT].logits(states[-1]), targets), counted)
     total = linear_cross_entropy(states[-1], params["tokens"], targets, counted, module.dtype)
     return total, jnp.sum(counted, dtype=jnp.float32)
 
