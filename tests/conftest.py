@@ -24,7 +24,7 @@ from tests import shapes
 
 chex.set_n_cpu_devices(4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# These tests spend longer compiling than running. Those that start a process still optimise.
+# These tests spend longer compiling than running. The demo, and a few others, still optimise.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know.
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (

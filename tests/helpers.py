@@ -110,9 +110,10 @@ def free_port():
 
 
 def environment(**changes):
-    """That of a user's shell, without the tests' four devices."""
-    plain = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-    return plain | {"PYTHONPATH": str(ROOT)} | changes
+    """That of a user's shell, without the tests' four devices, but compiling as quickly."""
+    flags = (flag for flag in os.environ.get("XLA_FLAGS", "").split() if "device_count" not in flag)
+    quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": " ".join(flags)}
+    return os.environ | quick | {"PYTHONPATH": str(ROOT)} | changes
 
 
 def command(*words, setup=None):

@@ -127,7 +127,8 @@ def test_a_full_disk_is_named_and_loses_nothing(corpus_file, tmp_path):
 def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    options = {"cwd": tmp_path, "env": environment(), "stdout": subprocess.PIPE, "text": True}
+    env = environment(JAX_DISABLE_MOST_OPTIMIZATIONS="0", XLA_FLAGS="")
+    options = {"cwd": tmp_path, "env": env, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command("demo"), stderr=terminal, **options) as process:
         os.close(terminal)
         drawn = b""

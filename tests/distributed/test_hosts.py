@@ -29,7 +29,6 @@ pytestmark = pytest.mark.slow
 def two(words, own=lambda process: {}, **options):
     """They compile as the tests' own process does, so that results can be compared exactly."""
     shared = {hosts.COORDINATOR: f"127.0.0.1:{free_port()}", hosts.PROCESSES: "2"}
-    shared |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": quick_flags()}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     processes = [
         subprocess.Popen(
@@ -45,10 +44,6 @@ def two(words, own=lambda process: {}, **options):
         for process in processes:
             process.kill()
             process.communicate()
-
-
-def quick_flags():
-    return " ".join(f for f in os.environ.get("XLA_FLAGS", "").split() if "device_count" not in f)
 
 
 def ends(processes):

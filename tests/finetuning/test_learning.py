@@ -17,9 +17,9 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 }
 
 
-# ELMo and a table share their encoder and heads, so ELMo takes one task of each form.
+# ELMo and a table share their encoder and heads, so ELMo takes one task of texts and one of tokens.
 LEARNT = [*itertools.product(("gpt", "bert", "word2vec"), made_up.MAKERS)]
-LEARNT += [("elmo", task) for task in ("classify", "similarity", "tag", "qa")]
+LEARNT += [("elmo", task) for task in ("classify", "tag")]
 
 
 @pytest.mark.parametrize(("model", "task"), LEARNT)

@@ -15,7 +15,7 @@ from jaxemb import JaxembError
 from jaxemb.io import buckets, gcs
 from jaxemb.runs.bucket import LEASE, BucketRun, Lease
 from tests.bucket_server import HUNG_UP, Handler
-from tests.helpers import topic_lines
+from tests.helpers import run_process, topic_lines
 
 QUICK = {"preset": "tiny", "steps": 4, "devices": 1, "tensorboard": False, "progress": False}
 
@@ -64,10 +64,10 @@ def test_a_command_outlasts_outages_within_a_checkpoint(bucket, refusing, corpus
         return any(time.monotonic() < start + seconds for start in began.values()) and HUNG_UP
 
     refusing(outage)
-    words = [sys.executable, "-m", "jaxemb", "train", "word2vec", corpus_file, "--preset=tiny"]
-    words += ["--steps=4", "--devices=1", "--no-tensorboard"]
-    subprocess.run([*words, f"--out={bucket}/cut", "--checkpoint-every=2"], check=True)
-    subprocess.run([*words, f"--out={bucket}/whole"], check=True)
+    words = ["train", "word2vec", corpus_file, "--preset=tiny", "--steps=4", "--devices=1"]
+    ended = run_process(*words, "--no-tensorboard", f"--out={bucket}/cut", "--checkpoint-every=2")
+    assert ended.returncode == 0, ended.stderr
+    jaxemb.train("word2vec", corpus_file, out=f"{bucket}/whole", preset="tiny", steps=4, devices=1)
     cut, whole = (gcs.read(f"{bucket}/{run}/vectors.safetensors") for run in ("cut", "whole"))
     assert len(began) == 2 and cut and cut == whole
 
