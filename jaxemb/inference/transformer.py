@@ -185,6 +185,8 @@ class TransformerEmbedder:
     ) -> Iterator[tuple[int, Float[np.ndarray, "T ..."]]]:
         """Yields, in any order, each sequence's number and its states, special tokens included."""
         numbers = [n for n, ids in enumerate(bodies) if len(ids) or len(self._before)]
+        if not numbers:
+            return
         framed = [np.concatenate([self._before, bodies[n], self._after]) for n in numbers]
         tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
         devices, params = self._params.over(sum(map(len, framed)) / tokens)

@@ -7,28 +7,30 @@ out and leaves the product as it is (Ashkboos et al. 2024).
 
 import functools
 import math
-import timeit
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Float, Int, Int8
 
 OUTPUT = "quantised_output"  # Among a transformer's parameters.
 
 _ROTATED_TOGETHER = 16
-_LEAST_GAIN = 1.2
+_WITH_INT8_PRODUCTS = ("icelake", "alder", "neonsdot")  # As numkong names the processors.
 _LEAST_SPREAD = 0.1  # As a share of the median.
 _TINY = 1e-30
+
+_Sums = tuple[Int[Array, "N O"], Float[Array, " N"]]  # With each row's scale.
+_multiply = functools.partial(jnp.matmul, preferred_element_type=jnp.int32)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Quantised:
-    """A matrix [O, I]. XLA's CPU has fast kernels for only two forms of the product: one row times
-    the transposed matrix, and any left factor times a right one that is not transposed.
+    """A matrix [O, I]. XLA's CPU is fast with only two forms of an int8 product: one row times the
+    transposed matrix, and two matrices of which neither is transposed.
 
     So for `many_rows` the codes are stored [I, O], and otherwise a few rows go on the right.
     """
@@ -43,13 +45,9 @@ class Quantised:
         return cls(codes, scales, many_rows)
 
     def project(self, inputs: Float[Array, "*B I"]) -> Float[Array, "*B O"]:
-        rows, scales = _quantised(inputs.reshape(-1, inputs.shape[-1]))
-        multiply = functools.partial(jnp.matmul, preferred_element_type=jnp.int32)
-        if self.many_rows or len(rows) == 1:
-            sums = multiply(rows, self.codes if self.many_rows else self.codes.T)
-        else:
-            barrier = jax.lax.optimization_barrier
-            sums = barrier(multiply(self.codes, barrier(rows.T))).T
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        form = _many_rows if self.many_rows else _few_rows if len(rows) > 1 else _one_row
+        sums, scales = form(self.codes, rows)
         return (sums * scales[:, None] * self.scales[None]).reshape(*inputs.shape[:-1], -1)
 
 
@@ -97,23 +95,38 @@ def quantise_decoder(params: dict[str, Any]) -> dict[str, Any]:
     return quantise_blocks(params, many_rows=False) | {OUTPUT: output}
 
 
-@functools.cache
 def is_faster(*, many_rows: bool) -> bool:
-    """Whether int8 beats float32 on this device, by timing both.
+    """Whether int8 beats float32 here.
 
-    One row is bound by reading the weights, so it nearly always does. Many are bound by arithmetic,
-    and gain only from instructions for int8, such as VNNI.
+    A few rows are bound by reading the weights, so on a CPU it does. Many are bound by arithmetic,
+    and gain only from instructions for it: VNNI, or Arm's dot product.
     """
-    rows, outputs, inputs = (1024, 1536, 384) if many_rows else (1, 16_384, 768)
-    x, weights = (jax.device_put(np.ones((size, inputs), np.float32)) for size in (rows, outputs))
-    codes = Quantised.of(weights, many_rows=many_rows)
-    exact = functools.partial(jax.jit(lambda weights, x: x @ weights.T), weights, x)
-    quantised = functools.partial(jax.jit(Quantised.project), codes, x)
+    import numkong
 
-    def seconds(work: Any) -> float:
-        return min(timeit.repeat(lambda: work().block_until_ready(), number=1, repeat=8))
+    has_instructions = any(map(numkong.get_capabilities().get, _WITH_INT8_PRODUCTS))
+    return jax.default_backend() == "cpu" and (has_instructions or not many_rows)
 
-    return seconds(exact) > _LEAST_GAIN * seconds(quantised)
+
+def _many_rows(matrix: Int8[Array, "I O"], rows: Float[Array, "N I"]) -> _Sums:
+    codes, scales = _quantised(rows)
+    return _multiply(codes, matrix), scales
+
+
+def _few_rows(matrix: Int8[Array, "O I"], rows: Float[Array, "N I"]) -> _Sums:
+    """The barriers keep XLA from folding the transposing back into the product."""
+    codes, scales = _quantised(rows)
+    columns = jax.lax.optimization_barrier(codes.T.ravel()).reshape(-1, len(rows))
+    return jax.lax.optimization_barrier(_multiply(matrix, columns)).T, scales
+
+
+def _one_row(matrix: Int8[Array, "O I"], row: Float[Array, "1 I"]) -> _Sums:
+    """Without the barrier, XLA widens the matrix before the loop over tokens. Without the branch,
+    it quantises the row again for each output.
+    """
+    matrix, row = jax.lax.optimization_barrier((matrix, row))
+    zeros = jnp.zeros(row.shape, jnp.int8), jnp.zeros(1, row.dtype)
+    codes, scales = jax.lax.cond(row[0, 0] != jnp.inf, _quantised, lambda _: zeros, row)
+    return _multiply(codes, matrix.T), scales
 
 
 def _quantised(rows: Float[Array, "N I"]) -> tuple[Int8[Array, "N I"], Float[Array, " N"]]:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numkong
 import numpy as np
 import pytest
 
@@ -81,8 +82,8 @@ def test_the_commands_take_it_and_an_export_stays_exact(fast, ask, tmp_path):
 
 
 def test_where_it_is_no_faster_the_answer_is_exact(monkeypatch, caplog):
-    monkeypatch.setattr(quantised, "_LEAST_GAIN", 1e6)
-    monkeypatch.setattr(quantised, "is_faster", quantised.is_faster.__wrapped__)
+    monkeypatch.setattr("numkong.get_capabilities", lambda: {"haswell": True, "icelake": False})
+    assert quantised.is_faster(many_rows=False)
     both = (jaxemb.load(HERE / "format-1/bert", dtype=d) for d in ("float32", "int8"))
     np.testing.assert_array_equal(*(model.embed(topic_lines(2)) for model in both))
     assert "int8 is no faster here" in caplog.text
@@ -91,3 +92,19 @@ def test_where_it_is_no_faster_the_answer_is_exact(monkeypatch, caplog):
 def test_other_models_say_which_can(finished_run):
     with pytest.raises(JaxembError, match=r"--dtype int8 needs .*gpt"):
         jaxemb.load(finished_run, dtype="int8")
+
+
+def test_numkong_knows_the_processors_by_those_names():
+    assert {*quantised._WITH_INT8_PRODUCTS} <= numkong.get_capabilities().keys()
+
+
+@pytest.mark.parametrize(("rows", "many_rows"), [(1, False), (8, False), (64, True)])
+def test_no_matrix_is_widened_in_a_loop_over_tokens(rows, many_rows, optimised):
+    """XLA does so, and is slower than in float32, for a product that its int8 kernels refuse."""
+
+    def decode(matrix, x, tokens):
+        return jax.lax.fori_loop(0, tokens, lambda _, x: matrix.project(x), x)
+
+    matrix = Quantised.of(jnp.ones((1024, 1024)), many_rows=many_rows)
+    program = jax.jit(decode).lower(matrix, jnp.ones((rows, 1024)), 5).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 2 * matrix.codes.size
