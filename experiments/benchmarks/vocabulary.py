@@ -25,7 +25,7 @@ def nanoseconds_for_a_token(words: int, tokens: int, scratch: Path) -> tuple[flo
     """Of the step on one device, of moving its rows alone, and of whole rounds on every core."""
     with (corpus := scratch / "made-up.txt").open("w") as file:
         file.writelines(f"{line}\n" for line in made_up_lines(words, tokens))
-    cores = parallel.choose_devices(None, useful_cores=parallel.MAX_CPU_DEVICES, before=None)
+    cores = parallel.choose_devices(None, useful_cores=parallel.usable_cores(), before=None)
     config, found = Word2VecConfig(min_count=1, epochs=_EPOCHS), []
     for devices in (cores[:1], cores):
         with planned_job("word2vec", config, [str(corpus)], Hardware.of(devices)) as (_, job):

@@ -18,7 +18,6 @@ from jaxemb.distributed.topologies import Cards, Topology, accelerators_named
 from jaxemb.errors import JaxembError
 
 AXIS = "data"
-MAX_CPU_DEVICES = 8
 EMULATE, MEMORY_SHARE = "JAXEMB_EMULATE", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 _MAX_REQUESTED_CPU_DEVICES = 256
@@ -178,7 +177,7 @@ def _cpus_are_given() -> bool:
 def split_cpu(requested: int | None) -> None:
     """Makes a device of each core. It has an effect only before JAX first computes."""
     if not _cpus_are_given() and jax.config.values["jax_num_cpu_devices"] < 0:
-        count = max(min(usable_cores(), MAX_CPU_DEVICES), requested or 1)
+        count = max(usable_cores(), requested or 1)
         with contextlib.suppress(RuntimeError):  # Raised if the user's program has started JAX.
             jax.config.update("jax_num_cpu_devices", min(count, _MAX_REQUESTED_CPU_DEVICES))
 

@@ -48,6 +48,14 @@ def min_rounds(hardware: Hardware, usual: int) -> int:
     return usual if hardware.platform == "cpu" or hardware.devices == 1 else _ACCELERATOR_ROUNDS
 
 
+def cores_worth_merging(examples: int, rounds: int, merge: int) -> int:
+    """The most devices that spend a third of their time on steps. `merge` is its cost in examples.
+
+    Each device merges whole tables, so more devices shorten only the steps.
+    """
+    return 2 * examples // (rounds * merge)
+
+
 def round_settings(
     config: SparseConfig, hardware: Hardware, *, examples: int, steps: int
 ) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from jaxemb.config import check_batch_size, with_default_epochs
 from jaxemb.data.corpus import Corpus
-from jaxemb.distributed.parallel import MAX_CPU_DEVICES, Hardware, host_memory, usable_cores
+from jaxemb.distributed.parallel import Hardware, host_memory, usable_cores
 from jaxemb.errors import JaxembError
 from jaxemb.progress import abbreviate
 from jaxemb.training.config import ResolvedTransformer, TransformerConfig, TransformerShape
@@ -49,7 +49,6 @@ def useful_cores(config: TransformerConfig, corpus: Corpus) -> int:
         rows * shape.context // _CPU_TOKENS_AT_ONCE,
         host_memory() // (4 * BYTES_FOR_A_WEIGHT * shape.weights),
         usable_cores() // 2,
-        MAX_CPU_DEVICES,
     )
     return max(cores for cores in range(1, max(1, most) + 1) if rows % cores == 0)
 

@@ -13,6 +13,7 @@ from jaxemb.models.glove.data import counts_of
 from jaxemb.training.sparse_defaults import (
     StepSizes,
     accelerator_batch,
+    cores_worth_merging,
     min_rounds,
     round_settings,
     with_shards,
@@ -25,13 +26,16 @@ _CPU_VALUES = 1 << 16
 _CPU_MIN_STEPS = 1_000
 _ACCELERATOR = StepSizes(batch=1 << 18, min_steps=5_000, min_steps_apart=5_000)
 _MIN_ROUNDS = 200
-_ROUND_PAIRS_PER_WORD = 32  # For each device. A merge costs about as much as four pairs per word.
+_MERGE_PAIRS_PER_WORD = 4  # What a merge costs.
+_ROUND_PAIRS_PER_WORD = 32  # For each device.
 
 
 def useful_cores(config: GloVeConfig, corpus: Corpus) -> int:
     counts = counts_of(corpus)
-    by_work = _pairs_to_train(_with_epochs(config, counts), counts) // _PAIRS_FOR_A_CORE
-    return max(1, min(by_work, host_memory() // 2 // _state_bytes(config, counts)))
+    pairs = _pairs_to_train(_with_epochs(config, counts), counts)
+    by_merges = cores_worth_merging(pairs, _MIN_ROUNDS, _MERGE_PAIRS_PER_WORD * counts.vocab_size)
+    by_memory = host_memory() // 2 // _state_bytes(config, counts)
+    return max(1, min(pairs // _PAIRS_FOR_A_CORE, by_merges, by_memory))
 
 
 def _state_bytes(config: GloVeConfig, counts: Counts) -> int:

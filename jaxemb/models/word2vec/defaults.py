@@ -13,6 +13,7 @@ from jaxemb.tokenizers.words import is_mostly_chinese
 from jaxemb.training.sparse_defaults import (
     StepSizes,
     accelerator_batch,
+    cores_worth_merging,
     min_rounds,
     round_settings,
     with_shards,
@@ -33,9 +34,10 @@ _ROUND_TOKENS_PER_WORD = 8  # For each device. A merge costs about as much as a 
 
 def useful_cores(config: Word2VecConfig, corpus: Corpus) -> int:
     tokens = _tokens_to_train(_for_corpus(config, corpus), corpus)
-    by_work = tokens * (_COST_OF_A_PATH if config.hierarchical_softmax else 1) // _TOKENS_FOR_A_CORE
-    bytes_each = _COPIES_IN_A_ROUND * _table_bytes(config, corpus)
-    return max(1, min(by_work, host_memory() // 2 // bytes_each))
+    work = tokens * (_COST_OF_A_PATH if config.hierarchical_softmax else 1)
+    by_merges = cores_worth_merging(work, _MIN_ROUNDS, len(corpus.vocabulary))
+    by_memory = host_memory() // 2 // (_COPIES_IN_A_ROUND * _table_bytes(config, corpus))
+    return max(1, min(work // _TOKENS_FOR_A_CORE, by_merges, by_memory))
 
 
 def resolve(config: Word2VecConfig, corpus: Corpus, hardware: Hardware) -> ResolvedWord2Vec:
