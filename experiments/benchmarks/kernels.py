@@ -48,14 +48,18 @@ def _linear(rows: int, int8: bool) -> Timed:
         return x
 
     size, x = layers * 4 * dim**2, _ones(rows, dim)
-    name = f"{'MiniLM' if many else 'GPT-2'}'s MLP, {rows} rows, {'int8' if int8 else 'float32'}"
+    name = (
+        f"{'MiniLM' if many else 'GPT-2'}'s MLP, batch of {rows}, {'int8' if int8 else 'float32'}"
+    )
     return name, _seconds(lambda: through(matrices, x)), 2 * rows * size, size * (1 if int8 else 4)
 
 
 def _word2vec() -> Iterator[Timed]:
     """A step runs on one core, so its work is counted once for each."""
     shares = 1 / np.arange(50, _WORDS + 50)
-    ids = jnp.asarray(np.random.default_rng(0).choice(_WORDS, (_STEPS, 384), p=shares / sum(shares)))
+    ids = jnp.asarray(
+        np.random.default_rng(0).choice(_WORDS, (_STEPS, 384), p=shares / sum(shares))
+    )
 
     @jax.jit
     def move(table: jax.Array, ids: jax.Array) -> jax.Array:

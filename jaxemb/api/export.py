@@ -67,7 +67,7 @@ def export_model(
     if format != "projector":  # Distilling may take long.
         check_free(path / MODULES if format in _STATIC else path, overwrite=overwrite)
 
-    static = lexicon.static
+    static, contextual = lexicon.static, contextual and contextual.unquantised
     if contextual and is_transformer and format == MODEL2VEC:
         from jaxemb.huggingface.static import table_of
         from jaxemb.inference.token_table import distil_tokens

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from jaxemb import models
 from jaxemb.api.load import load
 from jaxemb.api.model import Model
-from jaxemb.api.weights import Weights
+from jaxemb.api.weights import Weights, check_dtype
 from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_choice, check_string, excerpt
@@ -125,7 +125,7 @@ def index(
     encoding: str = "utf-8",
     source_encoding: str = "utf-8",
     data_dir: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     lenient: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -133,15 +133,16 @@ def index(
     """Writes to the folder `out` all that searching `corpus` takes, the model included.
 
     Each record, row or line is a document. Its id is its `_id` or `id`, or else its number from 0.
-    `dtype` is as for `load`, and concerns the documents alone.
+    `dtype` is as for `load`, and concerns the documents alone. By default it is the model's.
     """
     replaced = _replaced_data(path := local_path(out), overwrite=overwrite)
     fields: Any = {"text_field": text_field, "id_field": id_field, "data_dir": data_dir}
     documents = read_documents(corpus, Decoding(encoding, lenient), **fields)
     name = os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "the collection"
     if not isinstance(source, Model):
-        source = load(source, source_encoding=source_encoding, lenient=lenient, dtype=dtype)
-    dtype = source._weights.dtype if source._weights and dtype == "float32" else dtype
+        source = load(source, source_encoding=source_encoding, lenient=lenient)
+    dtype = dtype or (source._weights.dtype if source._weights else "float32")
+    check_dtype(source._weights, dtype)
     with atomic_folder(path, INDEX, overwrite=overwrite) as folder:
         (data := folder / f"data-{uuid.uuid4().hex[:8]}").mkdir()
         _write_model(source, data)

@@ -9,13 +9,12 @@ from typing import Any
 
 from jaxemb import models
 from jaxemb.api.model import Model
-from jaxemb.api.weights import Weights, ability
+from jaxemb.api.weights import Weights, check_dtype
 from jaxemb.config import inherited_fields, stored_settings
-from jaxemb.errors import JaxembError, check_choice
+from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.predictor import Predictor
 from jaxemb.huggingface.settings import CONFIG, MODULES, is_published
-from jaxemb.inference.options import ANSWER_DTYPES
 from jaxemb.inference.words import Lexicon
 from jaxemb.io import buckets, hub
 from jaxemb.io.paths import PathLike, local_path, visible_files
@@ -41,17 +40,16 @@ def load(
 
     Any but the last may be on gs://. `source_encoding` is that of the words in a vector file or
     ELMo's vocab.txt. With `lenient`, invalid bytes in them are not an error. With
-    `dtype="int8"`, GPT and BERT embed, generate and predict with quantised weights, where that is
-    faster.
+    `dtype="int8"`, GPT and BERT embed, generate, predict and are evaluated with quantised weights,
+    where that is faster.
     """
-    check_choice("dtype", dtype, ANSWER_DTYPES)
     if (name := os.fspath(source)).startswith(hub.PREFIX) and not buckets.is_remote(name):
         model = _load_published(name)
     else:
         model = _load_stored(source, Decoding(source_encoding, lenient, flag="--source-encoding"))
         model._home = name if buckets.is_remote(source) else str(local_path(source).absolute())
-    if dtype != "float32":
-        _, weights = ability(model._weights, "translation", f"--dtype {dtype}")
+    check_dtype(weights := model._weights, dtype)
+    if weights and dtype != "float32":
         weights.dtype = dtype
         if model._predictor:
             model._predictor.body = lambda: weights.for_encoding.params

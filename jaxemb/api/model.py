@@ -91,7 +91,7 @@ class Model(Words):
         if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, old.trained.params):
             raise JaxembError("params must have the names and shapes of those that flax() gives.")
         trained = old.trained._replace(params=jax.device_get(params), head=None)
-        weights = Weights(old.model, lambda: trained)
+        weights = Weights(old.model, lambda: trained, old.dtype)
         about = {"model": old.model, "parameters": count_parameters(params)}
         return Model(weights.lexicon(), about | {"dim": self.dim}, weights=weights)
 
@@ -399,12 +399,7 @@ class Model(Words):
         name = "masked_scorer" if kind == "masked" else "scorer"
         scorer, weights = ability(self._weights, name, f"--{kind}")
         spec = weights.spec
-        is_quantised = weights.dtype != "float32"
-        trained = (
-            (weights.for_decoding if spec.decoder else weights.for_encoding)
-            if is_quantised
-            else weights.trained
-        )
+        trained = weights.for_scoring
         return LanguageModel(weights.model, trained, scorer, spec.encode, spec.with_stride)
 
     def _view(self) -> ModelView:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxemb import models
-from jaxemb.errors import JaxembError, UnableError
+from jaxemb.errors import JaxembError, UnableError, check_choice
 from jaxemb.inference.embedding import Embedder
+from jaxemb.inference.options import ANSWER_DTYPES
 from jaxemb.inference.static import FolderEmbedder
 from jaxemb.inference.words import Lexicon
 from jaxemb.trained import Prompts, Trained
@@ -23,11 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Weights:
-    def __init__(self, model: str, read: Callable[[], Trained[Any]]) -> None:
+    def __init__(
+        self, model: str, read: Callable[[], Trained[Any]], dtype: str = "float32"
+    ) -> None:
         self.model, self._read, usual = model, read, models.config_type(model)()
         self.are_contextual, self.read_subwords = usual.contextual, bool(usual.running_text)
         self._embedders: dict[str | None, Embedder] = {}
-        self.dtype = "float32"  # That of the weights that answer.
+        self.dtype = dtype  # That of the weights that answer.
 
     @property
     def spec(self) -> "ModelSpec":
@@ -43,6 +46,10 @@ class Weights:
 
         self.trained = self.trained._replace(params=jax.device_put(self.trained.params))
         return self.trained
+
+    @property
+    def unquantised(self) -> "Weights":
+        return self if self.dtype == "float32" else Weights(self.model, lambda: self.trained)
 
     @functools.cached_property
     def for_encoding(self) -> Trained[Any]:
@@ -63,6 +70,13 @@ class Weights:
         if not self.takes_int8(many_rows=False):
             return trained
         return trained._replace(params=quantise_decoder(trained.params))
+
+    @property
+    def for_scoring(self) -> Trained[Any]:
+        """Those that would answer, so that a score shows what quantising costs."""
+        if self.dtype == "float32":
+            return self.trained
+        return self.for_decoding if self.spec.decoder else self.for_encoding
 
     @functools.cached_property
     def decoder_params(self) -> "Spread":
@@ -119,6 +133,12 @@ def ability(
     able = f"{', '.join(others)} or {last}" if others else last
     this = weights.model if weights else "a table of word vectors"
     raise UnableError(f"{asked} needs {able}, and this is {this}.")
+
+
+def check_dtype(weights: Weights | None, dtype: str) -> None:
+    check_choice("dtype", dtype, ANSWER_DTYPES)
+    if dtype != "float32":
+        ability(weights, "translation", f"--dtype {dtype}")
 
 
 def table_embedder(

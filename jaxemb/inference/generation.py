@@ -125,23 +125,27 @@ def generate(
         log.warning("Of %d prompt(s), only the last %d tokens are read.", too_long, decoder.window)
     seeds, placed = _seeds(ids, options.seed or 0), params.apart(len(ids))
     stepwise, texts = bool(stream) and options.beams == 1, [""] * len(ids)
+    precision = jax.config.values["jax_default_matmul_precision"]  # Each thread has its own.
 
-    def work_on(number: int) -> None:
+    def work_on(share: tuple[range, tuple[Any, Params]]) -> None:
         """Each device takes its own prompts, and stops as soon as they have ended."""
-        (device, copy), size = placed[number], max(1, _BEAMS_AT_ONCE // options.beams)
-        own, shown = range(number, len(ids), len(placed)), 0
-        for batch in (own[first : first + size] for first in range(0, len(own), size)):
-            some, keys = [ids[n] for n in batch], np.stack([seeds[n] for n in batch])
-            found = _search(decoder, copy, some, keys, codec.constraints, options, stepwise, device)
+        (batch, (device, copy)), shown = share, 0
+        some, keys = [ids[n] for n in batch], np.stack([seeds[n] for n in batch])
+        found = _search(decoder, copy, some, keys, codec.constraints, options, stepwise, device)
+        with jax.default_device(device), jax.default_matmul_precision(precision):
             for made in found:
                 so_far = list(map(codec.decode, some, made))
                 if stream and len(so_far[0]) > shown:
                     stream(so_far[0][shown:])
                     shown = len(so_far[0])
-            texts[batch.start : batch.stop : batch.step] = so_far
+        texts[batch.start : batch.stop : batch.step] = so_far
 
-    numbers = range(len(placed))
-    list(map_ahead(work_on, numbers, len(placed)) if placed[1:] else map(work_on, numbers))
+    # A batch on each device at a time, so that Ctrl-C or an error waits for no more than that.
+    size = max(1, _BEAMS_AT_ONCE // options.beams * len(placed), len(placed))
+    for first in range(0, len(ids), size):
+        wave = range(len(ids))[first : first + size]
+        shares = [(wave[n :: len(placed)], own) for n, own in enumerate(placed[: len(wave)])]
+        list(map_ahead(work_on, shares, len(shares)) if shares[1:] else map(work_on, shares))
     return texts
 
 

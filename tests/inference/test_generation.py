@@ -142,3 +142,23 @@ def test_a_batch_is_spread_over_the_devices_and_gives_the_texts_of_one(gpt_folde
     assert len(used) == 1 and len({*alone}) > 1
     assert model.generate(prompts, **options) == alone and used == {*jax.devices()}
     assert model.generate([], **options) == []
+
+
+def test_many_prompts_go_in_waves_that_keep_their_order_and_stop_at_an_error(monkeypatch):
+    monkeypatch.setattr(generation, "_BEAMS_AT_ONCE", 2)
+    codec = Codec(lambda text: [int(text)], lambda _, tokens: tokens[0], None)
+    seen = []
+
+    def echo(decoder, params, prompts, *rest):
+        seen.extend(prompts)
+        yield [[100 // own[0] and own[0]] for own in prompts]
+
+    def run(numbers):
+        return generate(Bigrams(), Spread(0), codec, [*map(str, numbers)], GenerationOptions())
+
+    monkeypatch.setattr(generation, "_search", echo)
+    assert run(range(1, 20)) == [*range(1, 20)]
+    seen.clear()
+    with pytest.raises(ZeroDivisionError):
+        run(range(100))
+    assert len(seen) == 2 * jax.device_count()

@@ -108,3 +108,16 @@ def test_no_matrix_is_widened_in_a_loop_over_tokens(rows, many_rows, optimised):
     matrix = Quantised.of(jnp.ones((1024, 1024)), many_rows=many_rows)
     program = jax.jit(decode).lower(matrix, jnp.ones((rows, 1024)), 5).compile()
     assert program.memory_analysis().temp_size_in_bytes < 2 * matrix.codes.size
+
+
+@pytest.mark.slow
+def test_a_distilled_table_stays_exact(fast, tmp_path):
+    models = {d: jaxemb.load(HERE / "format-1/bert", dtype=d) for d in ("float32", "int8")}
+    tables = (jaxemb.load(model.export(tmp_path / f"{d}.npz")) for d, model in models.items())
+    np.testing.assert_array_equal(*(table.vectors for table in tables))
+
+
+@pytest.mark.parametrize(("dtype", "message"), [("int8", "needs"), ("int4", "int4")])
+def test_an_index_checks_the_type_for_an_open_model(finished_run, tmp_path, dtype, message):
+    with pytest.raises(JaxembError, match=message):
+        jaxemb.index(jaxemb.load(finished_run), ["cat0 cat1"], out=tmp_path / "i", dtype=dtype)

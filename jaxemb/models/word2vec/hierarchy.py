@@ -47,11 +47,16 @@ class PackedPaths(NamedTuple):
     def of_block(
         self, tokens: Int[Array, " T"], room: int
     ) -> tuple[Int[Array, " N"], Float[Array, "N T"]]:
-        """A block's nodes, and their signs on each token's path. Any beyond `room` are lost."""
+        """A block's nodes, and their signs on each token's path.
+
+        If they exceed `room`, each path keeps its lowest, which other words train least.
+        """
         nodes, signs, lower, top = map(jnp.asarray, self)
-        ends, slots = lower[tokens].cumsum(), jnp.arange(room)
+        counts = lower[tokens]
+        counts = jnp.where(counts.sum() > room, jnp.minimum(counts, room // len(tokens)), counts)
+        ends, slots = counts.cumsum(), jnp.arange(room)
         owners = jnp.sum(slots[:, None] >= ends[None], axis=1)
-        words, starts = (own.at[owners].get(mode="clip") for own in (tokens, ends - lower[tokens]))
+        words, starts = (own.at[owners].get(mode="clip") for own in (tokens, ends - counts))
         ids, own = (part.at[words, slots - starts].get(mode="clip") for part in (nodes, signs))
         on_path = jnp.where(owners[:, None] == jnp.arange(len(tokens))[None], own[:, None], 0)
         top_ids = jnp.arange(len(nodes) - 1 - top.shape[1], len(nodes) - 1, dtype=ids.dtype)

@@ -125,6 +125,15 @@ class TreeLossTest(chex.TestCase):
         chex.assert_trees_all_close(gradient, whole(params), atol=1e-5)
 
 
+def test_a_block_of_rare_words_keeps_the_lowest_nodes_of_every_path():
+    paths = huffman_paths(np.append(10**6 // np.arange(1, 101), np.ones(900, int)))
+    packed, tokens = hierarchy.PackedPaths.of(paths), jnp.arange(992, 1000)
+    nodes, signs = map(np.asarray, packed.of_block(tokens, 40))
+    assert packed.lower[tokens].min() > 5
+    for own, token in zip(signs[:40].T, tokens, strict=True):
+        assert nodes[:40][own != 0].tolist() == paths.nodes[token, :5].tolist()
+
+
 class ModuleTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     @parameterized.parameters(VARIANTS)
