@@ -1,25 +1,22 @@
 """Each command: its arguments, and the call of the Python interface that they are passed on to."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jaxemb
 from jaxemb import models
 from jaxemb.api.options import CompareOptions, PrepareOptions
-from jaxemb.cli import arguments, display
+from jaxemb.cli import arguments, display, searching, tasks, words
 from jaxemb.cli.arguments import Command, Result, argument, command, number, repeated, switch
-from jaxemb.cli.searching import index, search
+from jaxemb.cli.calls import load_source, records
 from jaxemb.cluster.config import LaunchOptions
 from jaxemb.config import TOKENIZER_NAMES, TrainConfig
 from jaxemb.distributed import topologies
 from jaxemb.errors import JaxembError
-from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
+from jaxemb.finetuning.config import ColumnOptions
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.io.paths import Name
 from jaxemb.vectors.options import DistilOptions, SizeOptions
-
-_TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA or tfds:NAME[:SPLIT]"
 
 
 @command(
@@ -34,8 +31,8 @@ def demo(out: str, overwrite: bool) -> Result:
     near = {word: model.neighbors(word, top=5) for word in SHOWN_WORDS if word in model}
     written = {"run": out, "vectors": str(vectors), "report": str(report)}
     written["index"], hits = str(made.index_folder), made.search(SHOWN_QUERY, top=3)
-    records = {word: _records(found) for word, found in near.items()}
-    shown = {"neighbors": records, "query": SHOWN_QUERY, "hits": _records(hits)}
+    listed = {word: records(found) for word, found in near.items()}
+    shown = {"neighbors": listed, "query": SHOWN_QUERY, "hits": records(hits)}
     return written | shown, display.demo(near, SHOWN_QUERY, hits, **written)
 
 
@@ -77,21 +74,6 @@ def train_for(model: str | None, known: Sequence[str]) -> Command:
 
 
 @command(
-    "put any model to a labelled task",
-    *arguments.SOURCE,
-    argument("--train", "FILE", _TASK_FORMATS, required=True),
-    argument("--dev", "FILE", "examples to choose the best checkpoint on", required=True),
-    *arguments.RUN,
-    FinetuneConfig,
-    usage="jaxemb finetune SOURCE --task TASK --train FILE --dev FILE --out RUN [options]",
-)
-def finetune(source: str, train: str, dev: str, **options: Any) -> Result:
-    model = jaxemb.finetune(source, train=Name(train), dev=Name(dev), **options)
-    rows, mix = (model.summary or {})["dev"], model.info().get("mix")
-    return rows, [*display.scores(rows), *(display.fields({"mix": mix}) if mix else ())]
-
-
-@command(
     "train on several processes, a TPU, Slurm or SkyPilot",
     *arguments.EXPERIMENT,
     argument("--out", "RUN", "in place of the file's"),
@@ -120,73 +102,10 @@ def plan(config: str, **options: Any) -> Result:
     return found, display.plan(found)
 
 
-@command(
-    "label new examples with a fine-tuned model",
-    *arguments.LOAD_FOR_TASK,
-    argument("file", "FILE", "in one of the task's formats, or - for stdin"),
-    arguments.ENCODING,
-    arguments.DTYPE,
-    ColumnOptions,
-)
-def predict(source: str, source_encoding: str, file: str, dtype: str, **options: Any) -> Result:
-    records = _load(source, source_encoding, options, dtype).predict(Name(file), **options)
-    return records, list(map(display.prediction, records))
-
-
 @command("describe a model", *arguments.LOAD)
 def info(**source: Any) -> Result:
     about = jaxemb.load(**source).info()
     return about, display.fields(about)
-
-
-@command(
-    "list the words nearest to a word",
-    *arguments.LOAD,
-    argument("words", "WORD", "each gets its own answers", nargs="+"),
-    repeated("--plus", "WORD", "also be near this word"),
-    repeated("--minus", "WORD", "be far from this word"),
-    number("--top", "K", 10),
-    arguments.METHOD,
-)
-def neighbors(
-    source: str, source_encoding: str, lenient: bool, words: list[str], **options: Any
-) -> Result:
-    model = jaxemb.load(source, source_encoding=source_encoding, lenient=lenient)
-    found = model.neighbors(words, **options)
-    if len(found) == 1:
-        return _ranking(found[0])
-    each = dict(zip(words, found, strict=True))
-    lines = [line for word, near in each.items() for line in ("", word, *display.ranking(near))]
-    return {word: _records(near) for word, near in each.items()}, lines[1:]
-
-
-@command(
-    "rank words by how little they fit the others",
-    *arguments.LOAD,
-    argument("words", "WORD", nargs="+"),
-)
-def odd_one_out(words: list[str], **source: Any) -> Result:
-    return _ranking(jaxemb.load(**source).odd_one_out(words))
-
-
-@command(
-    "complete: A is to B as C is to ?",
-    *arguments.LOAD,
-    *(argument(name, name.upper()) for name in "abc"),
-    number("--top", "K", 10),
-    arguments.METHOD,
-)
-def analogy(a: str, b: str, c: str, top: int, method: str, **source: Any) -> Result:
-    return _ranking(jaxemb.load(**source).analogy(a, b, c, top, method=method))
-
-
-@command(
-    "give the cosine of two words or texts", *arguments.LOAD, argument("a", "A"), argument("b", "B")
-)
-def similarity(a: str, b: str, **source: Any) -> Result:
-    cosine = jaxemb.load(**source).similarity(a, b)
-    score = None if math.isnan(cosine) else cosine
-    return {"score": score}, [display.score(score)]
 
 
 @command(
@@ -200,7 +119,7 @@ def similarity(a: str, b: str, **source: Any) -> Result:
     arguments.OVERWRITE,
 )
 def senses(source: str, source_encoding: str, word: str, file: str, **options: Any) -> Result:
-    found = _load(source, source_encoding, options).senses(word, file, **options)
+    found = load_source(source, source_encoding, options).senses(word, file, **options)
     return found, display.senses(found)
 
 
@@ -233,7 +152,7 @@ def layer(text: str) -> int | str:  # argparse puts this function's name in its 
     arguments.OVERWRITE,
 )
 def embed(source: str, source_encoding: str, dtype: str, **options: Any) -> Result:
-    counts = _load(source, source_encoding, options, dtype).embed_file(**options)
+    counts = load_source(source, source_encoding, options, dtype).embed_file(**options)
     return counts, display.fields(counts)
 
 
@@ -245,7 +164,7 @@ def embed(source: str, source_encoding: str, dtype: str, **options: Any) -> Resu
     ColumnOptions,
 )
 def evaluate(source: str, source_encoding: str, **options: Any) -> Result:
-    rows = _load(source, source_encoding, options).evaluate(**_with_named_inputs(options))
+    rows = load_source(source, source_encoding, options).evaluate(**_with_named_inputs(options))
     return rows, display.scores(rows)
 
 
@@ -312,7 +231,7 @@ def align(
 def export(source: str, source_encoding: str, corpus: list[str] | None, **options: Any) -> Result:
     from jaxemb.api.export import export_model  # `Model.export` does not tell the table's size.
 
-    model = _load(source, source_encoding, options)
+    model = load_source(source, source_encoding, options)
     made = export_model(model._lexicon, model._weights, corpus=_names(corpus), **options)
     path, size, dim = made.path, made.words or len(model), made.dim or model.dim
     what = f"{size:,} words x {dim}" if made.words else "the model"
@@ -352,56 +271,26 @@ def generate(
 def fill_mask(text: str, top: int, **source: Any) -> Result:
     masks = jaxemb.load(**source).fill_mask(text, top)
     lines = [line for fillers in masks for line in ("", *display.ranking(fillers))]
-    return list(map(_records, masks)), lines[1:]
-
-
-@command(
-    "show GloVe's P(k|A) / P(k|B), counted and fitted",
-    *arguments.LOAD,
-    argument("a", "A", "such as ice"),
-    argument("b", "B", "such as steam"),
-    argument("probes", "K", "such as solid gas water fashion", nargs="+"),
-)
-def ratios(a: str, b: str, probes: list[str], **source: Any) -> Result:
-    rows = jaxemb.load(**source).ratios(a, b, probes)
-    return rows, display.ratios(rows, a, b)
+    return list(map(records, masks)), lines[1:]
 
 
 COMMANDS = {
     one.name: one
     for one in (
-        *(demo, prepare, train, finetune, launch, plan, predict, info, neighbors, odd_one_out),
-        *(analogy, similarity, senses, embed, evaluate, compare, align, export, generate),
-        *(index, search, fill_mask, ratios),
+        *(demo, prepare, train, *tasks.COMMANDS, evaluate, compare, embed, export, info),
+        *(*searching.COMMANDS, *words.COMMANDS, senses, align, generate, fill_mask, launch, plan),
     )
 }
 
 
-def _load(
-    source: str, source_encoding: str, options: dict[str, Any], dtype: str = "float32"
-) -> "jaxemb.Model":
-    """For a command whose --lenient also concerns its other files, and so stays in `options`."""
-    return jaxemb.load(
-        source, source_encoding=source_encoding, lenient=options["lenient"], dtype=dtype
-    )
-
-
-def _names(words: Any) -> Any:
+def _names(given: Any) -> Any:
     """Words as the names of inputs, in lists of any depth. In Python a string could be text."""
-    if isinstance(words, list):
-        return list(map(_names, words))
-    return None if words is None else Name(words)
+    if isinstance(given, list):
+        return list(map(_names, given))
+    return None if given is None else Name(given)
 
 
 def _with_named_inputs(options: dict[str, Any]) -> dict[str, Any]:
     return options | {
         key: _names(options[key]) for key in ("perplexity", "masked", "task_data", "sts")
     }
-
-
-def _records(found: list[Any]) -> list[dict[str, Any]]:
-    return [one._asdict() for one in found]
-
-
-def _ranking(found: list[Any]) -> Result:
-    return _records(found), display.ranking(found)

@@ -48,3 +48,6 @@ def index(source: str, corpus: list[str], **options: Any) -> Result:
 def search(index: str, query: list[str], **options: Any) -> Result:
     found = jaxemb.load_index(index).search(" ".join(query), **options)
     return [hit._asdict() for hit in found], display.hits(found)
+
+
+COMMANDS = index, search
