@@ -1,4 +1,4 @@
-"""From any SOURCE and two labelled files to a finished run."""
+"""From any SOURCE and labelled examples to a finished run."""
 
 import hashlib
 import json
@@ -14,6 +14,7 @@ from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.files.reading import ExamplesLike, TaskData, read_task
+from jaxemb.finetuning.files.splitting import fingerprints
 from jaxemb.io.paths import PathLike
 from jaxemb.runs.directory import RunRecord
 from jaxemb.runs.resume import check_spared, open_run
@@ -31,7 +32,7 @@ def finetune(
     *,
     task: str | None = None,
     train: ExamplesLike,
-    dev: ExamplesLike,
+    dev: ExamplesLike | None = None,
     out: PathLike | None = None,
     config: PathLike | None = None,
     overwrite: bool = False,
@@ -49,7 +50,8 @@ def finetune(
         task: "classify", "multilabel", "entail", "similarity", "choice", "tag", "qa" or "embed".
         train: A labelled file, "tfds:NAME[:SPLIT]", or examples: dicts, or tuples of the texts and
             then the label.
-        dev: Likewise, the examples by which the best checkpoint is chosen.
+        dev: Likewise, the validation set, on which the best checkpoint is chosen and its scores
+            are calibrated. By default, a stratified tenth of `train` is held out.
         out: The run directory. Without one, a temporary one lasts as long as the model does.
         config: A TOML file of settings.
         overwrite: Whether to replace a finished run in `out`, or one that was started another way.
@@ -79,7 +81,7 @@ def finetune(
             from jaxemb.finetuning.tuning import tune
 
             tuned, result = tune(attempt, pretrained, data, requested, given, inputs, progress)
-            model = tuned_model(cast(RunRecord, attempt.record), tuned, result)
+            model = tuned_model(run, cast(RunRecord, attempt.record), tuned, result)
         attempt.owner, model._home = model, str(run.absolute())
     return model
 
@@ -112,6 +114,7 @@ def _fingerprints(source: "Pretrained", data: TaskData) -> dict[str, Any]:
         content = json.dumps([(example.texts, example.target) for example in examples.items])
         digest = hashlib.sha256(content.encode()).hexdigest()
         inputs[role] = {"name": examples.name, "examples": len(examples.items), "digest": digest}
+    inputs["dev"] |= {"held_out": fingerprints(data.dev)} if data.is_split else {}
     digest = checksum(source.trained.vocabulary.words, source.trained.params)
     inputs["source"] = {"name": source.name, "digest": digest}
     if len({*hosts.gather(" ".join(one["digest"] for one in inputs.values()))}) > 1:

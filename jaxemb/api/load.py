@@ -71,7 +71,7 @@ def load_run(run: Run, record: RunRecord) -> Model:
 
         shape = record.tuning["model"]
         config = shape and stored_settings(models.config_type(record.model), shape)
-        return tuned_model(record, read_tuned(run, record, config), result)
+        return tuned_model(run, record, read_tuned(run, record, config), result)
 
     about = {"model": record.model, "parameters": 0, "finished": bool(result)}
     about["config"] = config = dict(record.config)
@@ -87,16 +87,21 @@ def load_run(run: Run, record: RunRecord) -> Model:
         config["tokenizer"] = table.tokenizer.name
     lexicon = Lexicon(table, weights.char_embedder) if weights else Lexicon(table)
     summary = result and result["summary"]
-    return Model(lexicon, about, summary, weights, metrics=run.absolute().metrics)
+    model = Model(lexicon, about, summary, weights, metrics=run.absolute().metrics)
+    model._stored = run.absolute(), record
+    return model
 
 
-def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None) -> Model:
+def tuned_model(
+    run: Run, record: RunRecord, trained: Trained[Any], result: dict[str, Any] | None
+) -> Model:
     from jaxemb.finetuning.words import as_table
 
     weights = Weights(record.model, lambda: trained) if trained.config else None
     config = stored_settings(FinetuneConfig, record.config)
     backbone = weights.spec.backbone if weights else None
-    predictor = Predictor(backbone, trained, config) if trained.head else None
+    held_out = str(record.corpus.get("dev", {}).get("held_out", ""))
+    predictor = Predictor(backbone, trained, config, held_out) if trained.head else None
     parameters = count_parameters([trained.params, trained.head and trained.head.params])
     about: dict[str, Any] = {
         "model": record.model,
@@ -110,7 +115,9 @@ def tuned_model(record: RunRecord, trained: Trained[Any], result: dict[str, Any]
     about |= _about_pooling(trained.pooling)
     lexicon = weights.lexicon() if weights else Lexicon(as_table(trained))
     lexicon.matryoshka_dims = about.get("matryoshka_dims", ())
-    return Model(lexicon, about, result and result["summary"], weights, predictor)
+    model = Model(lexicon, about, result and result["summary"], weights, predictor)
+    model._stored = run.absolute(), record
+    return model
 
 
 def _load_stored(source: PathLike, decoding: Decoding) -> Model:
@@ -132,6 +139,8 @@ def _load_stored(source: PathLike, decoding: Decoding) -> Model:
         return _pretrained(model, folder_format.read(marks, decoding), format)
     if is_published(path):
         return _load_published(path)
+    if (file := Run(path).vectors).is_file():  # As `Model.save` leaves a table.
+        return _load_stored(file, decoding)
     raise JaxembError(
         f"{path} is a folder but not a run, nor a Hugging Face or ELMo model: it has no jaxemb "
         "run.json, no config.json and no options.json."

@@ -9,12 +9,14 @@ import numpy as np
 
 from jaxemb.api.benchmarks import with_texts
 from jaxemb.api.export import export_model
+from jaxemb.api.saving import Stored, save_model
 from jaxemb.api.weights import Weights, ability, table_embedder
 from jaxemb.data.passages import file_texts
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_not_table, check_string
 from jaxemb.evaluation.benchmarks import Files, ModelView, each_task_file, read_benchmarks
 from jaxemb.evaluation.perplexity import LanguageModel, Reading
+from jaxemb.evaluation.report.mistakes import ErrorAnalysis
 from jaxemb.evaluation.report.plots import check_drawable, draw_senses
 from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning.config import ColumnOptions
@@ -68,6 +70,7 @@ class Model(Words):
         self._about, self.summary, self._weights = about, summary, weights
         self._predictor, self._metrics = predictor, metrics
         self._home: str | None = None  # Where it is stored, which no run from it may replace.
+        self._stored: Stored | None = None
 
     @classmethod
     def from_vectors(cls, words: Iterable[str] | Vocabulary, vectors: Any) -> Self:
@@ -127,43 +130,81 @@ class Model(Words):
         rotated = aligned(*tables, shared_words(*tables, restrict))
         return Model(Lexicon(rotated), {"model": "vectors"})
 
-    def similarity(self, a: str, b: str) -> float:
-        """The cosine of two words, or of two texts' vectors. NaN if either vector is zero."""
-        texts = [token_of(a), token_of(b)]
-        as_texts = self._is_contextual or (
-            self._lexicon.static and not all(t in self for t in texts)
-        )
-        vectors = self.embed(texts) if as_texts else [*map(self._vector_of_text, texts)]
-        first, second = unit(np.stack(vectors))
-        return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
+    def similarity(self, a: Any, b: Any) -> Any:
+        """The cosine similarity of words or texts.
+
+        Args:
+            a: A word or a text, a list of N of those, or their vectors [N, D].
+            b: Likewise, with M of them.
+
+        Returns:
+            For two lists a matrix [N, M], in which a zero vector, such as that of a text with no
+            known word, has 0. For one text and a list, a row of it. For two texts a float, which is
+            NaN if either vector is zero.
+
+        Example:
+            >>> model.similarity("king", "queen")
+            >>> model.similarity(["the king", "a river"], ["the queen", "a bank", "the sea"])
+        """
+        if not (_is_list(a) or _is_list(b)):
+            texts = [token_of(a), token_of(b)]
+            is_read = self._is_contextual or (
+                self._lexicon.static and not all(t in self for t in texts)
+            )
+            vectors = self.embed(texts) if is_read else [*map(self._vector_of_text, texts)]
+            first, second = unit(np.stack(vectors))
+            return float(np.clip(first @ second, -1, 1)) if first.any() and second.any() else np.nan
+        rows = self._unit_vectors(a)
+        columns = rows if b is a else self._unit_vectors(b)
+        if rows.shape[-1] != columns.shape[-1]:
+            raise JaxembError(
+                f"Vectors of {rows.shape[-1]} and of {columns.shape[-1]} values cannot be compared."
+            )
+        return np.clip(rows @ columns.T, -1, 1)
 
     def embed(
         self,
         texts: Iterable[Text],
         *,
+        normalize: bool = False,
         pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
         prompt: str | None = None,
     ) -> Any:
-        """Embeds raw texts or lists of words.
+        """Turns texts into vectors.
 
-        Returns an array [texts, D], or for `pool="word"` a list with an array [words, D] for each
-        text. `pool` is "mean" unless a model of sentence-transformers has its own, "cls" or "sif".
-        `prompt` names what the model expects before a text: "query", "document" or one of its own.
-        The first two add nothing for a model without prompts.
+        Args:
+            texts: N raw texts or lists of words, in a list, a column or any other iterable.
+            normalize: Whether to scale each vector to length 1. A zero vector stays zero.
+            pool: "mean", "cls" or "sif" for a vector for each text, or "word" for one for each
+                word. The default is the mean, unless a model of sentence-transformers has its own.
+            layer: The layer to read, or "all", which adds an axis of layers before the last.
+            tokenizer: What a word is, in place of the model's own rule.
+            prompt: The name of what the model expects before a text: "query", "document" or one of
+                its own. The first two add nothing for a model without prompts.
+
+        Returns:
+            A float32 array [N, D], or for `pool="word"` a list of N arrays [words, D].
+
+        Example:
+            >>> vectors = model.embed(["the river bank", "a bank loan"], normalize=True)
         """
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
         check_not_table(texts, "The texts")
         embedder = self._embedder(tokenizer, prompt, counts_unknown=False)
-        return embedding.embed_texts(embedder, texts, pool, layer)
+        vectors = embedding.embed_texts(embedder, texts, pool, layer)
+        if not normalize:
+            return vectors
+        return list(map(unit, vectors)) if pool == "word" else unit(vectors)
 
     def embed_file(
         self,
         file: PathLike,
         out: PathLike,
         *,
+        normalize: bool = False,
         pool: str | None = None,
         layer: Layer = -1,
         tokenizer: str | None = None,
@@ -179,6 +220,8 @@ class Model(Words):
         """
         texts = file_texts(path := local_path(file), Decoding(encoding, lenient), text_field)
         batches = embedding.embed_batches(self._embedder(tokenizer, prompt), texts, pool, layer)
+        if normalize:
+            batches = (found._replace(vectors=unit(found.vectors)) for found in batches)
         name, out, by_word = display_name(path), local_path(out), pool == "word"
         return embedding.write_embeddings(batches, name, out, by_word=by_word, overwrite=overwrite)
 
@@ -186,17 +229,76 @@ class Model(Words):
         self,
         examples: ExamplesLike,
         *,
+        top: int | None = None,
+        out: PathLike | None = None,
         encoding: str = "utf-8",
         lenient: bool = False,
+        overwrite: bool = False,
         **columns: Any,
-    ) -> list[dict[str, Any]]:
-        """A fine-tuned model's record for each example, with its label, score, tags or answer.
+    ) -> Any:
+        """Labels new examples with a fine-tuned model. Any labels that they have are ignored.
 
-        `examples` is a file, or a list of texts, pairs, word lists or dicts. Labels are ignored.
-        `columns` are text_columns, label_column and header, for a file that needs them, and
-        data_dir for "tfds:NAME[:SPLIT]".
+        Args:
+            examples: A file, a data frame, or a list of texts, pairs, word lists or dicts.
+            top: How many of the likeliest labels to list, with their scores, under `top`.
+            out: A .csv, .tsv, .jsonl or .parquet file to write as the input is read. It has the
+                input's rows and columns, then `predicted`, `score` and any runners-up.
+            encoding: That of the file.
+            lenient: Whether to leave a bad row without a prediction, and keep invalid bytes.
+            overwrite: Whether to replace `out`.
+            **columns: `text_columns`, `label_column` and `header`, for a file that needs them, and
+                `data_dir` for "tfds:NAME[:SPLIT]".
+
+        Returns:
+            A dict for each row, with its `id` if it has one, its label, tags or answer, and its
+            `score`. With `out`, one dict of what was written: `out`, `rows`, `empty` and `columns`.
+
+        Example:
+            >>> classifier.predict(["My card has not arrived."], top=2)
+            >>> classifier.predict("test.tsv", out="answers.csv")
         """
-        return self._task_head("predict").predict(examples, Decoding(encoding, lenient), columns)
+        path, decoding = None if out is None else local_path(out), Decoding(encoding, lenient)
+        return self._task_head("predict").predict(examples, decoding, columns, top, path, overwrite)
+
+    def errors(
+        self,
+        examples: ExamplesLike,
+        *,
+        html: PathLike | None = None,
+        all_rows: bool = False,
+        encoding: str = "utf-8",
+        lenient: bool = False,
+        overwrite: bool = False,
+        **columns: Any,
+    ) -> ErrorAnalysis:
+        """Finds what a fine-tuned model gets wrong: its worst labels, confusions and mistakes.
+
+        Args:
+            examples: Labelled examples, in any form that `finetune` takes. Of the training file of
+                a run without `dev`, only the held-out examples are analysed.
+            html: A page to write, with the confusion matrix and the examples behind each cell.
+            all_rows: Whether to analyse all of that training file, as when seeking wrong labels.
+            encoding: That of the file.
+            lenient: Whether to skip and count bad rows, and keep invalid bytes.
+            overwrite: Whether to replace `html`.
+            **columns: As for `predict`.
+
+        Returns:
+            A dict that prints as a short report.
+
+        Example:
+            >>> found = classifier.errors("test.tsv", html="errors.html")
+            >>> found["confusions"][:3]
+        """
+        from jaxemb.evaluation.report import mistakes_page, page
+
+        if path := html is not None and local_path(html):
+            page.check_writable(path, overwrite=overwrite, flag="--html")
+        head = self._task_head("errors")
+        found = head.errors(examples, Decoding(encoding, lenient), columns, all_rows)
+        if path:
+            mistakes_page.write_page(found, path, overwrite=overwrite)
+        return found
 
     def evaluate(
         self,
@@ -338,6 +440,27 @@ class Model(Words):
         words = [self._lexicon.listed.words[row] for row in rows]
         return ratio_rows(words, shares(weights.trained, [first, second])[..., rows])
 
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Writes the whole model to a folder, which `jaxemb.load` and every command can open.
+
+        A model that was trained without `out` lives only as long as its variable, so save one that
+        is worth keeping. For other tools' formats, see `export`.
+
+        Args:
+            folder: A new or empty folder on this machine.
+            overwrite: Whether to replace a model of the same kind there.
+
+        Returns:
+            The folder.
+
+        Example:
+            >>> again = jaxemb.load(model.save("runs/kept"))
+        """
+        save_model(
+            self._lexicon, self._weights, self._stored, path := local_path(folder), overwrite
+        )
+        return path
+
     def export(
         self,
         out: PathLike,
@@ -359,6 +482,22 @@ class Model(Words):
     @property
     def _is_contextual(self) -> bool:
         return bool(self._weights and self._weights.are_contextual)
+
+    def _unit_vectors(self, given: Any) -> np.ndarray:
+        """[D] for one text or vector, and [N, D] for several."""
+        if not _is_list(given):
+            return self._unit_vectors([given])[0]
+        check_not_table(given, "The texts")
+        given = given if hasattr(given, "dtype") else list(given)
+        if np.asarray(given[:1] if isinstance(given, list) else given).dtype.kind == "f" and len(
+            given
+        ):
+            return unit(np.asarray(given))
+        vectors = self.embed(texts := list(map(token_of, given)))
+        if not (self._is_contextual or self._lexicon.static):  # A listed word is never cut up.
+            words = [n for n, text in enumerate(texts) if text in self]
+            vectors[words] = self[[texts[n] for n in words]]
+        return unit(vectors)
 
     def _embedder(
         self,
@@ -408,3 +547,7 @@ class Model(Words):
         return ModelView(
             self._lexicon, self._is_contextual, *abilities, self._metrics, self._encoder
         )
+
+
+def _is_list(texts: Any) -> bool:
+    return isinstance(texts, Iterable) and not isinstance(texts, str | bytes)

@@ -80,7 +80,7 @@ def plan(
 def planned_tuning(experiment: Experiment, hardware: Hardware) -> tuple[Any, Job]:
     """The settings and the job that `finetune` would come to. A frozen model is run here."""
     config: Any = dataclasses.replace(experiment.config, devices=None)
-    [train], [dev] = experiment.inputs["train"], experiment.inputs["dev"]
+    [train], [dev] = experiment.inputs["train"], experiment.inputs.get("dev", [None])
     data = read_task(config, train, dev)
     encoding = experiment.settings.get("source_encoding", "utf-8")
     source = read_source(experiment.model, encoding, config)

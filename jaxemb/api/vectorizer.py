@@ -30,11 +30,13 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         self,
         source: PathLike | Model,
         *,
+        normalize: bool = False,
         pool: str | None = None,
         layer: int = -1,
         tokenizer: str | None = None,
     ) -> None:
         self.source, self.pool, self.layer, self.tokenizer = source, pool, layer, tokenizer
+        self.normalize = normalize
 
     def fit(self, X: Iterable[Text], y: Any = None) -> "Vectorizer":
         self.__dict__.pop("_loaded", None)  # Its files may have changed.
@@ -57,7 +59,7 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         if self.pool == "word" or not isinstance(self.layer, int | np.integer):
             raise JaxembError("A Vectorizer gives one vector a text: mean or cls, of one layer.")
         options: Any = {"pool": self.pool, "layer": self.layer, "tokenizer": self.tokenizer}
-        return self._model().embed(texts, **options)
+        return self._model().embed(texts, normalize=self.normalize, **options)
 
     def _model(self) -> Model:
         if isinstance(self.source, Model):

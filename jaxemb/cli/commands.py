@@ -132,6 +132,7 @@ def layer(text: str) -> int | str:  # argparse puts this function's name in its 
     *arguments.LOAD,
     *arguments.TEXTS,
     argument("--out", "X.npz", required=True),
+    switch("--normalize", "scale each vector to length 1"),
     argument(
         "--pool",
         None,

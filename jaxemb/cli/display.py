@@ -4,15 +4,14 @@ import json
 import re
 import shlex
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxemb.evaluation.report import table
+from jaxemb.terminal import harmless, padded
 
 _SHOWN_OF_A_PASSAGE = 160  # Characters.
 _REACH = 80  # Characters on either side of a word.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class ReaderLeft(Exception):
@@ -31,11 +30,6 @@ def show(data: object, lines: list[str]) -> None:
 def stream(text: str) -> None:
     """Prints a piece of running text at once, with its line ends and tabs."""
     _write(re.sub("[^\n\t]+", lambda run: harmless(run[0]), text))
-
-
-def harmless(line: str) -> str:
-    """Spells out control characters, so that a word from a file cannot steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
 def _write(text: str) -> None:
@@ -58,7 +52,7 @@ def hits(found: Sequence[Any]) -> list[str]:
         line, most = " ".join(text.split()), _SHOWN_OF_A_PASSAGE
         return line if len(line) <= most else f"{line[:most]}..."
 
-    ids = _padded([hit.id for hit in found], right=False)
+    ids = padded([hit.id for hit in found], right=False)
     return [
         f"{hit.score:7.3f}  {id_}  {start(hit.passage)}"
         for hit, id_ in zip(found, ids, strict=True)
@@ -120,17 +114,10 @@ def comparison(rows: table.Rows, about: Mapping[str, Mapping[str, Any]]) -> list
         columns.append([*(f"{line} " for line in heading), *map(cell, found)])
     for key, name in (("parameters", "parameters"), ("words_per_second", "words/s")):
         columns.append(["", "", name, *(_value(one[key] or "") for one in about.values())])
-    padded = [_padded(column, right=number > 0) for number, column in enumerate(columns)]
-    lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
+    aligned = [padded(column, right=number > 0) for number, column in enumerate(columns)]
+    lines = ["  ".join(line).rstrip() for line in zip(*aligned, strict=True)]
     key = "Brackets are 95% intervals. * is the best, and any whose gap to it may be noise."
     return [*filter(None, lines), *(["", key] if columns[3:] else []), *table.notes(rows)]
-
-
-def _padded(cells: list[str], *, right: bool) -> list[str]:
-    cells = list(map(harmless, cells))
-    widths = [sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in cell) for cell in cells]
-    gaps = [" " * (max(widths) - width) for width in widths]
-    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
 
 
 def moves(found: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -140,9 +127,19 @@ def moves(found: Iterable[Mapping[str, Any]]) -> list[str]:
     )
 
 
-def prediction(record: Mapping[str, Any]) -> str:
+def predictions(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = list(map(_prediction, records))
+    if not any("id" in record for record in records):
+        return lines
+    ids = padded([record.get("id", "") for record in records], right=False)
+    return [f"{id_}  {line}".rstrip() for id_, line in zip(ids, lines, strict=True)]
+
+
+def _prediction(record: Mapping[str, Any]) -> str:
     if "tags" in record:
         return " ".join(map("/".join, zip(record["words"], record["tags"], strict=True)))
+    if "top" in record:
+        return "  ".join(f"{score(one['score'])}  {one['label']}" for one in record["top"])
     if "labels" in record:
         return ", ".join(record["labels"])
     if record["score"] is None:

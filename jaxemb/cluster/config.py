@@ -81,7 +81,7 @@ class LaunchOptions(Settings):
 class Experiment(NamedTuple):
     """`model` is a model's name, or for fine-tuning a SOURCE.
 
-    `inputs` has `corpus` and any `valid`, or else `train` and `dev`. `settings` are the file's
+    `inputs` has `corpus` and any `valid`, or else `train` and any `dev`. `settings` are the file's
     others, and `config` is what they come to with the preset and the defaults.
     """
 
@@ -117,7 +117,7 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
         if key not in table:
             raise JaxembError(
                 f"{path} has no `{key}`. It needs model, corpus and out, or for fine-tuning model, "
-                "task, train, dev and out."
+                "task, train and out."
             )
         values = value if isinstance(value := table.pop(key), list) and several else [value]
         if not (values and all(isinstance(x, str) and x and "\0" not in x for x in values)):
@@ -129,7 +129,8 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> Experiment:
     config_type: type[RunConfig]
     of_source = {}  # A flag of finetune, which is no setting of its run.
     if table.keys() & {"task", "train", "dev"}:
-        config_type, inputs = FinetuneConfig, {"train": texts("train"), "dev": texts("dev")}
+        config_type, inputs = FinetuneConfig, {"train": texts("train")}
+        inputs |= {"dev": texts("dev")} if "dev" in table else {}
         of_source = {key: texts(key)[0] for key in table.keys() & {"source_encoding"}}
     else:
         config_type, names = models.config_type(model), ["corpus", *(table.keys() & {"valid"})]

@@ -22,13 +22,14 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning.backbone import BAG, HEAD, Backbone, Encoder, ProbedEncoder, RowKeys
+from jaxemb.finetuning.calibration import fit_temperature
 from jaxemb.finetuning.config import ForwardOptions
 from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.finetuning.packing import prediction_batches
 from jaxemb.finetuning.probes import fit_probe, subsample
 from jaxemb.finetuning.sequences import Inputs, Instance, PackedRows
 from jaxemb.finetuning.tasks import answers, tags, texts, vectors
-from jaxemb.finetuning.tasks.spec import Record, TaskSpec
+from jaxemb.finetuning.tasks.spec import MASKED, Outputs, Record, TaskSpec
 from jaxemb.io.writing import check_room, reporting_write_errors
 from jaxemb.nn.dropout import dropout
 from jaxemb.nn.linear import Linear
@@ -135,7 +136,7 @@ class TaskModel:
         encoder, outputs = self.backbone.encoder(options), self.spec.outputs(self.task)
         return Network(encoder, outputs, self.task.per_token, options.dropout)
 
-    def encode(self, examples: Examples, *, training: bool = False) -> Encoded:
+    def encode(self, examples: Examples, *, training: bool = False, warns: bool = True) -> Encoded:
         """A few examples at a time, since a text's spans take many times the room of its ids."""
         instances: list[Instance] = []
         spec, parts, truncated, done = self.spec, [Inputs.of([])], 0, 0
@@ -151,14 +152,18 @@ class TaskModel:
             truncated, done = truncated + shortened, done + len(items)
         if training and not instances:
             raise JaxembError(f"No example in {examples.name} is left to train on.")
+        inputs = Inputs.joined(parts)
+        if warns:
+            self.warn_of_truncated(examples.name, truncated, len(examples.items))
+            self.backbone.warn_of_unknown(inputs.tokens, examples.name)
+        return Encoded(examples, instances, inputs, truncated, len(inputs.tokens))
+
+    def warn_of_truncated(self, name: str, truncated: int, total: int) -> None:
         if truncated:
-            share = f"{truncated:,} of the {len(examples.items):,}"
             why = f"to fit a --max-length of {self.task.max_length} tokens"
             why = "in their questions" if self.task.name == "qa" else why
-            log.warning("%s examples in %s are cut short, %s.", share, examples.name, why)
-        inputs = Inputs.joined(parts)
-        self.backbone.warn_of_unknown(inputs.tokens, examples.name)
-        return Encoded(examples, instances, inputs, truncated, len(inputs.tokens))
+            share = f"{truncated:,} of the {total:,}"
+            log.warning("%s examples in %s are cut short, %s.", share, name, why)
 
     def freeze(self, encoded: Encoded, folder: Path | None = None) -> Encoded:
         """Runs the pre-trained model once, so that no epoch has to."""
@@ -195,8 +200,11 @@ class TaskModel:
         return encoder.with_probe(probe)
 
     def predict(self, params: Params, encoded: Encoded) -> list[Record]:
-        inputs, items = encoded.inputs, encoded.examples.items
-        outputs: list[list[Any]] = [[] for _ in items]
+        return self.decode(encoded.examples, self.outputs(params, encoded))
+
+    def outputs(self, params: Params, encoded: Encoded) -> Sequence[Outputs]:
+        inputs = encoded.inputs
+        outputs: list[list[Any]] = [[] for _ in encoded.examples.items]
         if encoded.instances:
             logits = np.asarray(self._run(Network.logits, params, inputs))
             if not np.isfinite(logits).all():
@@ -209,7 +217,24 @@ class TaskModel:
                 parts = logits.reshape(*inputs.lengths.shape, -1)
             for instance, part in zip(encoded.instances, parts, strict=True):
                 outputs[instance.example].append((instance, part))
-        return [self.spec.decode(self.task, *pair) for pair in zip(items, outputs, strict=True)]
+        return outputs
+
+    def decode(self, examples: Examples, outputs: Sequence[Outputs]) -> list[Record]:
+        each = zip(examples.items, outputs, strict=True)
+        return [self.spec.decode(self.task, *pair) for pair in each]
+
+    def temperature(self, examples: Examples, outputs: Sequence[Outputs]) -> float | None:
+        """That which calibrates the scores of these validation examples, if the task has any."""
+        if not (decisions := self.spec.decisions):
+            return None
+        found = [decisions(self.task, *pair) for pair in zip(examples.items, outputs, strict=True)]
+        width = max(own.shape[1] for own, _ in found)  # Choices differ in their number of options.
+        logits = [
+            np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=MASKED) for x, _ in found
+        ]
+        return fit_temperature(
+            np.concatenate(logits), np.array([n for _, own in found for n in own])
+        )
 
     def score(self, examples: Examples, records: list[Record], truncated: int) -> list[Score]:
         rows = self.spec.score(self.task, examples, records)

@@ -28,6 +28,7 @@ from jaxemb.finetuning.files.reading import TaskData
 from jaxemb.finetuning.job import Tuning, task_job
 from jaxemb.finetuning.model import TASK_SPECS, TaskModel
 from jaxemb.finetuning.sequences import Inputs
+from jaxemb.finetuning.tasks.spec import Outputs
 from jaxemb.huggingface.sentences import stored_pooling, write_pooling
 from jaxemb.io.writing import atomic_file
 from jaxemb.runs.checkpoints import trained_params
@@ -98,10 +99,12 @@ def tune(
         attempt.agree()
 
     latest: list[Score] = []
+    outputs: list[Outputs] = []
 
     def validate(tuned: Params) -> Means:
         params = _merged(frozen, tuned) if dev.inputs.vectors is None else tuned
-        latest[:] = model.score(dev.examples, model.predict(params, dev), dev.truncated)
+        outputs[:] = model.outputs(params, dev)
+        latest[:] = model.score(dev.examples, model.decode(dev.examples, outputs), dev.truncated)
         return {row["metric"]: row["score"] for row in latest}
 
     goal, is_able = model.spec.goal(task), task.starts_able
@@ -122,9 +125,11 @@ def tune(
     if summary["best_step"] != reached or not latest:
         validate(best)
     counts = {"examples": len(data.training.items), "cut": training.truncated}
+    if temperature := model.temperature(dev.examples, outputs):
+        summary["temperature"] = temperature
     result = {"summary": summary | counts | {"dev": latest}}
     hosts.on_first(lambda: run.finish(result))
-    return _with_head(trained._replace(params=_merged(frozen, best)), task), result
+    return _with_head(trained._replace(params=_merged(frozen, best)), task, result), result
 
 
 def set_up(
@@ -175,7 +180,7 @@ def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
     frozen, ngrams = _read_frozen(run.frozen)
     trained = Trained(config, _merged(frozen, tuned), Vocabulary.load(run.tokenizer), ngrams=ngrams)
     trained = trained._replace(pooling=stored_pooling(run.pooling, config))
-    return _with_head(trained, stored_settings(Task, record.tuning["task"]))
+    return _with_head(trained, stored_settings(Task, record.tuning["task"]), run.result())
 
 
 def _task_and_head(
@@ -283,10 +288,18 @@ def _read_frozen(path: Path) -> tuple[Params, Ngrams | None]:
     return frozen, Ngrams(**stored | {end: stored[end].item() for end in ("shortest", "longest")})
 
 
-def _with_head(trained: Trained[Any], task: Task) -> Trained[Any]:
-    """Sets the task's parameters apart, so that the rest is a model like any other."""
+def _with_head(trained: Trained[Any], task: Task, result: dict[str, Any] | None) -> Trained[Any]:
+    """Sets the task's parameters apart, so that the rest is a model like any other.
+
+    A finished run's temperature goes into the head's weights, so that an export is calibrated too.
+    """
     if not TASK_SPECS[task.name].outputs(task):
         return trained
     params = dict(trained.params)
     own = {name: params.pop(name) for name in _OF_A_TASK if name in params}
+    if temperature := result and result["summary"].get("temperature"):
+        for name in own.keys() & {HEAD, BAG}:
+            own[name] = own[name] | {
+                key: own[name][key] / temperature for key in ("weights", "bias")
+            }
     return trained._replace(params=params, head=Head(task, own))

@@ -48,6 +48,7 @@ class Content(NamedTuple):
     start: str = ""
     blocks: Iterable[str] = ()
     class_names: Mapping[str, list[str]] = {}  # By column, what its numbers stand for.
+    types: Mapping[str, Any] = {}  # By column, Arrow's.
 
 
 def content_of(entry: Entry, decoding: Decoding, column: ChooseColumn | None = None) -> Content:
@@ -58,7 +59,8 @@ def content_of(entry: Entry, decoding: Decoding, column: ChooseColumn | None = N
         if binary := {field.name for field in schema if "binary" in str(field.type)}:
             rows = _decoded(rows, binary, entry.name, decoding, all_text=bool(column))
         about = _json((schema.metadata or {}).get(b"huggingface", b"").decode(errors="replace"))
-        return Content(rows, class_names=class_names(_member(_member(about, "info"), "features")))
+        classes = class_names(_member(_member(about, "info"), "features"))
+        return Content(rows, class_names=classes, types={one.name: one.type for one in schema})
     start = next(rest := decode_blocks(entry, decoding), "")
     blocks = itertools.chain([start], rest)
     if _is_json(entry.suffix, start):

@@ -6,7 +6,7 @@ import itertools
 import logging
 import re
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Row(NamedTuple):
     cells: list[Any]
     fault: str | None = None  # It completes "line 7 ...".
     is_bare: bool = False  # Its one cell did not come in a list.
+    record: Mapping[Any, Any] | None = None  # The one that its cells were taken from.
 
     @property
     def is_filled(self) -> bool:

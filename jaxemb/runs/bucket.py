@@ -110,12 +110,12 @@ class BucketRun(Run):
         earlier._lease = self._lease
         return earlier
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self._remove_remote(self._result.name)
         for step in self.saved_steps():
             self.remove_checkpoint(str(step))
         self._delete(self._remote_files(self._record.name.__ne__))
-        super()._clear()
+        super().clear()
 
     def _discard(self) -> None:
         if files := gcs.objects_at(self._url):

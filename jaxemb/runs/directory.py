@@ -166,7 +166,7 @@ class Run:
         """Makes this a new run. Of an earlier one, only the files that it wrote are removed."""
         if self.exists() and (self.saved_steps() or self.result()):
             self._copy_to(self._replaced())
-        self._clear()
+        self.clear()
         write_json(
             self._record, {"library": "jaxemb", "format": FORMAT} | dataclasses.asdict(record)
         )
@@ -183,7 +183,7 @@ class Run:
         """Drops the run that this one replaced, or brings it back if this one came to nothing."""
         if (earlier := self.in_force()) is not self:
             self._copy_record_from(earlier)  # So that half a copy never counts as the new run.
-            self._clear()
+            self.clear()
             earlier._copy_to(self)
             self.fetch(tokens=True)
         self._replaced()._discard()
@@ -191,7 +191,7 @@ class Run:
     def _replaced(self) -> "Run":
         return Run(self.path / REPLACED)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         """The record stays, so that at every moment the folder is a valid run."""
         with reporting_write_errors(self.path):
             for entry in self._outputs:
@@ -214,6 +214,14 @@ class Run:
 
     def _copy_record_from(self, other: "Run") -> None:
         write_json(self._record, read_json(other._record))
+
+    def download(self, folder: Path) -> None:
+        """Copies it to a folder here, with all that it takes to answer and to resume."""
+        self.fetch(tokens=True)
+        for entry in (*self._outputs, *self._counts(), self._record):
+            source = self.checkpoints if entry.name == self.checkpoints.name else entry
+            if source.exists():
+                _copy(source, folder / entry.name)
 
     def check_intact(self, file: Path) -> None:
         """Raises if one of a finished run's files of weights has changed."""
@@ -305,6 +313,17 @@ class Run:
         for path in self._partial_files():
             with contextlib.suppress(OSError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _copy(source: Any, copy: Path) -> None:
+    """Unlike shutil's, `source` may be on a bucket."""
+    if source.is_dir():
+        copy.mkdir()
+        for entry in source.iterdir():
+            _copy(entry, copy / entry.name)
+    else:
+        with source.open("rb") as original, copy.open("wb") as file:
+            shutil.copyfileobj(original, file, _BLOCK)
 
 
 def _link_or_copy(file: Any, copy: Any) -> None:

@@ -139,7 +139,7 @@ class Attempt:
         """Makes this a new run. Any refusal must come before."""
         settings = (dict(given), dataclasses.asdict(requested), dataclasses.asdict(resolved))
         platform = devices[0].platform
-        self.record = RunRecord(model, platform, *settings, inputs, _library_versions(), tuning)
+        self.record = RunRecord(model, platform, *settings, inputs, library_versions(), tuning)
         self.run.start(self.record)
 
     def agree(self, *, tokens: bool = False) -> None:
@@ -231,7 +231,7 @@ def _show(value: Any) -> str:
     return "not given" if value is None else repr(value)
 
 
-def _library_versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {"jaxemb": __version__}
     for name in _RECORDED_LIBRARIES:
         # Some are imported only for the text that needs them.

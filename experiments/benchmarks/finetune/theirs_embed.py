@@ -55,7 +55,7 @@ def finetune(name: str, train: str, dev: str, recipe: Path, out: str) -> None:
     }
     model = SentenceTransformer(name, device="cpu", config_kwargs=dropouts)
     model.max_seq_length = config["max_length"]
-    task, training, held_out = read_task(FinetuneConfig(task="embed"), train, dev)
+    task, training, held_out, _ = read_task(FinetuneConfig(task="embed"), train, dev)
     is_rated, evaluator = task.training_kind == "ratings", _evaluator(held_out.items)
     kind = losses.CoSENTLoss if is_rated else losses.MultipleNegativesRankingLoss
     loss = kind(model, scale=config["scale"])

@@ -79,10 +79,10 @@ _CHINESE = _Examples(
 )
 
 
-def check_writable(path: Path, *, overwrite: bool) -> None:
+def check_writable(path: Path, *, overwrite: bool, flag: str = "--report") -> None:
     check_free(path, overwrite=overwrite)
     if path.suffix.lower() not in (".html", ".htm"):
-        raise JaxembError(f"--report writes HTML, so end its name in .html, unlike {path.name}.")
+        raise JaxembError(f"{flag} writes HTML, so end its name in .html, unlike {path.name}.")
 
 
 def report_data(
@@ -125,21 +125,21 @@ def report_data(
 
 def write_report(data: Mapping[str, Any], path: Path, *, overwrite: bool) -> None:
     """The script only ever sets text, and the page's policy lets nothing else run or load."""
-    style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
-    policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    style, script = asset("report.css"), "\n".join(map(asset, _SCRIPTS))
+    policy = f"default-src 'none'; style-src {policy_hash(style)}; script-src {policy_hash(script)}"
     held = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    page = string.Template(_asset("report.html")).substitute(
+    page = string.Template(asset("report.html")).substitute(
         policy=policy, style=style, script=script, data=held.replace("<", "\\u003c")
     )
     with atomic_file(path, overwrite=overwrite) as file:
         file.write(page.encode(errors="backslashreplace"))  # A file's name may hold surrogates.
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (importlib.resources.files(__package__) / "assets" / name).read_text("utf-8")
 
 
-def _hash(text: str) -> str:
+def policy_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.files import names
@@ -192,13 +192,27 @@ def _examples(name: str, conll: _Conll, wanted: Wanted) -> Examples:
     absent = ("", "_") if conll.header == _UNIVERSAL and 3 <= tag <= 4 else ("",)
 
     def sentence(lines: list[_Line]) -> Example:
+        if not wanted.labelled:  # A line without a word keeps its place too.
+            return Example(tuple("".join(line.fields[word : word + 1]) for line in lines))
         for number, fields in lines:
-            if len(fields) != conll.width if wanted.labelled else len(fields) <= word:
+            if len(fields) != conll.width:
                 raise BadRow.of_width(len(fields), conll.width, f"line {number}")
-            if wanted.labelled and fields[tag].strip() in absent:
+            if fields[tag].strip() in absent:
                 raise BadRow("has no tag", f"line {number}")
-        tags = tags_as_learnt((x.fields[tag] for x in lines), wanted) if wanted.labelled else None
-        return Example(tuple(line.fields[word] for line in lines), tags)
+        tags = tags_as_learnt((line.fields[tag] for line in lines), wanted)
+        place = f"line {lines[0].number}" if wanted.located else None
+        return Example(tuple(line.fields[word] for line in lines), tags, place=place)
+
+    def columns(number: int, lines: list[_Line]) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {"sentence_id": [number] * len(lines)}
+        for n, cells in enumerate(itertools.zip_longest(*(line.fields for line in lines))):
+            usual = "word" if n == word else f"column_{n + 1}"
+            name = conll.header[n] if conll.header[n:] else usual
+            found[usual if name in found else name] = list(cells)
+        return found
 
     items = collect(name, (("", lines) for lines in conll.sentences), sentence, wanted)
-    return Examples(name, items, (), wanted.text_columns or "", wanted.label_column or "")
+    rows = [] if wanted.labelled else [*itertools.starmap(columns, enumerate(conll.sentences, 1))]
+    return Examples(
+        name, items, (), wanted.text_columns or "", wanted.label_column or "", rows=rows
+    )

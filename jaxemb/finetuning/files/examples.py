@@ -47,7 +47,8 @@ class Example(NamedTuple):
     texts: tuple[str, ...]
     target: Any = None
     raw: str | None = None  # The text that the words to tag were cut from.
-    id: str | None = None  # A question's.
+    id: str | None = None  # A question's, or any example's if it is `Wanted.located`.
+    place: str | None = None  # Such as "line 7", likewise.
 
     def size(self) -> int:
         """For batches of them."""
@@ -64,6 +65,7 @@ class Examples(NamedTuple):
     label_column: str = ""
     label_names: tuple[str, ...] = ()  # What its numbers stand for.
     has_lists: bool = False  # Whether its labels came in lists, and so need no splitting.
+    rows: Sequence[dict[str, list[str]]] = ()  # The columns of CoNLL's sentences, if to predict.
 
 
 class Wanted(NamedTuple):
@@ -79,6 +81,7 @@ class Wanted(NamedTuple):
     label_separator: str | None = None
     label_names: str | None = None
     first_option: int | None = None
+    located: bool = False  # Whether each example is to have its id and its place.
 
     labels: tuple[str, ...] = ()
     texts: int = 0  # In an example, or 0 if either one or two will do.

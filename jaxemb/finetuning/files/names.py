@@ -52,7 +52,6 @@ RATING = re.compile("relevan|similar|score|rating|grade|selected|duplicate|parap
 
 ANSWERS = ("answers", "answer", "answertext", "答案")
 ANSWER_START = ("answerstart", "start")
-QUESTION_ID = ("id", "qid")
 
 TOKENS = ("tokens", "words", "token", "word", "form")
 WORDS = (*TOKENS, *TEXT)
@@ -113,6 +112,13 @@ def matching(header: Sequence[str], candidates: Sequence[str]) -> list[int]:
 
 def find(header: Sequence[str], candidates: Sequence[str]) -> int | None:
     return next(iter(matching(header, candidates)), None)
+
+
+def id_column(header: Sequence[str]) -> int | None:
+    """One of a usual name, or else a first column such as `ticket_id`."""
+    is_first = bool(header and re.fullmatch(r".+([ _-](id|ID|Id)|[a-z]I[dD])", header[0]))
+    usual = [*matching(header, ("id", "qid")), *[0] * is_first, *matching(header, IDS[1:])]
+    return next(iter(usual), None)
 
 
 def column_named(header: Sequence[str], width: int, name: str) -> int | None:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxemb.errors import JaxembError, excerpt
@@ -23,7 +23,7 @@ from jaxemb.finetuning.files.examples import (
     text_of,
 )
 from jaxemb.finetuning.files.tables import Table
-from jaxemb.io.records import unprinted
+from jaxemb.io.records import is_missing, unprinted
 from jaxemb.io.tables import Row, check_commas, plain_name
 
 _COPA_QUESTIONS = {"cause": "What was the cause?", "effect": "What happened as a result?"}
@@ -33,27 +33,50 @@ log = logging.getLogger(__name__)
 
 def examples_of_table(table: Table, wanted: Wanted) -> Examples:
     if not table.rows:
-        if wanted.labelled or not table.in_order:
-            raise JaxembError(f"{table.name} has no examples.")
-        return Examples(table.name, [])
+        raise JaxembError(f"{table.name} has no examples.")
     task = wanted.task
-    table = _a_sentence_a_row(table) if task == "tag" else table
-    if task == "multilabel" and wanted.labelled and (one_hot := one_hot_columns(table, wanted)):
+    table = a_sentence_a_row(table) if task == "tag" else table
+    if task == "multilabel" and (one_hot := one_hot_columns(table, wanted)):
         listed = wanted._replace(label_column=str(one_hot[0] + 1))
         found = examples_of_table(_with_label_lists(table, one_hot), listed)
         return found._replace(label_column=wanted.label_column or "")
-    columns, width = choose_columns(table._replace(rows=table.filled_rows), wanted), table.width
-    label = columns.label
-    table = without_undecided(table, label) if task == "entail" and label is not None else table
+    label = (columns := choose_columns(table, wanted)).label
+    assert label is not None
+    table = without_undecided(table, label) if task == "entail" else table
+    option_names, by_text = (
+        _option_names(table, columns, wanted) if task == "choice" else ((), False)
+    )
+    convert = row_converter(table, columns, wanted, option_names, by_text)
+    items = collect(table.name, ((row.place, row) for row in table.rows), convert, wanted)
+    warn_if_swapped(Examples(table.name, items), wanted)
+    found = Examples(table.name, items, option_names, *columns.remembered)
+    if task == "similarity":
+        check_commas(table.name, table.separator, _labels(table, label))
+    if task not in WITH_LABELS:
+        return found
+    firsts = (row.cells[label] for row in table.rows[:100] if row.cells[label:])
+    return found._replace(
+        label_names=tuple(table.class_names.get(table.header[label], ())) if table.header else (),
+        has_lists=any(is_list(unprinted(cell)) for cell in firsts),
+    )
 
-    option_names: tuple[str, ...] = ()
+
+def row_converter(
+    table: Table,
+    columns: Columns,
+    wanted: Wanted,
+    option_names: tuple[str, ...] = (),
+    by_text: bool = False,
+) -> Callable[[Row], Example]:
+    """A function that gives a row's example, or raises BadRow."""
+    task, width = wanted.task, table.width
     convert = functools.partial(_sentence if task == "tag" else _texts, columns, wanted)
     if task == "choice":
-        option_names, by_text = _option_names(table, columns, wanted)
         convert = functools.partial(_choice, columns, option_names, by_text)
     elif task == "qa":
-        start, id_ = (names.find(table.header, x) for x in (names.ANSWER_START, names.QUESTION_ID))
-        convert = functools.partial(_question, columns, start, id_)
+        start = names.find(table.header, names.ANSWER_START)
+        convert = functools.partial(_question, columns, start)
+    id_ = names.id_column(table.header) if wanted.located or task == "qa" else None
 
     def checked(row: Row) -> Example:
         if row.fault:
@@ -64,26 +87,25 @@ def examples_of_table(table: Table, wanted: Wanted) -> Examples:
         needed = width if wanted.labelled else max(columns.texts) + 1
         if len(row.cells) < needed or any(str(cell).strip() for cell in row.cells[width:]):
             raise BadRow.of_width(len(row.cells), width)
-        return convert([*row.cells, *[None] * (width - len(row.cells))])
+        found = convert(cells := [*row.cells, *[None] * (width - len(row.cells))])
+        if id_ is not None and not is_list(cell := cells[id_]):
+            found = found._replace(
+                id=""
+                if is_missing(cell)
+                else str(cell).removesuffix(".0" * isinstance(cell, float))
+            )
+        return found._replace(place=row.place) if wanted.located else found
 
-    items = collect(table.name, ((row.place, row) for row in table.rows), checked, wanted)
-    if task == "qa" and _asking(items, 1) > max(_asking(items, 0), len(items) / 2):
+    return checked
+
+
+def warn_if_swapped(examples: Examples, wanted: Wanted) -> None:
+    def asking(text: int) -> int:
+        return sum(x.texts[text].rstrip().endswith(("?", "？")) for x in examples.items if x.texts)
+
+    if wanted.task == "qa" and asking(1) > max(asking(0), len(examples.items) / 2):
         advice = "--text-columns takes the question first."
-        log.warning("The contexts in %s look like questions. %s", table.name, advice)
-    found = Examples(table.name, items, option_names, *columns.remembered)
-    if task == "similarity" and label is not None:
-        check_commas(table.name, table.separator, _labels(table, label))
-    if task not in WITH_LABELS or label is None:
-        return found
-    firsts = (row.cells[label] for row in table.rows[:100] if row.cells[label:])
-    return found._replace(
-        label_names=tuple(table.class_names.get(table.header[label], ())) if table.header else (),
-        has_lists=any(is_list(unprinted(cell)) for cell in firsts),
-    )
-
-
-def _asking(items: list[Example], text: int) -> int:
-    return sum(one.texts[text].rstrip().endswith(("?", "？")) for one in items if one.texts)
+        log.warning("The contexts in %s look like questions. %s", examples.name, advice)
 
 
 def _labels(table: Table, label: int) -> list[str]:
@@ -164,8 +186,7 @@ def _option_names(table: Table, columns: Columns, wanted: Wanted) -> tuple[tuple
 
     Also whether every label is an option's text. Then even one such as 1 is not its number.
     """
-    if columns.label is None:
-        return (), False
+    assert columns.label is not None
     options = [_options(columns, row.cells) for row in table.rows]
     rows = list(zip(_labels(table, columns.label), options, strict=True))
     by_text = all(label in (str(one).strip() for one in own) for label, own in rows)
@@ -235,16 +256,15 @@ def _list_or_text(cell: Any) -> Any:
     return found if isinstance(found := unprinted(cell), list) else cell
 
 
-def _question(columns: Columns, start: int | None, id_: int | None, cells: list[Any]) -> Example:
+def _question(columns: Columns, start: int | None, cells: list[Any]) -> Example:
     question = _text(cells[columns.texts[0]], "question", columns)
     # The context stays as it is, since answers are counted in its characters.
     context = text_of(cells[columns.texts[1]], "context", required=columns.label is not None)
-    name = None if id_ is None else text_of(cells[id_], "id", required=False)
     if columns.label is None:
-        return Example((question, context), id=name)
+        return Example((question, context))
     starts = None if start is None else unprinted(cells[start])
     answers = _answers(unprinted(cells[columns.label]), starts)
-    return Example((question, context), tuple(answers), id=name)
+    return Example((question, context), tuple(answers))
 
 
 def _answers(cell: Any, start: Any) -> list[Answer]:
@@ -258,16 +278,20 @@ def _answers(cell: Any, start: Any) -> list[Answer]:
     return [Answer(text_of(cell, "answer"), None if offset is None else int(offset))]
 
 
-def _a_sentence_a_row(table: Table) -> Table:
+def a_sentence_a_row(table: Table) -> Table:
     if table.in_order:
         return table._replace(rows=_of_python(table.rows))
+    number = sentence_column(table)
+    return table if number is None else table._replace(rows=_gathered(table, number))
+
+
+def sentence_column(table: Table) -> int | None:
+    """That which numbers the sentences, if the table has a word on each row."""
     number, word = (names.find(table.header, x) for x in (names.SENTENCE_ID, names.TOKENS))
-    if number is None or word is None:
-        return table
+    if word is None:
+        return None
     words = (row.cells[word] for row in table.rows if row.cells[word:])
-    if any(is_list(cell) or " " in str(cell).strip() for cell in words):
-        return table
-    return table._replace(rows=_gathered(table, number))
+    return None if any(is_list(cell) or " " in str(cell).strip() for cell in words) else number
 
 
 def _of_python(rows: list[Row]) -> list[Row]:

@@ -32,6 +32,8 @@ class Table(NamedTuple):
     in_order: bool = False
     separator: str | None = None  # That of a table in text.
     class_names: Mapping[str, list[str]] = {}  # By column, what its numbers stand for.
+    types: Mapping[str, Any] = {}  # By column, Arrow's.
+    rest: Iterable[Row] = ()  # The later rows of a long file to predict, which are still unread.
 
     @property
     def filled_rows(self) -> list[Row]:
@@ -43,12 +45,16 @@ class Table(NamedTuple):
         return len(self.header) or statistics.mode(len(row.cells) for row in self.filled_rows)
 
 
-def table_of_records(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
-    """Each record comes after words that say where it stands."""
-    items = list(placed)
+def table_of_records(
+    name: str, placed: Iterable[tuple[str, Any]], most: int | None = None
+) -> Table:
+    """Each record comes after words that say where it stands. Only the `most` first are read yet."""
+    later: Iterator[tuple[str, Any]] = iter(placed)
+    items = list(itertools.islice(later, most))
     is_wrapped = len(items) == 1 and len(_records_in(items[0][1], "data")) > 0
     if is_wrapped or any(_has_questions(item) for _, item in items):
         items = [question for place, item in items for question in _questions(place, item)]
+        later = (question for place, item in later for question in _questions(place, item))
     keys = list({key: 0 for _, item in items if isinstance(item, Mapping) for key in item})
 
     def row(place: str, item: Any) -> Row:
@@ -57,11 +63,11 @@ def table_of_records(name: str, placed: Iterable[tuple[str, Any]]) -> Table:
         if not keys:
             return Row(place, list(item)) if is_list(item) else Row(place, [item], is_bare=True)
         if isinstance(item, Mapping):
-            return Row(place, [item.get(key) for key in keys])
+            return Row(place, [item.get(key) for key in keys], record=item)
         return Row(place, [], "is not a record with named fields, as the others are")
 
-    rows = [row(*item) for item in items]
-    return Table(name, rows, list(map(str, keys)), in_order=not keys)
+    rows, rest = [row(*item) for item in items], itertools.starmap(row, later)
+    return Table(name, rows, list(map(str, keys)), in_order=not keys, rest=rest)
 
 
 def table_of_copa(name: str, text: str) -> Table:
@@ -113,6 +119,27 @@ def table_of_text(entry: Entry, text: str, wanted: Wanted) -> Table:
     return found._replace(rows=rows)
 
 
+def continued(table: Table, start: str, later: Iterable[str], wanted: Wanted) -> Table:
+    """A table that was read from the `start` of a file to predict, with its `later` blocks too."""
+    # The last rows may be cut off within a quoted cell, so the file is split again from the top.
+    kept = table.rows[: len(table.rows) // 2 + 1]
+    rows = _rows(itertools.chain([start], later), table.separator or tables.ONE_COLUMN, start)
+    next(row for row in rows if row.place == kept[-1].place)
+    is_wide = table.width > 1
+
+    def rest() -> Iterator[Row]:
+        blanks: list[Row] = []
+        for row in rows:
+            if not row.is_filled:
+                blanks += [] if is_wide and wanted.task == "tag" else [Row(row.place, [])]
+            elif not (table.header and row.trimmed().cells == table.header):
+                yield from (*blanks, row)
+                blanks.clear()
+        yield from () if is_wide else blanks
+
+    return table._replace(rows=kept, rest=rest())
+
+
 def _records_in(item: Any, key: str) -> list[Mapping[str, Any]]:
     inner: Any = item.get(key) if isinstance(item, Mapping) else None
     return [one for one in inner if isinstance(one, Mapping)] if is_list(inner) else []
@@ -140,13 +167,18 @@ def _questions(place: str, item: Any, context: Any = None) -> Iterator[tuple[str
 
 def _split(entry: Entry, text: str, wanted: Wanted) -> Table:
     if separator := tables.find_separator(text) or ("," if entry.suffix == ".csv" else None):
-        rows = list(tables.split_rows(split_lines([text]), separator, text))
+        rows = list(_rows([text], separator, text))
         filled = [row for row in rows if row.is_filled]
         _warn_of_swallowed_rows(entry.name, filled, separator)
         if separator == "\t" or not _are_bare_texts(filled, entry.suffix, wanted):
             return Table(entry.name, rows, separator=separator)
-    rows = [Row(place, [line]) for place, line in numbered(split_lines([text]), "line")]
-    return Table(entry.name, rows, separator=tables.ONE_COLUMN)
+    return Table(entry.name, [*_rows([text], tables.ONE_COLUMN, "")], separator=tables.ONE_COLUMN)
+
+
+def _rows(blocks: Iterable[str], separator: str, start: str) -> Iterator[Row]:
+    if separator == tables.ONE_COLUMN:
+        return (Row(place, [line]) for place, line in numbered(split_lines(blocks), "line"))
+    return tables.split_rows(split_lines(blocks), separator, start)
 
 
 def _are_bare_texts(rows: list[Row], suffix: str, wanted: Wanted) -> bool:

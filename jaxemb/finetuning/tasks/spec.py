@@ -15,6 +15,7 @@ from jaxemb.task import Task
 
 Record = dict[str, Any]
 Outputs = Sequence[tuple[Instance, np.ndarray]]  # An example's instances, each with its logits.
+Decisions = tuple[np.ndarray, Sequence[int]]
 
 MASKED = -1e30  # The logit of what cannot be chosen.
 
@@ -34,6 +35,8 @@ class TaskSpec(NamedTuple):
     score: Callable[[Task, Examples, list[Record]], list[Score]]
     goal: Callable[[Task], str]  # The metric by which the best checkpoint is chosen.
     blank_record: Record | None = None  # That of an empty line, unless `decode` gives one.
+    # A validation example's logits [N, C] and right classes [N], if its scores can be calibrated.
+    decisions: Callable[[Task, Example, Outputs], Decisions] | None = None
     # What only the training file's tokens can tell.
     adapt: Callable[[Task, Backbone, Examples], Task] = lambda task, backbone, training: task
     keeps_sequences: bool = False  # Whether `decode` needs them, beside the arrays of tokens.
@@ -53,6 +56,12 @@ def score_row(
     if sections:
         row["sections"] = sections
     return row
+
+
+def of_known_labels(task: Task, logits: np.ndarray, labels: Sequence[str]) -> Decisions:
+    """No temperature can help with a label that the model never saw."""
+    are_known = [label in task.labels for label in labels]
+    return logits[are_known], [task.labels.index(x) for x in labels if x in task.labels]
 
 
 def weighted(task: Task, losses: Array, classes: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import statistics
 
 import jax.numpy as jnp
@@ -14,7 +15,15 @@ from jaxemb.finetuning.backbone import Backbone
 from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.finetuning.metrics import accuracy, entity_f1, macro_f1
 from jaxemb.finetuning.sequences import Instance, Tokenized
-from jaxemb.finetuning.tasks.spec import Outputs, Record, TaskSpec, score_row, softmax, weighted
+from jaxemb.finetuning.tasks.spec import (
+    Outputs,
+    Record,
+    TaskSpec,
+    of_known_labels,
+    score_row,
+    softmax,
+    weighted,
+)
 from jaxemb.inference.alignment import Segmented, locate_words, windows
 from jaxemb.nn.losses import cross_entropy, summed
 from jaxemb.task import Task, entities, may_follow
@@ -86,10 +95,13 @@ def likeliest_valid(task: Task, logits: Float[np.ndarray, "W C"]) -> list[int]:
     return path[::-1]
 
 
+def _of_words(task: Task, outputs: Outputs) -> Float[np.ndarray, "W C"]:
+    parts = (logits[instance.words] for instance, logits in outputs)
+    return np.concatenate([np.zeros((0, len(task.labels))), *parts])
+
+
 def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
-    of_words = [logits[instance.words] for instance, logits in outputs]
-    logits = np.concatenate([np.zeros((0, len(task.labels))), *of_words])
-    path = likeliest_valid(task, logits)
+    path = likeliest_valid(task, logits := _of_words(task, outputs))
     tags, scores = [task.labels[n] for n in path], softmax(logits)[range(len(path)), path].tolist()
     words, tokenizer = list(example.texts), get_tokenizer(task.tokenizer)
     spans = entities(tags) if task.entities else []
@@ -105,7 +117,8 @@ def _decode(task: Task, example: Example, outputs: Outputs) -> Record:
         return found
 
     found = [entity(*span) for span in spans]
-    return {"words": words, "tags": tags, "scores": scores, "entities": found}
+    score = math.prod(scores) if scores else None
+    return {"words": words, "tags": tags, "scores": scores, "score": score, "entities": found}
 
 
 def _score(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
@@ -124,4 +137,7 @@ TAG = TaskSpec(
     decode=_decode,
     score=_score,
     goal=lambda task: "f1" if task.entities else "accuracy",
+    decisions=lambda task, one, outputs: of_known_labels(
+        task, _of_words(task, outputs), one.target
+    ),
 )

@@ -1,6 +1,7 @@
 """The tasks that judge whole texts: classify, multilabel, entail, similarity and choice."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,9 +18,11 @@ from jaxemb.finetuning.files.examples import Example, Examples
 from jaxemb.finetuning.sequences import Instance, Tokenized
 from jaxemb.finetuning.tasks.spec import (
     MASKED,
+    Decisions,
     Outputs,
     Record,
     TaskSpec,
+    of_known_labels,
     score_row,
     softmax,
     weighted,
@@ -100,6 +103,7 @@ CLASSIFY = TaskSpec(
     ),
     goal=lambda task: "f1" if task.uneven else "accuracy",
     blank_record=_NO_LABEL,
+    decisions=lambda task, one, outputs: of_known_labels(task, outputs[0][1][:1], [one.target]),
 )
 
 
@@ -115,10 +119,16 @@ def _set_loss(task: Task, logits: Logits, lengths: Lengths, targets: Array) -> S
 
 
 def _likely(task: Task, example: Example, outputs: Outputs) -> Record:
-    """Those that are more likely than not, the likeliest first."""
+    """Those that are more likely than not, the likeliest first. `score` is for the whole set."""
     shares = dict(zip(task.labels, expit(outputs[0][1][0]).tolist(), strict=True))
     chosen = sorted((name for name in shares if shares[name] > 0.5), key=lambda name: -shares[name])
-    return {"labels": chosen, "probabilities": shares}
+    score = math.prod(max(share, 1 - share) for share in shares.values())
+    return {"labels": chosen, "score": score, "probabilities": shares}
+
+
+def _yes_or_no(task: Task, example: Example, outputs: Outputs) -> Decisions:
+    logits = outputs[0][1][0]
+    return np.stack([0 * logits, logits], axis=1), [int(x in example.target) for x in task.labels]
 
 
 def _set_scores(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
@@ -139,7 +149,8 @@ MULTILABEL = TaskSpec(
     decode=_likely,
     score=_set_scores,
     goal=lambda task: "f1",
-    blank_record={"labels": [], "probabilities": {}},
+    blank_record={"labels": [], "score": None, "probabilities": {}},
+    decisions=_yes_or_no,
 )
 
 
@@ -199,4 +210,5 @@ CHOICE = TaskSpec(
     score=_choice_scores,
     goal=lambda task: "accuracy",
     blank_record=_NO_LABEL | {"index": None, "choice": None},
+    decisions=lambda task, one, outputs: (outputs[0][1][: len(one.texts) - 1].T, [one.target]),
 )
