@@ -98,8 +98,7 @@ def task_job(tuning: Tuning, hardware: Hardware) -> Job:
         functools.partial(training_batches, sampler, inputs, training.instances, hardware),
         sampler.steps_per_epoch,
         training.tokens / sampler.steps_per_epoch,
-        # The first step is taken alone, so that the start is scored too.
-        steps_alike=lambda step: 1 if task.starts_able and not step else sampler.steps_alike(step),
+        steps_alike=sampler.steps_alike,
     )
     # Without a language model's loss, the table of tokens is only looked up.
     multiplied = [part for name, part in initial.items() if config.lm_weight or name != TABLE]

@@ -19,7 +19,7 @@ from jaxemb.errors import JaxembError, TransientError, gist
 from jaxemb.io.gcs import SECONDS_OF_PATIENCE
 from jaxemb.io.reading import read_json_object
 from jaxemb.io.writing import PARTIAL_SUFFIX, check_room, write_json
-from jaxemb.runs.directory import Run, checksums_of, first_damaged
+from jaxemb.runs.directory import START, Run, checksums_of, first_damaged
 from jaxemb.trained import Params
 
 _KEEP = 2
@@ -56,7 +56,7 @@ class Writer:
     def __init__(self, run: Run, rows: int | None = None) -> None:
         self.run, self._rows = run, rows
         self._writing: Future[None] | None = None
-        self._step, self._best = 0, None
+        self._step, self._best = START, None
         self._held = contextlib.ExitStack()
 
     def __enter__(self) -> "Writer":
@@ -76,7 +76,7 @@ class Writer:
     def save(self, step: int, state: Items, progress: dict[str, Any]) -> None:
         """Returns once the host has a copy of its part of the global arrays."""
         self.wait()
-        is_first = not self._step
+        is_first = step != START and self._step == START
         self._step, self._best = step, progress.get("best_step")
         hosts.on_first(lambda: self._make_room(state))
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in _items(state)}
@@ -113,7 +113,7 @@ class Writer:
             name: ocp.PyTreeCheckpointHandler(type_handler_registry=types) for name in names
         }
         policies = ocp.checkpoint_managers
-        best = policies.CustomSteps([self._best] if self._best else [])
+        best = policies.CustomSteps([] if self._best is None else [self._best])
         kept = policies.AnyPreservationPolicy([policies.LatestN(_KEEP), best])
         patient = ocp.AsyncOptions(timeout_secs=round(2 * SECONDS_OF_PATIENCE))
         return ocp.CheckpointManager(
@@ -132,7 +132,7 @@ class Writer:
         run = self.run
         with _reporting_failure(run, self._step):
             _remove_unfinished(run)
-            for damaged in (saved for saved in run.saved_steps() if saved >= self._step):
+            for damaged in (saved for saved in (*run.saved_steps(), START) if saved >= self._step):
                 run.remove_checkpoint(str(damaged))
             # The checkpoint vouches for the log up to here.
             run.share(run.metrics, run.tensorboard)
@@ -198,17 +198,22 @@ def restore_params(run: Run, step: int | None = None) -> Params | None:
         rows = _read_progress(folder).get(_ROWS)
         return jax.tree.map(lambda table: table[:rows], params) if rows else params
 
+    def best_of(about: dict[str, Any], newest: int) -> int:
+        return newest if about.get("best_step") is None else about["best_step"]
+
     def best_step(folder: Path) -> int:
-        return _read_progress(folder).get("best_step") or int(folder.name)
+        return best_of(_read_progress(folder), int(folder.name))
 
     while True:
         with contextlib.suppress(_Dropped):
             steps = listed = run.saved_steps()
-            if result := not step and steps and run.result():  # No other has the final weights.
-                final = result["summary"].get("best_step") or steps[0]
-                return _newest(run, [final], read, listed=listed)
-            if first := steps and (step or _newest(run, steps, best_step, listed=listed)):
-                steps = [first, *(other for other in steps if other != first)]
+            if not steps:
+                return None
+            if result := step is None and run.result():  # No other has the final weights.
+                return _newest(run, [best_of(result["summary"], steps[0])], read, listed=listed)
+            first = _newest(run, steps, best_step, listed=listed) if step is None else step
+            assert first is not None
+            steps = [first, *(other for other in steps if other != first)]
             return _newest(run, steps, read, listed=listed)
 
 
@@ -314,7 +319,7 @@ def _folder(run: Run, step: int) -> Any:
 
 
 def _remove_unfinished(run: Run) -> None:
-    whole = {*map(str, run.saved_steps())}
+    whole = {*map(str, (START, *run.saved_steps()))}
     for name in {*run.checkpoint_names()} - whole:
         if name.isdecimal() or ".orbax-checkpoint-tmp" in name or name.endswith(PARTIAL_SUFFIX):
             run.remove_checkpoint(name)

@@ -20,6 +20,7 @@ from jaxemb.io.writing import PARTIAL_SUFFIX, reporting_write_errors, write_json
 
 FORMAT = 1
 CUSTOM = "custom"  # The model of a run that `fit` began.
+START = 0  # The step whose checkpoint has the starting weights alone, in case they stay the best.
 REPLACED = ".replaced"  # The earlier run, until the one that replaces it has a checkpoint.
 _LOCK = ".lock"
 _COUNTS = "counts-{}.bin"
@@ -150,8 +151,9 @@ class Run:
         return bool(re.fullmatch(_COUNTS.format(f"[0-9a-f]{{{_COUNTS_KEY_LENGTH}}}"), name))
 
     def saved_steps(self) -> list[int]:
-        """The steps that have a checkpoint, newest first."""
-        return sorted(map(int, filter(str.isdecimal, self.checkpoint_names())), reverse=True)
+        """The steps that training can resume from, newest first. START is no work to protect."""
+        steps = {*map(int, filter(str.isdecimal, self.checkpoint_names()))}
+        return sorted(steps - {START}, reverse=True)
 
     def checkpoint_names(self) -> list[str]:
         """Those of unfinished ones too."""

@@ -18,13 +18,13 @@ from jaxemb.distributed.parallel import Hardware
 from jaxemb.errors import JaxembError
 from jaxemb.io.paths import PathLike
 from jaxemb.runs import checkpoints
-from jaxemb.runs.directory import CUSTOM, Run
+from jaxemb.runs.directory import CUSTOM, START, Run
 from jaxemb.runs.resume import Attempt, open_run
 from jaxemb.trained import Params, checksum
 from jaxemb.training.dispatch import with_steps_per_call
 from jaxemb.training.learner import Job, Learner, State
 from jaxemb.training.loop import run_loop
-from jaxemb.training.metrics import Progress, perplexity
+from jaxemb.training.metrics import Means, Progress, perplexity
 from jaxemb.training.sharding import check_fits
 from jaxemb.training.validation import Validation
 
@@ -35,7 +35,8 @@ class TrainState(NamedTuple):
     """`params` are NumPy arrays: those of the last step, or with validation of the best one.
 
     `loss` is the mean over the last few steps. `summary` has that over the last epoch, the speed,
-    and any best validation result.
+    and any best validation result. If step 0 was measured too, its `before` and `after` are the
+    results of that step and of the best one.
     """
 
     params: Params
@@ -114,7 +115,13 @@ def fit(
             batches = dataclasses.replace(batches.map(share), size=None)
         job = with_steps_per_call(Job(learner, batches, steps, steps_per_call), hardware)
         state, reached = run_loop(job, run, devices, config, validation, initial_params, progress)
-        params = _final_params(job, run, state, reached.step, validation and reached.best_step)
+        best = reached.best_step if validation else None
+        params = _final_params(job, run, state, reached.step, best)
+    if best == START:
+        log.warning(
+            "Training did not improve on the validation result of step 0, so the run gives the "
+            "weights that it started with. A lower learning rate or more data may help."
+        )
     summary = _summary(job, reached, len(devices), validation)
     return TrainState(params, reached.step, reached.recent_loss, summary)
 
@@ -220,16 +227,26 @@ def _summary(
         "tokens_per_second": job.batches.tokens_per_step * reached.step / reached.seconds,
         "devices": devices,
     }
-    if validation and (loss := reached.best_loss) is not None:
-        best = {"loss": loss}
-        best |= {"perplexity": perplexity(loss)} if validation.has_perplexity else {}
-        summary |= {f"valid_{name}": mean for name, mean in (best | reached.best_means).items()}
-    return summary | ({"best_step": reached.best_step} if validation else {})
+    if not validation:
+        return summary
+
+    def in_full(means: Means) -> Means:
+        if (loss := means.get("loss")) is None:
+            return {name: mean for name, mean in means.items() if name != "loss"}
+        extra = {"perplexity": perplexity(loss)} if validation.has_perplexity else {}
+        return {"loss": loss} | extra | means
+
+    best = in_full({"loss": reached.best_loss} | reached.best_means)
+    if "loss" in best:
+        summary |= {f"valid_{name}": mean for name, mean in best.items()}
+    if reached.before:
+        summary |= {"before": in_full(reached.before), "after": best}
+    return summary | {"best_step": reached.best_step}
 
 
-def _final_params(job: Job, run: Run, state: State, last: int, best: Any) -> Params:
+def _final_params(job: Job, run: Run, state: State, last: int, best: int | None) -> Params:
     """Shards may fit no one device, so they too are joined by way of the checkpoint."""
-    if (step := best or last) == last and job.learner.shards == 1:
+    if (step := last if best is None else best) == last and job.learner.shards == 1:
         return jax.device_get(state.params)
     params = hosts.together(lambda: checkpoints.restore_params(run, step))
     assert params is not None, "That step has been saved."

@@ -22,7 +22,7 @@ from jaxemb.distributed import hosts, parallel
 from jaxemb.errors import JaxembError, is_out_of_memory
 from jaxemb.progress import Meter
 from jaxemb.runs import checkpoints
-from jaxemb.runs.directory import Run
+from jaxemb.runs.directory import START, Run
 from jaxemb.trained import Params
 from jaxemb.training.dispatch import dispatches, plan_calls
 from jaxemb.training.interrupts import deferred_interrupts
@@ -66,6 +66,12 @@ def run_loop(
     recorder = Recorder(job, run.metrics if logs else None, progress, meter, tensorboard)
     writer, saved_at = checkpoints.Writer(run, job.learner.rows), time.monotonic()
 
+    def validate(validation: Validation, state: State) -> None:
+        params = state.params if validation.takes_shards else placement.whole_params(state)
+        means = validation.means(params)
+        _check_finite("validation loss", means, writer, progress.step)
+        recorder.record_held_out(means, validation.goal, validation.has_perplexity)
+
     with (
         deferred_interrupts(meter.say) as interrupted,
         _reporting_full_memory(),
@@ -73,6 +79,10 @@ def run_loop(
         meter,
         writer,
     ):
+        if validation and validation.from_the_start and not progress.step:
+            validate(validation, state)
+            weights = {"params": placement.as_global(state).params}
+            writer.save(START, weights, dataclasses.asdict(progress))
         constants = parallel.replicate(jax.tree.map(np.asarray, job.learner.constants), devices)
         for first in queue:
             steps, queued = first.call, []
@@ -87,12 +97,8 @@ def run_loop(
             recorder.record(steps, sums)
 
             done = steps.stop == job.steps
-            is_start = validation and validation.from_the_start and steps.stop == 1
-            if validation and (done or is_start or crosses(steps, validation.every)):
-                whole = not validation.takes_shards
-                means = validation.means(placement.whole_params(state) if whole else state.params)
-                _check_finite("validation loss", means, writer, steps.stop)
-                recorder.record_held_out(means, validation.goal, validation.has_perplexity)
+            if validation and (done or crosses(steps, validation.every)):
+                validate(validation, state)
             gave_up = not done and _out_of_patience(progress, validation)
 
             if every:
@@ -201,6 +207,8 @@ def _all_finite(array: jax.Array) -> jax.Array:
 def _check_finite(what: str, tree: Any, writer: checkpoints.Writer, step: int) -> None:
     if all(hosts.gather(_is_finite(tree))):
         return
+    if not step:
+        raise JaxembError(f"The {what} is not finite before training. Check the starting weights.")
     writer.wait()
     saved = writer.run.saved_steps()
     kept = f"The checkpoint of step {saved[0]:,} is kept" if saved else "Nothing was saved"

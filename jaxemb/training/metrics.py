@@ -62,6 +62,7 @@ class Progress:
     best_loss: float | None = None
     best_means: Means = field(default_factory=dict)  # Any other measures at that step.
     scorings_since_best: int = 0
+    before: Means | None = None  # The held-out result at step 0, if that was measured.
 
 
 def crosses(steps: range, interval: int) -> bool:
@@ -121,6 +122,8 @@ class Recorder:
     def record_held_out(self, means: Means, goal: str | None, has_perplexity: bool) -> None:
         progress, loss = self._progress, means.get("loss")
         others = {name: mean for name, mean in means.items() if name != "loss"}
+        if not progress.step:
+            progress.before = means
         if progress.best_step is None:
             is_best = improved = True
         elif goal:  # A task's score may stand still while the model learns, so the later one wins.
@@ -140,7 +143,8 @@ class Recorder:
         if loss is not None:
             result = f"validation loss {loss:.4f}"
             result += f", perplexity {perplexity(loss):.1f}" * has_perplexity
-        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{' (best)' * is_best}")
+        note = " (best)" * is_best if progress.step else " (before training)"
+        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{note}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
         if not self._path or means.get("loss", 0) is None:  # Such steps were all padding.

@@ -55,7 +55,7 @@ class Validation(NamedTuple):
     goal: str | None = None  # The measure to raise, or else the loss is to be lowered.
     has_perplexity: bool = False
     takes_shards: bool = False  # Whether it is given the parameters as the steps have them.
-    from_the_start: bool = False  # Whether the first step is measured too.
+    from_the_start: bool = False  # Whether step 0 is measured too, and so can be the best.
 
     @classmethod
     def of(cls, scorer: Scorer, corpus: Corpus, *, every: int, patience: int = 0) -> Self:

@@ -46,4 +46,4 @@ def test_a_classifier_starts_as_good_as_a_linear_model_on_its_vectors(source, mo
     peer = LogisticRegression().fit(frozen.embed(texts), labels).score(frozen.embed(dev), truth)
     jaxemb.finetune(frozen, out=tmp_path, **arguments | {"steps": 3})
     first = read_metrics(tmp_path, "valid")[0]
-    assert first["step"] == 1 and first["accuracy"] >= max(peer, 0.9)
+    assert first["step"] == 0 and first["accuracy"] >= max(peer, 0.9)

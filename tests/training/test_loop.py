@@ -253,6 +253,39 @@ def test_patience_is_remembered_across_a_stop(tmp_path, stop_after):
     assert (summary["steps"], summary["best_step"]) == (15, 6)
 
 
+@pytest.mark.parametrize(("peak", "best", "kept"), [(-1, 0, {0, 5, 6}), (4, 3, {3, 8, 9})])
+def test_the_start_is_scored_and_is_kept_while_it_is_the_best(
+    tmp_path, stop_after, caplog, peak, best, kept
+):
+    validation = nearness_to(peak, patience=2)._replace(from_the_start=True)
+    job, options = toy_job(lambda step: 1), {"validation": validation, "checkpoint_every": 1}
+    stop_after(4)
+    with pytest.raises(KeyboardInterrupt):
+        run_job(job, tmp_path, **options)
+    assert checkpoints.restore_params(Run(tmp_path))["total"] == 4 * best
+    _, summary = run_job(job, tmp_path, **options)
+    assert (summary["before"], summary["after"]) == ({"loss": abs(peak)}, {"loss": 1})
+    assert (summary["best_step"], summary["steps"]) == (best, best + 6)
+    assert [line["step"] for line in read_metrics(tmp_path, "valid")] == [*range(0, best + 7, 3)]
+    assert {*map(int, filter(str.isdecimal, Run(tmp_path).checkpoint_names()))} == kept
+    assert ("weights that it started with" in caplog.text) == (best == 0)
+    Run(tmp_path).finish({"summary": summary})
+    assert checkpoints.restore_params(Run(tmp_path))["total"] == 4 * best
+
+
+def test_a_run_that_fails_in_its_first_step_leaves_the_one_that_it_was_to_replace(tmp_path):
+    def train(value, **options):
+        job = toy_job(lambda step: value)
+        return training.fit(job.learner, job.batches, steps=4, out=tmp_path, **options)
+
+    train(1)
+    Run(tmp_path).finish({"summary": {}})
+    validation = nearness_to(0, patience=0)._replace(from_the_start=True)
+    with pytest.raises(JaxembError, match="Nothing was saved"):
+        train(np.nan, validation=validation, overwrite=True)
+    assert checkpoints.restore_params(Run(tmp_path))["total"] == 16
+
+
 def test_checkpoints_never_move_a_merge():
     job = toy_job(steps=50, steps_per_epoch=20, steps_per_call=9, steps_per_round=3)
     for every in (None, 1, 4, 7):
