@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from jaxemb import terminal
 from jaxemb.evaluation.report import table
 from jaxemb.terminal import harmless, padded
 
@@ -78,6 +79,16 @@ def _value(value: Any) -> str:
     if isinstance(value, float) and abs(value) < 1000:
         return f"{value:.4g}"
     return f"{round(value):,}" if isinstance(value, int | float) else str(value)
+
+
+def before_and_after(summary: Mapping[str, Any]) -> list[str]:
+    """The validation results of step 0 and of the best checkpoint, if the first was measured."""
+    if not (before := summary.get("before")):
+        return []
+    after = summary["after"]
+    rows = [(name, score(value), score(after.get(name))) for name, value in before.items()]
+    heading = "validation", "before", f"after (step {summary['best_step']:,})"
+    return ["", *terminal.table([heading, *rows], "<>>")]
 
 
 def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -32,6 +32,7 @@ from jaxemb.errors import (
     is_out_of_memory,
 )
 from jaxemb.io.paths import cache
+from jaxemb.terminal import harmless
 from jaxemb.version import __version__
 
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
@@ -121,7 +122,7 @@ def _keep_stdout_for_results() -> None:
 
 
 def _fail(message: str, status: int = USER_ERROR) -> int:
-    return _leave(status, f"jaxemb: error: {display.harmless(message)}")
+    return _leave(status, f"jaxemb: error: {harmless(message)}")
 
 
 def _leave(status: int, message: str = "") -> int:
@@ -138,7 +139,7 @@ def _leave(status: int, message: str = "") -> int:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "jaxemb: warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + display.harmless(record.getMessage())
+        return prefix + harmless(record.getMessage())
 
 
 @contextlib.contextmanager

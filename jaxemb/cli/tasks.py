@@ -1,5 +1,6 @@
 """The commands for labelled tasks."""
 
+import shlex
 from typing import Any
 
 import jaxemb
@@ -10,6 +11,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.io.paths import Name
 
+_MOST_LABELS_SHOWN = 12
 _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA or tfds:NAME[:SPLIT]"
 
 
@@ -26,8 +28,14 @@ def finetune(source: str, train: str, dev: str | None, **options: Any) -> Result
     model = jaxemb.finetune(
         source, train=Name(train), dev=None if dev is None else Name(dev), **options
     )
-    rows, mix = (model.summary or {})["dev"], model.info().get("mix")
-    return rows, [*display.scores(rows), *(display.fields({"mix": mix}) if mix else ())]
+    summary, mix = model.summary or {}, model.info().get("mix")
+    rows, advice = summary["dev"], []
+    if any(len(row.get("sections", ())) > _MOST_LABELS_SHOWN for row in rows):
+        rows = [row | {"sections": ()} for row in rows]
+        analysis = shlex.join(["jaxemb", "errors", options["out"], dev or train])
+        advice = ["", "For each label's scores and the commonest mistakes, run:", f"  {analysis}"]
+    lines = [*display.scores(rows), *(display.fields({"mix": mix}) if mix else ())]
+    return summary["dev"], [*lines, *display.before_and_after(summary), *advice]
 
 
 @command(

@@ -71,7 +71,7 @@ def write_predictions(
 
     @functools.cache
     def renamed(names: tuple[str, ...]) -> list[str]:
-        """`predicted` is always the model's, so a column of the input that has its name gives way."""
+        """`predicted` is always the model's, so an input column of that name gives way."""
         return [free(name, names) if name in added else name for name in names]
 
     @functools.cache

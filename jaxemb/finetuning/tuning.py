@@ -107,7 +107,8 @@ def tune(
         latest[:] = model.score(dev.examples, model.decode(dev.examples, outputs), dev.truncated)
         return {row["metric"]: row["score"] for row in latest}
 
-    goal, is_able = model.spec.goal(task), task.starts_able
+    # A head of random weights is at chance, which no one would want as the best checkpoint.
+    goal, is_able = model.spec.goal(task), task.starts_able or HEAD in tuning.initial
     best, reached, _, summary = fit(
         job.learner,
         job.batches,
@@ -197,9 +198,12 @@ def _task_and_head(
         kept, is_probed = head.params, head.task.linear_probe
         if task.name != "choice":  # Its labels only say how the file numbers its options.
             labels = head.task.labels or labels
+    elif task.name != "embed":
+        start = "a linear probe on the frozen model" if is_probed else "random weights"
+        other = f"The source's {head.task.name} head does not fit this task. " if head else ""
+        log.info("%sThe head starts afresh, from %s.", other, start)
     elif head:
-        fate = "left out" if task.name == "embed" else "replaced by a new one"
-        log.info("The source's %s head is %s.", head.task.name, fate)
+        log.info("The source's %s head is left out.", head.task.name)
     is_table = not trained.config
     task = dataclasses.replace(task, labels=labels, linear_probe=is_probed, finds_phrases=is_table)
     weights = class_weights(task, data.training) if config.class_weight != "none" else ()

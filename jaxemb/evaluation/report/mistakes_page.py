@@ -45,14 +45,15 @@ def write_page(found: ErrorAnalysis, path: Path, *, overwrite: bool) -> None:
         _tag("p", found.headline()),
         *_sections(found),
     )
-    page = f"<!doctype html>\n{tostring(_tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+    markup = tostring(_tag("html", head, body, lang="en"), "unicode", method="html")
+    page = f"<!doctype html>\n{markup}\n"
     with atomic_file(path, overwrite=overwrite) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
 def _sections(found: ErrorAnalysis) -> Iterable[Element]:
     if confusions := found["confusions"]:
-        note = "A row is the true label, and a column the predicted one. Click a cell for its examples."
+        note = "Rows are true labels, and columns predicted ones. Click a cell for its examples."
         yield _section("Confusion matrix", note, _tag("div", _matrix(confusions), class_="wide"))
     if mistakes := found["mistakes"]:
         note = "The model is sure of these, so the file's label may be the one that is wrong."
@@ -61,7 +62,7 @@ def _sections(found: ErrorAnalysis) -> Iterable[Element]:
         ("Left to a person", "Score under", "Accuracy of the rest"),
         map(abstention_cells, found["abstention"]),
     )
-    note = "Where scores are calibrated, the dots lie on the diagonal. A dot's area shows its number of predictions."
+    note = "Calibrated scores lie on the diagonal. A larger dot stands for more predictions."
     yield _section(
         "How far to trust a score",
         note,

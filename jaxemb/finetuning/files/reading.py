@@ -97,7 +97,7 @@ def read_examples(
 def read_parts(
     given: ExamplesLike, wanted: Wanted, encoding: str, split: str = tfds.HELD_OUT
 ) -> Iterator[Table | Examples]:
-    """One for each file. A table to predict must be read to its end before the next is asked for."""
+    """One for each file. A table to predict must be read to its end before the next."""
     if not isinstance(given, str | os.PathLike):
         table = _of_records("the given data", numbered(_items(given, wanted), "item"), wanted)
         is_named = wanted.task in ("tag", "multilabel", "embed")
@@ -147,9 +147,9 @@ def _of_entry(entry: Entry, wanted: Wanted, decoding: Decoding) -> Table | Examp
     start, *later = [*itertools.islice(blocks, 2)] or [""]
     is_copa = re.match(r"\s*<(\?xml|!DOCTYPE|copa)", start)
     streams = later and not (wanted.labelled or is_copa) and start.count("\n") > _LINES_AT_FIRST
-    if streams and not (wanted.task == "tag" and read_conll(entry, start, wanted)):
-        if (table := table_of_text(entry, start, wanted)).rows:
-            return continued(table, start, itertools.chain(later, blocks), wanted)
+    streams = streams and not (wanted.task == "tag" and read_conll(entry, start, wanted))
+    if streams and (table := table_of_text(entry, start, wanted)).rows:
+        return continued(table, start, itertools.chain(later, blocks), wanted)
     text = "".join([start, *later, *blocks])
     if is_copa:
         return table_of_copa(entry.name, text)

@@ -48,7 +48,7 @@ class Table(NamedTuple):
 def table_of_records(
     name: str, placed: Iterable[tuple[str, Any]], most: int | None = None
 ) -> Table:
-    """Each record comes after words that say where it stands. Only the `most` first are read yet."""
+    """Each record comes after words that say where it stands. At `most` so many are read now."""
     later: Iterator[tuple[str, Any]] = iter(placed)
     items = list(itertools.islice(later, most))
     is_wrapped = len(items) == 1 and len(_records_in(items[0][1], "data")) > 0

@@ -8,7 +8,7 @@ import pytest
 
 import jaxemb
 from jaxemb import JaxembError
-from jaxemb.cli.display import harmless
+from jaxemb.terminal import harmless
 from jaxemb.tokenizers.subwords import Subwords
 
 PROMPTS = ["The river bank was  muddy, wasn't it?", "hello the", "是", "a<|endoftext|>the"]
