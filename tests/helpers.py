@@ -1,8 +1,10 @@
 """Made-up corpora, and ways to run the command line."""
 
+import contextlib
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
@@ -145,3 +148,20 @@ def install_model(site, name, target):
     (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
     (folder / "entry_points.txt").write_text(f"[jaxemb.models]\n{name} = {target}\n")
     return folder
+
+
+@contextlib.contextmanager
+def browser_page():
+    """A page in Chromium, and a list that gains its requests, messages, errors and dialogs."""
+    if not (chromium := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
+        pytest.skip("Chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    # Without these, Chromium calls home.
+    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    quiet += ["--disable-component-update", "--disable-sync"]
+    with sync_playwright() as browsers:
+        page, events = browsers.chromium.launch(executable_path=chromium, args=quiet).new_page(), []
+        for event in ("request", "console", "pageerror", "dialog"):
+            page.on(event, lambda found: events.append(found))
+        yield page, events

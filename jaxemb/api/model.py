@@ -96,6 +96,7 @@ class Model(Words):
         trained = old.trained._replace(params=jax.device_get(params), head=None)
         weights = Weights(old.model, lambda: trained, old.dtype)
         about = {"model": old.model, "parameters": count_parameters(params)}
+        about |= {"format": self._about["format"]} if "format" in self._about else {}
         return Model(weights.lexicon(), about | {"dim": self.dim}, weights=weights)
 
     @property
@@ -456,9 +457,9 @@ class Model(Words):
         Example:
             >>> again = jaxemb.load(model.save("runs/kept"))
         """
-        save_model(
-            self._lexicon, self._weights, self._stored, path := local_path(folder), overwrite
-        )
+        path, is_published = local_path(folder), "format" in self._about
+        parts = self._lexicon, self._weights, self._stored
+        save_model(*parts, path, is_published=is_published, overwrite=overwrite)
         return path
 
     def export(
@@ -488,10 +489,7 @@ class Model(Words):
         if not _is_list(given):
             return self._unit_vectors([given])[0]
         check_not_table(given, "The texts")
-        given = given if hasattr(given, "dtype") else list(given)
-        if np.asarray(given[:1] if isinstance(given, list) else given).dtype.kind == "f" and len(
-            given
-        ):
+        if getattr(getattr(given, "dtype", None), "kind", "") == "f":
             return unit(np.asarray(given))
         vectors = self.embed(texts := list(map(token_of, given)))
         if not (self._is_contextual or self._lexicon.static):  # A listed word is never cut up.

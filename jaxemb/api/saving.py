@@ -21,7 +21,13 @@ _RECORD = "run.json"
 
 
 def save_model(
-    lexicon: Lexicon, weights: Weights | None, stored: Stored | None, path: Path, overwrite: bool
+    lexicon: Lexicon,
+    weights: Weights | None,
+    stored: Stored | None,
+    path: Path,
+    *,
+    is_published: bool,
+    overwrite: bool,
 ) -> None:
     """A run is copied whole. Any other model is written in the format that holds all of it."""
     if stored and stored[0].path.resolve() == path.resolve() and stored[0].record() == stored[1]:
@@ -31,7 +37,7 @@ def save_model(
         _copy_run(*stored, path)
     elif weights and weights.spec.translation:
         _export(lexicon, weights, path, HF, CONFIG, overwrite)
-    elif weights and (own := weights.trained.config.own_format):
+    elif weights and is_published and (own := weights.trained.config.own_format):
         _export(lexicon, weights, path, own.name, own.mark, overwrite)
     elif weights:
         _check_replaceable(path, _RECORD, overwrite)
@@ -88,7 +94,7 @@ def _write_run(weights: Weights, path: Path) -> None:
         (run := Run(staged)).start(record)
         trained.vocabulary.save(run.tokenizer)
         with checkpoints.Writer(run) as writer:
-            writer.save(1, {"params": trained.params}, {})
+            writer.save(1, {"params": jax.device_put(trained.params)}, {})
         write_vectors(weights.spec.word_table(trained), run.vectors, "safetensors")
         run.finish({"parameters": count_parameters(trained.params), "summary": {}})
         target.clear()

@@ -16,10 +16,10 @@ import jaxemb
 from jaxemb import JaxembError
 from jaxemb.data.passages import file_texts
 from jaxemb.finetuning.files.examples import Wanted
-from jaxemb.finetuning.files.reading import read_examples
 from jaxemb.io import gcs, reading
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer, stored_tokenizer
+from tests.finetuning.made_up import read_examples
 from tests.helpers import make_corpus, stored_lines
 
 TEXTS = ["otters swim", "café au lait"]

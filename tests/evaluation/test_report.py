@@ -1,7 +1,6 @@
 """The report in a real browser, and its map."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from sklearn.manifold import trustworthiness
 import jaxemb
 from jaxemb.evaluation.report.plots import tsne
 from tests.evaluation.test_retrieval import beir
-from tests.helpers import saved_table
+from tests.helpers import browser_page, saved_table
 
 TRAPS = [
     "</script><script>alert(1)</script>",
@@ -19,17 +18,10 @@ TRAPS = [
     "$data",
     "苹果",
 ]
-# Without these, Chromium calls home.
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 
 
 @pytest.mark.slow
 def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_folder, tmp_path):
-    if not (chromium := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
-        pytest.skip("Chromium is not on the PATH")
-    from playwright.sync_api import sync_playwright
-
     vectors = np.random.default_rng(0).normal(size=(6, 4))
     traps = saved_table(tmp_path / "a.npz", [*TRAPS, "cat1"], vectors)
     (pairs := tmp_path / "<i>.txt").write_text(
@@ -41,10 +33,7 @@ def test_every_part_shows_and_answers_and_words_stay_text(finished_run, bert_fol
     shown["retrieval"] = beir(tmp_path / "mine")
     rows = jaxemb.compare(sources, similarity=pairs, report=tmp_path / "r.html", **shown)
 
-    with sync_playwright() as browsers:
-        page, events = browsers.chromium.launch(executable_path=chromium, args=QUIET).new_page(), []
-        for event in ("request", "console", "pageerror", "dialog"):
-            page.on(event, lambda found: events.append(found))
+    with browser_page() as (page, events):
 
         def texts(selector):
             return page.locator(selector).all_text_contents()

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from jaxemb.finetuning.files import reading, unlabelled
+from jaxemb.finetuning.files.examples import Examples
+
 # Settings under which training changes nothing.
 STILL = {"steps": 1, "learning_rate": 1e-9, "devices": 1, "encoder_dim": 4}
 
@@ -67,3 +70,11 @@ def arguments(task, **settings):
     if task == "entail":  # Joining two texts, one layer may stay long on a plateau.
         usual["epochs"] = 50
     return {"task": task, "learning_rate": 0.005, "encoder_dim": 16} | files | usual | settings
+
+
+def read_examples(given, wanted):
+    """As training reads them, or without labels as `predict` does."""
+    if wanted.labelled:
+        return reading.read_examples(given, wanted)
+    batches = unlabelled.read_batches(given, wanted)
+    return Examples("", [one for batch in batches for one in batch.examples.items])

@@ -14,9 +14,9 @@ from jaxemb import JaxembError, models
 from jaxemb.finetuning import packing
 from jaxemb.finetuning.config import FinetuneConfig, resolve
 from jaxemb.finetuning.files.examples import Wanted
-from jaxemb.finetuning.files.reading import read_examples
 from jaxemb.task import Task
 from tests.finetuning import made_up
+from tests.finetuning.made_up import read_examples
 from tests.helpers import read_metrics, snapshot, topic_lines
 
 

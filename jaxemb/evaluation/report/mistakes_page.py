@@ -16,12 +16,12 @@ from jaxemb.evaluation.report.mistakes import (
 )
 from jaxemb.evaluation.report.page import asset, policy_hash
 from jaxemb.io.writing import atomic_file
-from jaxemb.terminal import harmless
+from jaxemb.terminal import harmless, width
 
 Row = Mapping[str, Any]
 
 _SUREST, _BEHIND_A_PAIR, _IN_THE_MATRIX, _LONGEST_TEXT, _LONGEST_LABEL = 25, 100, 24, 600, 34
-_CELL, _MARGIN, _PLOT = 24, 230, 240  # Pixels.
+_CELL, _CHARACTER, _PLOT = 24, 7, 240  # Pixels.
 
 
 def write_page(found: ErrorAnalysis, path: Path, *, overwrite: bool) -> None:
@@ -54,6 +54,11 @@ def write_page(found: ErrorAnalysis, path: Path, *, overwrite: bool) -> None:
 def _sections(found: ErrorAnalysis) -> Iterable[Element]:
     if confusions := found["confusions"]:
         note = "Rows are true labels, and columns predicted ones. Click a cell for its examples."
+        if (
+            len({one[side] for one in confusions for side in ("truth", "predicted")})
+            > _IN_THE_MATRIX
+        ):
+            note += " These labels are those of the commonest confusions, and all are listed below."
         yield _section("Confusion matrix", note, _tag("div", _matrix(confusions), class_="wide"))
     if mistakes := found["mistakes"]:
         note = "The model is sure of these, so the file's label may be the one that is wrong."
@@ -112,11 +117,12 @@ def _matrix(confusions: Sequence[Row]) -> Element:
     """Of the labels in the commonest confusions. The diagonal is left empty."""
     in_order = (one[side] for one in confusions for side in ("truth", "predicted"))
     labels = list(dict.fromkeys(in_order))[:_IN_THE_MATRIX]
-    at = {label: _MARGIN + _CELL * n for n, label in enumerate(labels)}
-    end, middle, most = _MARGIN + _CELL * len(labels), _CELL // 2, confusions[0]["count"]
+    margin = 24 + _CHARACTER * max(width(_cut(named(label), _LONGEST_LABEL)) for label in labels)
+    at = {label: margin + _CELL * n for n, label in enumerate(labels)}
+    end, middle, most = margin + _CELL * len(labels), _CELL // 2, confusions[0]["count"]
     plot = _tag(
         "svg",
-        width=end + _MARGIN // 2,
+        width=end + margin // 2,
         height=end + 1,
         id="matrix",
         role="group",
@@ -124,13 +130,11 @@ def _matrix(confusions: Sequence[Row]) -> Element:
     )
     for label, start in at.items():
         name, centre = _cut(named(label), _LONGEST_LABEL), start + middle
-        plot.append(_tag("text", name, x=_MARGIN - 6, y=centre + 4, text_anchor="end"))
+        plot.append(_tag("text", name, x=margin - 6, y=centre + 4, text_anchor="end"))
         plot.append(
-            _tag("text", name, transform=f"translate({centre + 4} {_MARGIN - 6}) rotate(-60)")
+            _tag("text", name, transform=f"translate({centre + 4} {margin - 6}) rotate(-60)")
         )
-        lines = (
-            f"M{_MARGIN} {start}H{end}v{_CELL}H{_MARGIN}M{start} {_MARGIN}V{end}h{_CELL}V{_MARGIN}"
-        )
+        lines = f"M{margin} {start}H{end}v{_CELL}H{margin}M{start} {margin}V{end}h{_CELL}V{margin}"
         plot.append(_tag("path", d=lines, class_="axis"))
     for number, one in enumerate(confusions):
         if one["truth"] in at and one["predicted"] in at:

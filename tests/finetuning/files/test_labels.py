@@ -8,8 +8,8 @@ import pytest
 from jaxemb import JaxembError
 from jaxemb.finetuning.files.examples import Wanted
 from jaxemb.finetuning.files.labels import task_of
-from jaxemb.finetuning.files.reading import read_examples
 from tests.data.test_formats import by_arrow, saved
+from tests.finetuning.made_up import read_examples
 
 SETS = [("take grab", ("food", "shop")), ("run walk", ("sport",)), ("sit still", ())]
 LISTS = [{"text": text, "labels": list(labels[::-1])} for text, labels in SETS]

@@ -9,8 +9,8 @@ import pytest
 from jaxemb import JaxembError
 from jaxemb.finetuning.files.examples import Answer, Wanted
 from jaxemb.finetuning.files.labels import check_labels, task_of
-from jaxemb.finetuning.files.reading import read_examples
 from jaxemb.task import Task, entities
+from tests.finetuning.made_up import read_examples
 
 REVIEWS = [
     ('He said "no", and left the room', "bad"),
