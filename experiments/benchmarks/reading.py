@@ -15,7 +15,7 @@ from experiments.benchmarks.tables import GENSIM
 from jaxemb.data.reading import build_corpus
 from jaxemb.data.sources import open_source
 from jaxemb.io.reading import Decoding
-from jaxemb.tokenizers.words import get_tokenizer
+from jaxemb.tokenizers.words import WITH_TERMS
 
 
 def races(inputs: Inputs) -> Iterator[Race]:
@@ -46,7 +46,7 @@ def read_corpus(corpus: str, compare: str = "") -> Outcome:
     """All that `train` does before it needs JAX. Raw text gives other words than gensim's."""
     with tempfile.TemporaryDirectory() as folder:
         start, source = time.perf_counter(), open_source(corpus, Decoding())
-        found = build_corpus(source, Path(folder, "ids"), get_tokenizer("words"), min_count=5)
+        found = build_corpus(source, Path(folder, "ids"), WITH_TERMS, min_count=5)
         seconds = time.perf_counter() - start
     return Outcome(seconds, sorted(found.vocabulary.words)[::100] if compare else None)
 

@@ -40,6 +40,7 @@ class TokenCounter:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.ids, self.counts = _GrowingIds(), np.zeros(0, np.int64)
         self.tokens, self.lines, self.has_raw_text = 0, 0, False
+        self.ready_made: set[str] = set()  # Those of such tokens that hold a mark.
         self._tokenizer, self._cache = tokenizer, _PieceCache(self._encode_pieces)
 
     def encode(self, passages: Iterable[Passage]) -> Iterator[Int[np.ndarray, " N"]]:
@@ -53,13 +54,16 @@ class TokenCounter:
                 self.has_raw_text |= pieces.has_text
                 yield self._count(self._cache.ids_of(pieces))
 
-    def add(self, words: list[str], counts: Any, tokens: int, lines: int, is_raw: bool) -> None:
-        """Takes in what was counted elsewhere."""
+    def add(
+        self, words: list[str], counts: Any, tokens: int, lines: int, is_raw: bool
+    ) -> Int[np.ndarray, " N"]:
+        """Takes in what was counted elsewhere, and gives the words' ids."""
         ids = np.fromiter(map(self.ids.__getitem__, words), ID, len(words))
         self._grow()
-        self.counts[ids] += np.asarray(counts, np.int64)
+        np.add.at(self.counts, ids, np.asarray(counts, np.int64))
         self.tokens, self.lines = self.tokens + tokens, self.lines + lines
         self.has_raw_text |= is_raw
+        return ids
 
     def counts_of(self, words: Iterable[str]) -> Int[np.ndarray, " V"]:
         """0 for a word that has not occurred."""
@@ -98,7 +102,7 @@ class TokenCounter:
         def share(words: Iterable[str]) -> float:
             return self.counts_of(words).sum() / self.tokens
 
-        if (self._tokenizer.name, self._tokenizer.revision) == ("words", Tokenizer.revision):
+        if self._tokenizer.name == "words" and self._tokenizer.revision > 1:
             is_japanese = share(filter(_KANA.search, foreign)) > 0.05
             if is_japanese or share(filter(_THAI_CLAUSE.search, foreign)) > 0.1:
                 language = "Japanese" if is_japanese else "a language without spaces, such as Thai"
@@ -121,6 +125,7 @@ class TokenCounter:
 
     def _encode_tokens(self, lines: list[list[str]]) -> Int[np.ndarray, " N"]:
         ids = array("i")
+        self.ready_made.update(itertools.filterfalse(str.isalnum, set().union(*lines)))
         for line in lines:
             ids.extend(map(self.ids.__getitem__, line))
             ids.append(LINE_END)
@@ -128,7 +133,7 @@ class TokenCounter:
 
     def _encode_pieces(self, pieces: list[str]) -> Int[np.ndarray, " N"]:
         """LINE_END follows the ids of each."""
-        tokens = self._tokenizer.each(pieces)
+        tokens = (self._tokenizer.compounds or self._tokenizer).each(pieces)
         self.ids[PIECE_END] = LINE_END
         ids = np.fromiter(map(self.ids.__getitem__, tokens), np.int32, len(tokens))
         del self.ids[PIECE_END]

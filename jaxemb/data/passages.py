@@ -36,7 +36,7 @@ _CHUNK, _LONGEST_CHUNK, _CHUNK_BATCH = 1 << 13, 1 << 16, 1 << 19  # In character
 _WIKI_START, _WIKI_END = re.compile(r'\s*<doc id="[^\n]*>[ \t]*$', re.MULTILINE), "</doc>"
 _BLANK_LINES = re.compile(rf"\n\s*[\n{DOCUMENT_END}]")
 _LAST_SPACE = regex.compile(r"\s", regex.REVERSE)
-_LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/]]", regex.REVERSE | regex.VERSION1)
+_LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/&#＃\-\u2010\u2011－]]", regex.REVERSE | regex.VERSION1)
 # A tokenizer never joins a visible character to white space that follows it.
 _CUTS = [regex.compile(rf"(?<=\S){space}", regex.REVERSE) for space in (r"[^\S\n]*\n", r"\s")]
 

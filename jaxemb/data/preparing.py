@@ -21,6 +21,7 @@ import numpy as np
 from jaxemb.batching import batches_by_size, map_ahead
 from jaxemb.config import TrainConfig, is_tokenizer_file
 from jaxemb.data import prepared
+from jaxemb.data.compounds import Cuts
 from jaxemb.data.corpus import ID, UNKNOWN, Corpus, CorpusSummary, renumbering, write_ids
 from jaxemb.data.counting import MAX_TYPES, TokenCounter, no_words, size_of
 from jaxemb.data.passages import Seams, with_seams
@@ -34,7 +35,7 @@ from jaxemb.io.reading import BLOCK_SIZE
 from jaxemb.io.writing import atomic_folder, reporting_write_errors, write_json
 from jaxemb.progress import Meter, abbreviate
 from jaxemb.tokenizers.vocabulary import Vocabulary
-from jaxemb.tokenizers.words import Tokenizer, get_tokenizer, separated_by, stored_tokenizer
+from jaxemb.tokenizers.words import Tokenizer, separated_by, stored_tokenizer, tokenizer_to_train
 
 _UNFINISHED = b"{}"  # prepared.json while an upload is under way.
 
@@ -144,19 +145,19 @@ def _read_words(
 ) -> tuple[Corpus, bool]:
     """A corpus that keeps every word, and whether any came as raw text."""
     separator = config.token_separator
-    tokenizer = separated_by(separator) if separator else get_tokenizer(config.tokenizer)
+    tokenizer = separated_by(separator) if separator else tokenizer_to_train(config.tokenizer)
     counter, files, tables = _count_in_workers(shards, tokenizer, workers)
     if not counter.tokens:
         raise no_words(name)
+    cuts = Cuts(counter, tokenizer)
     counter.check_segmented(name)
     words = counter.ranked(name, min_count=1)[:MAX_TYPES]
     vocabulary = Vocabulary(tokenizer, words, counter.counts_of(words))
-    final = renumbering(counter.ids, counter.ids.issued + 1, vocabulary.ids, other=len(words))
-    tables = [final.take(table) for table in tables]
+    final = renumbering(counter.ids, counter.ids.issued, vocabulary.ids, other=len(words))
 
     def blocks() -> Iterator[np.ndarray]:
         for file, table in zip(files, itertools.cycle(tables)):
-            yield table.take(np.fromfile(_ids_of(file), ID))
+            yield final.take(cuts(table.take(np.fromfile(_ids_of(file), ID))))
             _ids_of(file).unlink()
 
     size = write_ids(path, blocks(), digest := hashlib.sha256(json.dumps(words).encode()))
@@ -187,8 +188,8 @@ def _count_in_workers(
             send(child, None)
         total = TokenCounter(tokenizer)
         tables = [_merge(total, child) for child in children]
-    # A word that a worker forgot gets an id that no word has.
-    return total, files, [np.where(t == UNKNOWN, total.ids.issued, t) for t in tables]
+    total.ids.issued += 1  # A word that a worker forgot gets an id that no word has.
+    return total, files, [np.where(t == UNKNOWN, total.ids.issued - 1, t) for t in tables]
 
 
 def _merge(total: TokenCounter, child: subprocess.Popen[str]) -> np.ndarray:
@@ -197,7 +198,8 @@ def _merge(total: TokenCounter, child: subprocess.Popen[str]) -> np.ndarray:
         cause = complaint.strip().rpartition("\n")[2] or f"status {child.returncode}"
         raise JaxembError(f"Tokenising failed ({cause}). If memory ran out, lower --workers.")
     print(complaint, end="", file=sys.stderr)
-    ids, issued, *counted = json.loads(answer)
+    ids, issued, ready_made, *counted = json.loads(answer)
+    total.ready_made.update(ready_made)
     total.add(list(ids), *counted)
     return renumbering(ids, issued, total.ids)
 
@@ -213,7 +215,7 @@ def _work(tokenizer: Tokenizer) -> None:
         write_ids(_ids_of(file), counter.encode(with_seams(read_shard(file), Seams.LINE_END)))
         _ids_of(file).touch()  # It may have had no words.
     counted = counter.word_counts().tolist(), counter.tokens, counter.lines, counter.has_raw_text
-    print(json.dumps([counter.ids, counter.ids.issued, *counted]))
+    print(json.dumps([counter.ids, counter.ids.issued, list(counter.ready_made), *counted]))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -26,6 +26,7 @@ from jaxemb.config import (
     TrainConfig,
     is_tokenizer_file,
 )
+from jaxemb.data.compounds import Cuts
 from jaxemb.data.corpus import ID_MASK, Corpus, CorpusSummary, renumber, write_ids
 from jaxemb.data.counting import TokenCounter, no_words
 from jaxemb.data.passages import DOCUMENT_END, Passage, Seams, Spool, chunk_batches, chunks, spooled
@@ -45,6 +46,7 @@ from jaxemb.tokenizers.words import (
     get_tokenizer,
     separated_by,
     subword_tokenizer,
+    tokenizer_to_train,
 )
 
 if TYPE_CHECKING:
@@ -217,7 +219,7 @@ class Reader(NamedTuple):
     def read_held_out(self, source: Source, path: Path, vocabulary: Vocabulary) -> Corpus:
         """Reads text with a model's own vocabulary."""
         if not self.config.running_text:
-            counter, summary = _count(source, path, vocabulary.tokenizer, None)
+            counter, summary = _count(source, path, vocabulary.tokenizer_of_text, None)
             return _finish(Corpus(path, vocabulary, summary), counter, self.config.reads_spellings)
         corpus = self._read_subwords(source, path, vocabulary.tokenizer, None)
         if corpus.summary.tokens - corpus.summary.unknown < _FEWEST_HELD_OUT:
@@ -255,7 +257,13 @@ class Reader(NamedTuple):
         if is_tokenizer_file(name):
             given = given_subwords(name)
             return subword_tokenizer(adapted(given, running) if running else given)
-        return get_tokenizer(name) if not running and name in TOKENIZER_NAMES else None
+        if running or name not in TOKENIZER_NAMES:
+            return None
+        if (prepared := self._prepared(source)) and prepared.has_raw_text:
+            theirs = prepared.vocabulary.tokenizer  # It has the rules of the day it was prepared.
+            if theirs.name == name and not theirs.separator:
+                return theirs
+        return tokenizer_to_train(name)
 
     def _learn_tokenizer(self, spool: Spool, name: str, meter: Meter) -> Tokenizer:
         from jaxemb.tokenizers.subwords import train_subwords
@@ -340,7 +348,7 @@ def build_corpus(
             write_ids(path, Corpus(path, own, summary, prepared_ids=prepared.ids()).blocks())
             prepared = None
     else:
-        counter, summary = _count(source, path, tokenizer, meter)
+        counter, summary = _count(source, path, tokenizer, meter, earlier.ids if earlier else ())
         counter.check_segmented(source.name)
     phrases = join_phrases(path, counter, tokenizer.phrases, search)
     if not (counter.has_raw_text or earlier or tokenizer.separator):
@@ -365,7 +373,7 @@ def build_corpus(
 
 
 def _count(
-    source: Source, path: Path, tokenizer: Tokenizer, meter: Meter | None
+    source: Source, path: Path, tokenizer: Tokenizer, meter: Meter | None, kept: Container[str] = ()
 ) -> tuple[TokenCounter, CorpusSummary]:
     """Writes provisional ids, since the words' ranks are not known before the end."""
     counter, digest = TokenCounter(tokenizer), hashlib.sha256()
@@ -374,6 +382,8 @@ def _count(
     if not counter.tokens:
         raise no_words(source.name)
     digest.update(json.dumps(list(counter.ids)).encode())
+    (cuts := Cuts(counter, tokenizer, kept)).rewrite(path)
+    size += cuts.growth
     return counter, CorpusSummary(counter.tokens, counter.lines, size, digest.hexdigest())
 
 

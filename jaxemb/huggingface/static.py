@@ -207,6 +207,8 @@ def _model_of(table: VectorTable) -> tuple[StaticModel, dict[str, str] | None]:
         rows.setdefault(phrases.get(word, word), row)
     rows.pop(_UNKNOWN, None)
     whole = {key for word, key in phrases.items() if word in table.rows}
+    if ours.compounds:
+        whole |= {key for key in rows if not key.isalnum() and len(ours.split(key)) > 1}
     backend = _word_tokenizer(list(rows), whole, ours, knows_case=table.tokenizer is not None)
     vectors = np.pad(table.vectors[list(rows.values())], ((0, 1), (0, 0)))
     record = json.dumps(table.tokenizer and table.tokenizer.as_json())

@@ -154,7 +154,7 @@ def word_codec(vocabulary: Vocabulary, rows: int) -> Codec:
     unknown, end = vocabulary.ids[UNKNOWN_WORD], vocabulary.ids[LINE_END_WORD]
 
     def encode(prompt: str) -> list[int]:
-        words = vocabulary.tokenizer(prompt.rstrip().rpartition("\n")[2])
+        words = vocabulary.tokenizer_of_text(prompt.rstrip().rpartition("\n")[2])
         if strangers := [word for word in words if word not in vocabulary.ids]:
             listed = ", ".join(map(excerpt, strangers[:5]))
             log.warning("The model does not know %s, and reads <unk> instead.", listed)

@@ -32,7 +32,9 @@ class StaticEmbedder:
 
     def __init__(self, table: VectorTable, tokenizer_name: str | None = None) -> None:
         """Cuts raw text with the named tokenizer, or else as the table does."""
-        self._table, self._named = table, tokenizer_name and get_tokenizer(tokenizer_name)
+        own = table.text_tokenizer
+        name = None if own.compounds and own.name == tokenizer_name else tokenizer_name
+        self._table, self._named = table, name and get_tokenizer(name)
 
     def split(self, text: str) -> list[str]:
         table, tokenizer = self._table, self._named or self._table.text_tokenizer
@@ -84,7 +86,7 @@ class StaticEmbedder:
     @functools.cached_property
     def _cached(self) -> CachedIds | None:
         """Unless a word may hold a space."""
-        tokenizer = self._named or self._table.text_tokenizer
+        tokenizer = self._named or self._table.term_tokenizer
         spelt = "".join(self._table.words)
         if tokenizer.subwords or tokenizer.separator or tokenizer.phrases or " " in spelt:
             return None
@@ -97,7 +99,7 @@ class StaticEmbedder:
         """For a table whose words are all in the tokenizer's own form."""
         if PIECE_END in "".join(pieces):
             return map(self._listed_rows, pieces)
-        tokens = self._table.text_tokenizer.each(pieces)
+        tokens = self._table.term_tokenizer.each(pieces)
         rows = list(map(self._table.rows.get, tokens, itertools.repeat(-1)))
         ends = [place for place, token in enumerate(tokens) if token == PIECE_END]
         return (rows[start + 1 : end] for start, end in itertools.pairwise([-1, *ends]))

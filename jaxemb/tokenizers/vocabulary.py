@@ -69,6 +69,11 @@ class Vocabulary:
         return {word: id_ for id_, word in enumerate(self.words)}
 
     @functools.cached_property
+    def tokenizer_of_text(self) -> Tokenizer:
+        """For any text but the corpus: it keeps the terms whole that are among these words."""
+        return self.tokenizer.knowing(self.ids)
+
+    @functools.cached_property
     def bytes_seen(self) -> frozenset[int] | None:
         """The UTF-8 bytes of the corpus's words, or None if these words are not from a corpus."""
         return frozenset("".join(self.words + self.rare).encode()) if self.counts.any() else None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import regex
 
 from jaxemb.errors import check_choice
+from jaxemb.tokenizers.terms import MOST_PARTS, has_form_of_term, longest_first
 
 if TYPE_CHECKING:
     from jaxemb.tokenizers.subwords import Subwords
@@ -25,7 +26,7 @@ PIECE_END = "\0"  # No source lets a NUL through.
 
 Pairs = frozenset[tuple[str, str]]
 
-_MOST_TOKENS, _MOST_CHARACTERS = 12, 16  # In a listed word such as `c++`, and in a Chinese one.
+_MOST_CHARACTERS = 16  # In a listed Chinese word.
 _LETTER = r"[[\p{L}\p{N}\p{M}_\u00ad\u200c\u200d]--\p{Han}]"
 _POSSESSIVE = rf"['’][sS](?!{_LETTER})"
 _WORD = regex.compile(
@@ -51,6 +52,41 @@ _ASCII_WORD = r"""
 """
 _split_ascii = re.compile(_ASCII_WORD, re.VERBOSE | re.ASCII).findall
 _split_ascii_pieces = re.compile(_ASCII_WORD + r"| \0", re.VERBOSE | re.ASCII).findall
+# These two also go on across the marks that a term may hold.
+_COMPOUND = regex.compile(
+    rf"""
+      \p{{Han}}+
+    | (?: (?<! {_LETTER} | [.)\]] ) \. (?=[A-Za-z]) )?  # .NET
+      [[\p{{L}}\p{{N}}_]--\p{{Han}}]
+      (?: {_LETTER}
+        | (?<=\d) [,．] (?=\d)
+        | (?!{_POSSESSIVE}) ['’] (?={_LETTER})
+        | [\-.&\u2010\u2011－] (?={_LETTER})
+      )*
+      (?: [+＋]{{2}} | [+\#＋＃] (?!{_LETTER})
+        | (?<=[A-Za-z]{{2}}\d|[A-Za-z]\d\d) \+          # CD4+CD25+, but not a+b
+        | (?<=(?<!{_LETTER})[A-Za-z]\.[A-Za-z]) \.      # U.S.
+      )?
+    | (?<=[+\#.]) {_POSSESSIVE} (?!['’])
+    | {_WORD.pattern}
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_ASCII_COMPOUND = r"""
+      (?: \w+ | \. (?<![\w.)\]]\.) [A-Za-z]\w* )
+      (?: (?=[-.,'&]\w) (?: [-.&] | (?<=\d) , (?=\d) | ' (?![sS]\b) ) \w+ )*
+      (?: \+\+ | [+\#] (?!\w)
+        | \+ (?: (?<=[A-Za-z]{2}\d\+) | (?<=[A-Za-z]\d\d\+) )
+        | \. (?<=\b[A-Za-z]\.[A-Za-z]\.)
+      )?
+    | </?(?i: unk | s | eos | bos | pad | mask )>
+    | ' (?<![!"$-*,\-/:-@[-`{-~]') [sS]\b (?!')
+    | [!-~]
+"""
+_ascii_compounds = re.compile(_ASCII_COMPOUND, re.VERBOSE | re.ASCII).findall
+_ascii_compounds_of_pieces = re.compile(_ASCII_COMPOUND + r"| \0", re.VERBOSE | re.ASCII).findall
+# A full stop that lacks its space, as in `It ended.Then` and `in cells.IL-6 rose`.
+_SENTENCE_END = re.compile(r"\.(?=[A-Z])(?:(?=.[a-z])|(?<=[a-z\d]{2}\.)(?!NET\b|JS\b))")
 _HAN, _HAN_RUN = regex.compile(r"\p{Han}"), regex.compile(r"\p{Han}{3,}")
 _CHINESE = r"[\p{Han}\u3001-\u303f\uff01-\uff5e]"
 _SPACE_IN_CHINESE = regex.compile(rf"(?<={_CHINESE}) | (?={_CHINESE})")
@@ -59,6 +95,7 @@ _CHARACTER = regex.compile(r"(?=\S)\X")
 # Chinese text writes Latin letters and digits at full width as often as not.
 _FULL_WIDTH = {ord(c) + 0xFEE0: c for c in "0123456789abcdefghijklmnopqrstuvwxyz."}
 _PLAIN_FORMS = _FULL_WIDTH | {ord("’"): "'", ord("\u00ad"): ""}
+_PLAIN_MARKS = str.maketrans("\u2010\u2011－＋＃", "---+#")
 
 
 @dataclass(frozen=True)
@@ -70,6 +107,9 @@ class Tokenizer:
     become one afterwards. `in_bulk` splits and normalises ASCII text in one go, and keeps each
     PIECE_END in it. A run keeps the `revision` of the rules that it was trained with. With a
     `separator`, that parts the tokens instead of white space.
+
+    One that keeps terms such as `il-6` whole has `compounds`, a tokenizer that leaves together all
+    that may be one. A corpus chooses among those, and `knowing` then finds the chosen ones.
     """
 
     name: str
@@ -81,6 +121,7 @@ class Tokenizer:
     in_bulk: Callable[[str], list[str]] | None = None
     revision: int = 2
     separator: str | None = None
+    compounds: "Tokenizer | None" = None
 
     def __call__(self, text: str) -> list[str]:
         return [self.normalize(token) for token in self.split(text)]
@@ -94,6 +135,36 @@ class Tokenizer:
             else:
                 tokens += (token for piece in run for token in (*self(piece), PIECE_END))
         return tokens
+
+    def knowing(self, words: Collection[str]) -> "Tokenizer":
+        """One that keeps the terms among `words` whole, and cuts other compounds into parts.
+
+        An unknown term stays whole too, unless one of its words is known.
+        """
+        if not (compounds := self.compounds):
+            return self
+        in_phrases = {word for pairs in self.phrases for pair in pairs for word in pair}
+
+        def is_known(word: str) -> bool:
+            return word in words or (form := self.normalize(word)) in words or form in in_phrases
+
+        def cut(token: str) -> list[str]:
+            if is_known(token) or len(parts := self.split(token)) < 2:
+                return [token]
+            names = (part for part in parts if any(map(str.isalpha, part)))
+            if has_form_of_term(self.normalize(token)) and not any(map(is_known, names)):
+                return [token]
+            return longest_first(parts, is_known)
+
+        def cutting(split: Any) -> Callable[[str], list[str]]:
+            return lambda text: [
+                part
+                for token in split(text)
+                for part in ((token,) if token.isalnum() or token in words else cut(token))
+            ]
+
+        split, in_bulk = cutting(compounds.split), cutting(compounds.in_bulk)
+        return dataclasses.replace(self, split=split, in_bulk=in_bulk, compounds=None)
 
     def as_json(self) -> dict[str, Any]:
         about = {"tokenizer": self.name, "revision": self.revision, "separator": self.separator}
@@ -125,9 +196,15 @@ def split_han(run: str) -> list[str]:
 
 
 def _split_words(text: str) -> list[str]:
-    if text.isascii():
-        return _split_ascii(text)
-    tokens = _WORD.findall(text)
+    return _split_ascii(text) if text.isascii() else _segmented(text, _WORD.findall(text))
+
+
+def _split_compounds(text: str) -> list[str]:
+    text = _SENTENCE_END.sub(". ", text)
+    return _ascii_compounds(text) if text.isascii() else _segmented(text, _COMPOUND.findall(text))
+
+
+def _segmented(text: str, tokens: list[str]) -> list[str]:
     if not has_chinese(text):
         return tokens
     return [word for run in tokens for word in (split_han(run) if _HAN.match(run) else [run])]
@@ -146,6 +223,14 @@ def _fold_ascii_pieces(text: str) -> list[str]:
     return _split_ascii_pieces(text.lower())
 
 
+def _fold_term(token: str) -> str:
+    return token.lower() if token.isascii() else fold(token).translate(_PLAIN_MARKS)
+
+
+def _fold_ascii_compounds(text: str) -> list[str]:
+    return _ascii_compounds_of_pieces(_SENTENCE_END.sub(". ", text).lower())
+
+
 TOKENIZERS = {
     "words": Tokenizer("words", _split_words, fold, _join_words, in_bulk=_fold_ascii_pieces),
     LISTED: Tokenizer(LISTED, _split_words, fold, _join_words, in_bulk=_fold_ascii_pieces),
@@ -153,6 +238,17 @@ TOKENIZERS = {
     "whitespace": Tokenizer("whitespace", str.split, in_bulk=str.split),
     "chars": Tokenizer("chars", _CHARACTER.findall, join="".join),
 }
+# `words` as a new run has it. The one above needs no vocabulary, and serves BM25 and taggers.
+WITH_TERMS = dataclasses.replace(
+    TOKENIZERS["words"],
+    normalize=_fold_term,
+    revision=3,
+    compounds=Tokenizer("words", _split_compounds, _fold_term, in_bulk=_fold_ascii_compounds),
+)
+
+
+def tokenizer_to_train(name: str) -> Tokenizer:
+    return WITH_TERMS if name == WITH_TERMS.name else get_tokenizer(name)
 
 
 def get_tokenizer(name: str) -> Tokenizer:
@@ -191,7 +287,9 @@ def stored_tokenizer(about: Mapping[str, Any], base: Tokenizer | None = None) ->
     """The one whose `as_json` gave `about`. `base` is needed unless it is built in."""
     if separator := about.get("separator"):
         base = separated_by(str(separator))
-    base, revision = base or get_tokenizer(about["tokenizer"]), int(about.get("revision", 1))
+    revision = int(about.get("revision", 1))
+    named = tokenizer_to_train if revision >= WITH_TERMS.revision else get_tokenizer
+    base = base or named(about["tokenizer"])
     normalize = _fold_keeping_dots if (base.normalize, revision) == (fold, 1) else base.normalize
     passes = about.get("phrases", ())
     phrases = tuple(frozenset((str(a), str(b)) for a, b in pairs) for pairs in passes)
@@ -205,7 +303,7 @@ def keeping_listed(tokenizer: Tokenizer, words: Collection[str]) -> Callable[[st
     """
     if tokenizer.name not in (LISTED, "words", "whitespace") or tokenizer.revision < 2:
         return tokenizer.split
-    is_file = tokenizer.name == LISTED
+    is_file, tokenizer = tokenizer.name == LISTED, tokenizer.knowing(words)
     cut = (tokenizer.split(word) for word in itertools.filterfalse(str.isalnum, words))
     openings = {tokens[0].lower() for tokens in cut if tokens[1:]}
 
@@ -222,7 +320,7 @@ def keeping_listed(tokenizer: Tokenizer, words: Collection[str]) -> Callable[[st
             starts.append(text.index(token, stops[-1]))
             stops.append(starts[-1] + len(token))
         while first < len(tokens):
-            reach = _MOST_TOKENS if in_chinese or tokens[first].lower() in openings else 1
+            reach = MOST_PARTS if in_chinese or tokens[first].lower() in openings else 1
             longest_first = range(min(first + reach, len(tokens)), first + 1, -1)
             fitting = (n for n in longest_first if is_listed(text[starts[first] : stops[n]]))
             stop = next(fitting, first + 1)

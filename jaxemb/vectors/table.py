@@ -123,9 +123,14 @@ class VectorTable:
         return self.tokenizer or get_tokenizer(LISTED)
 
     @functools.cached_property
+    def term_tokenizer(self) -> Tokenizer:
+        """It keeps a run's terms whole. `split` also finds listed words of any other form."""
+        return self.text_tokenizer.knowing(self.rows)
+
+    @functools.cached_property
     def split(self) -> Callable[[str], list[str]]:
         """Running text's words as they are written."""
-        return keeping_listed(self.text_tokenizer, self.rows)
+        return keeping_listed(self.term_tokenizer, self.rows)
 
     @functools.cached_property
     def spells_with_case(self) -> bool:

@@ -24,7 +24,7 @@ from jaxemb.models.elmo.config import ELMoConfig, filters_text
 from jaxemb.models.elmo.encoder import CHARACTERS
 from jaxemb.models.elmo.model import DIRECTIONS, ELMo
 from jaxemb.tokenizers.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
-from jaxemb.tokenizers.words import CASED, TOKENIZERS, Tokenizer
+from jaxemb.tokenizers.words import CASED, TOKENIZERS, WITH_TERMS, Tokenizer
 from jaxemb.trained import Params, Trained
 
 _OPTIONS, _WEIGHTS, _WORDS = "options.json", "weights.hdf5", "vocab.txt"
@@ -46,6 +46,7 @@ _SAME = {
 }
 _WIDTH, _FILTERS, _CHARACTERS = "lstm.projection_dim", "char_cnn.filters", "char_cnn.n_characters"
 _TOKENIZER = "jaxemb.tokenizer"  # Other readers pass it over.
+_TERMS = "terms"
 _OFF_IF_ABSENT = {"skip": False, "cell_clip": 0, "projection_clip": 0, "highways": 0}
 # These describe how the weights were trained, and change no vector.
 _OF_TRAINING = {
@@ -143,7 +144,7 @@ def read_options(path: Path) -> tuple[ELMoConfig, Tokenizer]:
         for theirs, ours in names.items():  # It names our flags.
             said = said.replace(f"{flag(ours)} ", f"{'twice ' * (theirs == _WIDTH)}{theirs} ")
         raise JaxembError(f"{path} is unusable: {said}") from None
-    return config, stored.choice(_TOKENIZER, CASED, TOKENIZERS)
+    return config, stored.choice(_TOKENIZER, CASED, TOKENIZERS | {_TERMS: WITH_TERMS})
 
 
 def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -155,7 +156,8 @@ def written_options(config: ELMoConfig, tokenizer: Tokenizer) -> dict[str, Any]:
     values = {theirs: getattr(config, ours) for theirs, ours in _SAME.items()}
     values |= {name: values[name] or None for name in values if name.endswith("_clip")}
     values |= {_WIDTH: config.dim // 2, _FILTERS: config.filter_shapes}
-    values |= {_CHARACTERS: CHARACTERS + 1, _TOKENIZER: tokenizer.name}
+    name = _TERMS if tokenizer.compounds else tokenizer.name
+    values |= {_CHARACTERS: CHARACTERS + 1, _TOKENIZER: name}
     return unflatten_dict(values, sep=".")
 
 

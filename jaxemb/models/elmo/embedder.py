@@ -42,7 +42,7 @@ class ELMoEmbedder:
         """`words` names the tokenizer that cuts the text. The model's own still sets the case."""
         self._module, self._vocabulary = module.clone(dtype=jnp.float32), trained.vocabulary
         self._params = parallel.Spread(trained.params)
-        self._tokenizer = get_tokenizer(words) if words else trained.vocabulary.tokenizer
+        self._tokenizer = get_tokenizer(words) if words else trained.vocabulary.tokenizer_of_text
         self._on_cpu = jax.default_backend() == "cpu"
 
     def split(self, text: str) -> list[str]:

@@ -21,7 +21,16 @@ _PUNCTUATION, _OF_PUNCTUATION = regex.compile(r"\p{P}+"), 0.02
 
 def features_of(vocabulary: Vocabulary) -> Any:
     """The sparse matrix [V, F] that makes the words' vectors of the rows. Their own come first."""
-    each, size = list(map(_stems_of, vocabulary.words)), len(vocabulary)
+    tokenizer, size = vocabulary.tokenizer, len(vocabulary)
+
+    def stems_of(word: str) -> list[str]:
+        """A term such as `il-6` shares those of its parts, and of its spelling without marks."""
+        if word.isalnum() or not tokenizer.compounds or len(parts := tokenizer.split(word)) < 2:
+            return _stems_of(word)
+        names = [part for part in parts if part[0].isalnum()]
+        return [stem for name in dict.fromkeys([*names, "".join(names)]) for stem in _stems_of(name)]
+
+    each = list(map(stems_of, vocabulary.words))
     ids: dict[str, int] = {}
     shared = [ids.setdefault(stem, size + len(ids)) for stems in each for stem in stems]
     words = np.append(np.arange(size), np.arange(size).repeat(list(map(len, each))))
