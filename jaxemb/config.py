@@ -14,13 +14,17 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from jaxemb.errors import JaxembError, check_choice, suggest
+from jaxemb.io.fields import as_one
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.reading import Decoding, read_blocks
 
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")
 TOKENIZER_HELP = f"{', '.join(TOKENIZER_NAMES + LEARNT_TOKENIZERS)}, a tokenizer's file, or hf:NAME"
-TEXT_FIELD_HELP = "the field or column with the text (default: text, or another usual name)"
+TEXT_FIELD_HELP = (
+    "the field or column with the text, or several, as in title,abstract "
+    "(default: text, or another usual name)"
+)
 DATA_DIR_HELP = "where tfds:NAME is kept (default: TFDS_DATA_DIR, or ~/tensorflow_datasets)"
 
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
@@ -319,6 +323,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """`value` as a plain Python value of the field's type, if it is within the field's limits."""
     kind, name, limits = field_type(field), flag(field.name), field.metadata
     value = os.fspath(value) if kind is str and isinstance(value, os.PathLike) else value
+    value = as_one(value) if field.name == "text_field" else value
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise JaxembError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}.")

@@ -102,8 +102,10 @@ class Weights:
         """A table that takes running the model on every word is worked out only when asked for."""
         if not self.trained.config.reads_spellings:
             return Lexicon(self.spec.word_table(self.trained))
-        words, tokenizer = self.trained.vocabulary.words, self.trained.vocabulary.tokenizer
-        return Lexicon(VectorTable(words, np.zeros((len(words), 0)), tokenizer), self.char_embedder)
+        own = self.trained.vocabulary
+        counts = own.counts if own.counts.any() else None
+        listed = VectorTable(own.words, np.zeros((len(own), 0)), own.tokenizer, counts)
+        return Lexicon(listed, self.char_embedder)
 
     def embedder(self, tokenizer: str | None = None, prompt: str | None = None) -> Embedder:
         if tokenizer not in self._embedders:  # Each keeps its copies on the devices.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from jaxemb.config import TEXT_FIELD_HELP, Settings, field_type, flag
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.inference.options import ANSWER_DTYPES
+from jaxemb.io.fields import as_one, names_in
 from jaxemb.retrieval.options import MODES
 from jaxemb.vectors.options import METHODS
 
@@ -45,6 +46,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise JaxembError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+class _MoreFields(argparse.Action):
+    """A repeated --text-field adds to the names so far."""
+
+    def __call__(self, parser: Any, parsed: Any, value: Any, flag: Any = None) -> None:
+        before = names_in(parsed.text_field)
+        parsed.text_field = as_one([*before, *names_in(value)]) if before else value
 
 
 def argument(name: str, metavar: str | None, help: str | None = None, **options: Any) -> Argument:
@@ -111,6 +120,8 @@ def _flags(settings: type[Settings]) -> Iterator[Argument]:
             yield switch(name, help, action=argparse.BooleanOptionalAction)
         elif field.name == "valid":  # Or a glob's later files would become training text.
             yield argument(name, "CORPUS", help, nargs="+", action="extend")
+        elif field.name == "text_field":
+            yield argument(name, "NAME", help, action=_MoreFields)
         else:
             choices = "|".join(field.metadata["choices"] or ())
             yield argument(name, choices or _METAVARS[kind], help, type=kind)
@@ -126,7 +137,7 @@ def _undisguised(value: Any) -> Any:
 
 OVERWRITE = switch("--overwrite", "replace an existing output")
 QUIET = switch("--quiet", "show no progress", dest="progress", action="store_false")
-TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP)
+TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP, action=_MoreFields)
 ENCODING = argument("--encoding", "NAME", "that of FILE", default="utf-8")
 TEXTS = (argument("file", "FILE", "a text on each line, or - for stdin"), TEXT_FIELD, ENCODING)
 _DTYPE_HELP = "int8 quantises the weights of GPT or BERT, where that is faster (default: float32)"

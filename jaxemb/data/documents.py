@@ -13,6 +13,7 @@ from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.data.sources import CorpusLike, open_source, peek
 from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.io import buckets
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import Name
 from jaxemb.io.reading import Decoding, entries, split_lines
 from jaxemb.io.records import Damaged, Records, is_missing, numbered
@@ -30,7 +31,7 @@ def read_documents(
     corpus: CorpusLike,
     decoding: Decoding,
     *,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     id_field: str | None = None,
     data_dir: str | None = None,
 ) -> Iterator[Document]:
@@ -38,13 +39,14 @@ def read_documents(
 
     A record without an id has its number from 0, for which blank and skipped ones count too.
     """
-    layout = Layout(decoding, text_field, as_documents=True)
+    layout = Layout.of(decoding, text_field, as_documents=True)
     items, are_names = peek(corpus)
     if are_names:
         parts = [_records_of(os.fspath(name), layout, data_dir) for name in items]
     else:
         parts = [_within("The collection", numbered(items, "item"))]
-    return _documents(itertools.chain.from_iterable(parts), layout, id_field)
+    documents = _documents(itertools.chain.from_iterable(parts), layout, id_field)
+    return layout.checked(documents, "The collection")
 
 
 def _records_of(name: str, layout: Layout, data_dir: str | None) -> Records:
@@ -75,7 +77,7 @@ def _documents(records: Records, layout: Layout, id_field: str | None) -> Iterat
     skipped = 0
     for number, (place, record) in enumerate(records):
         try:
-            id_, text = _id_and_text(record, place, layout.text_field, id_field)
+            id_, text = _id_and_text(record, place, layout, id_field)
         except JaxembError:
             if not layout.decoding.lenient:
                 raise
@@ -89,7 +91,7 @@ def _documents(records: Records, layout: Layout, id_field: str | None) -> Iterat
 
 
 def _id_and_text(
-    record: Any, place: str, text_field: str | None, id_field: str | None
+    record: Any, place: str, layout: Layout, id_field: str | None
 ) -> tuple[str | None, str]:
     if isinstance(record, Damaged):
         raise JaxembError(f"{place} {record.problem}. In a corpus, --lenient skips it.")
@@ -97,13 +99,15 @@ def _id_and_text(
         if id_field and record is not None:
             raise JaxembError(f"{place} has no fields, so leave out --id-field.")
         return None, _text(record, place)
-    field = text_field or "text"
-    field = field if field in record else text_field_among(list(record), text_field, place)
+    field = layout.text_field or "text"
+    if not (layout.several or field in record):
+        field = text_field_among(list(record), layout.text_field, place)
+    body = layout.several.text_of(record, place) if layout.several else record[field]
     id_name = field_named(tuple(record), id_field or "_id")
     if id_field and not id_name:
         listed = ", ".join(excerpt(str(name), 30) for name in list(record)[:12])
         raise JaxembError(f"{place} has no field {id_field!r}. Give --id-field one of: {listed}.")
-    parts = (_text(part, place) for part in (title_of(record, field, place), record[field]))
+    parts = (_text(part, place) for part in (title_of(record, field, place), body))
     text = " ".join(filter(None, parts))
     return _id(record[id_name], place) if id_name else None, text
 

@@ -15,20 +15,32 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import unescape
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import regex
 
 from jaxemb.batching import batches_by_size
 from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.io.fields import Fields, are_several, as_one, names_in
+from jaxemb.io.paths import display_name
 from jaxemb.io.reading import BLOCK_SIZE, Decoding, Entry, entries, split_lines
 from jaxemb.io.records import Content, Damaged, Records, content_of, is_missing, numbered, token_of
-from jaxemb.io.tables import plain_name, split_rows, text_column, text_field_among
+from jaxemb.io.tables import (
+    no_field,
+    plain_name,
+    split_rows,
+    text_column,
+    text_field_among,
+    text_fields,
+    text_fields_among,
+)
 from jaxemb.io.writing import reporting_write_errors
 from jaxemb.tokenizers.words import separated_by
 
 # Text that ends between tokens, with `\n` after each line; or one line's ready-made tokens.
 Passage = str | list[str]
+
+Item = TypeVar("Item")
 
 DOCUMENT_END = "\0"  # No source lets a NUL through.
 
@@ -36,7 +48,9 @@ _CHUNK, _LONGEST_CHUNK, _CHUNK_BATCH = 1 << 13, 1 << 16, 1 << 19  # In character
 _WIKI_START, _WIKI_END = re.compile(r'\s*<doc id="[^\n]*>[ \t]*$', re.MULTILINE), "</doc>"
 _BLANK_LINES = re.compile(rf"\n\s*[\n{DOCUMENT_END}]")
 _LAST_SPACE = regex.compile(r"\s", regex.REVERSE)
-_LAST_PUNCTUATION = regex.compile(r"[\p{P}--['’.,．_/&#＃\-\u2010\u2011－]]", regex.REVERSE | regex.VERSION1)
+_LAST_PUNCTUATION = regex.compile(
+    r"[\p{P}--['’.,．_/&#＃\-\u2010\u2011－]]", regex.REVERSE | regex.VERSION1
+)
 # A tokenizer never joins a visible character to white space that follows it.
 _CUTS = [regex.compile(rf"(?<=\S){space}", regex.REVERSE) for space in (r"[^\S\n]*\n", r"\s")]
 
@@ -55,6 +69,37 @@ class Seams(enum.Enum):
         self.line_end, self.after = line_end, after
 
 
+class SeveralFields:
+    """Joins the texts of a record's fields, in the order named. Any record may lack any of them."""
+
+    def __init__(self, field: str) -> None:
+        self._field, self._met = field, dict[Any, None]()
+
+    def text_of(self, record: Mapping[str, Any], place: str, separator: str | None = None) -> Any:
+        """NaN if all are missing. Lists of tokens stay so, unless another field has raw text."""
+        self._met |= dict.fromkeys(record)
+        cells = (record[name] for name in _fields_among(tuple(record), self._field))
+        parts = [_cell_text(cell, place) for cell in cells if not is_missing(cell)]
+        if separator:
+            parts = [separated_by(separator).split(x) if isinstance(x, str) else x for x in parts]
+        if not (filled := list(filter(None, parts))):
+            return "" if parts else math.nan
+        if all(isinstance(part, list) for part in filled):
+            return list(itertools.chain.from_iterable(filled))
+        return " ".join(part if isinstance(part, str) else " ".join(part) for part in filled)
+
+    def check_all_met(self, name: str) -> None:
+        """A field that no record has is a misspelling."""
+        met = list(self._met)
+        unmet = [one for one in names_in(self._field) if not text_fields(met, one)]
+        if (
+            met
+            and unmet
+            and (len(unmet) < len(names_in(self._field)) or not text_fields(met, self._field))
+        ):
+            raise no_field(met, unmet[0], name)
+
+
 class Layout(NamedTuple):
     """How files are read."""
 
@@ -63,6 +108,18 @@ class Layout(NamedTuple):
     seams: Seams = Seams.BLANK_LINE
     token_separator: str | None = None
     as_documents: bool = False  # Whether a record's text is one line, after its title.
+    several: SeveralFields | None = None
+
+    @classmethod
+    def of(cls, decoding: Decoding, fields: Fields | None, *rest: Any, **named: Any) -> Self:
+        """For one reading of a corpus, which goes through `checked`."""
+        several = SeveralFields(field) if (field := as_one(fields)) and are_several(field) else None
+        return cls(decoding, field, *rest, **named)._replace(several=several)
+
+    def checked(self, read: Iterable[Item], name: str) -> Iterator[Item]:
+        yield from read
+        if self.several:
+            self.several.check_all_met(name)
 
 
 class Spool(NamedTuple):
@@ -116,14 +173,21 @@ def with_seams(passages: Iterable[Passage], seams: Seams) -> Iterator[Passage]:
             yield text
 
 
-def file_texts(file: Path, decoding: Decoding, text_field: str | None) -> Iterator[Passage]:
+def file_texts(file: Path, decoding: Decoding, text_field: Fields | None) -> Iterator[Passage]:
     """Each line, a blank one too, or the text of each record or row. Nothing is skipped."""
+    layout = Layout.of(decoding, text_field)
+    return layout.checked(_file_texts(file, layout), display_name(file))
+
+
+def _file_texts(file: Path, layout: Layout) -> Iterator[Passage]:
     for entry in entries(file):
-        content = file_content(entry, Layout(decoding, text_field))
+        content = file_content(entry, layout)
         if not content.records:
             yield from split_lines(content.blocks)
             continue
-        for place, value in _texts(content.records, entry.name, Layout(Decoding(), text_field)):
+        for place, value in _texts(
+            content.records, entry.name, layout._replace(decoding=Decoding())
+        ):
             yield checked_text(value or "", place)
 
 
@@ -174,8 +238,8 @@ def spooled(passages: Iterable[Passage], folder: Path) -> Iterator[Spool]:
 def file_content(entry: Entry, layout: Layout) -> Content:
     """Articles and the rows of a table are records too. Only documents keep their other fields."""
     field, separator, whole_rows = layout.text_field, layout.token_separator, layout.as_documents
-    column = None if whole_rows else lambda names: text_field_among(names, field, entry.name)
-    content = content_of(entry, layout.decoding, column)
+    columns = None if whole_rows else lambda names: text_fields_among(names, field, entry.name)
+    content = content_of(entry, layout.decoding, columns)
     if content.records or not content.start:
         return content
     if _WIKI_START.match(content.start):
@@ -187,12 +251,19 @@ def file_content(entry: Entry, layout: Layout) -> Content:
 
 
 def title_of(record: Mapping[str, Any], text_field: str, place: str) -> str:
-    """Nothing if it has none, or if that is its text."""
-    name = field_named(tuple(record), "title")
-    if name is None or name == text_field or is_missing(cell := record[name]):
+    """Nothing if it has none, or if that is among the fields of its text."""
+    name = field_named(names := tuple(record), "title")
+    if name is None or name in _fields_among(names, text_field) or is_missing(record[name]):
         return ""
-    title = checked_text(str(cell) if isinstance(cell, numbers.Real) else cell, place)  # As 1984.
+    title = _cell_text(record[name], place)
     return title if isinstance(title, str) else " ".join(title)
+
+
+def _cell_text(cell: Any, place: str) -> Passage:
+    return checked_text(str(cell) if isinstance(cell, numbers.Real) else cell, place)  # As 1984.
+
+
+_fields_among = functools.lru_cache(64)(text_fields)
 
 
 @functools.lru_cache(64)
@@ -216,10 +287,15 @@ def _texts(records: Records, name: str, layout: Layout) -> Records:
         place, title = f"{name}, {place}", ""
         try:
             if isinstance(value, Mapping):
-                if field not in value:  # Once one is found, no other name will do.
+                if layout.several:
+                    field = layout.text_field
+                elif field not in value:  # Once one is found, no other name will do.
                     field = text_field_among(list(value), field or layout.text_field, place)
                 title = title_of(value, field or "", place) if layout.as_documents else ""
-                value = math.nan if (cell := value[field]) is None else cell
+                if layout.several:
+                    value = layout.several.text_of(value, place, layout.token_separator)
+                else:
+                    value = math.nan if (cell := value[field]) is None else cell
             if isinstance(value, Damaged):
                 raise JaxembError(f"{place} {value.problem}. In a corpus, --lenient skips it.")
         except JaxembError:

@@ -36,6 +36,7 @@ from jaxemb.data.sources import CorpusLike, Source, open_source
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.io import hub
 from jaxemb.io.buckets import readable_path
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import PathLike
 from jaxemb.io.reading import Decoding
 from jaxemb.progress import Meter, abbreviate
@@ -69,7 +70,7 @@ def prepare(
     min_count: int = 5,
     max_vocab: int | None = None,
     vocabulary: Vocabulary | None = None,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     token_separator: str | None = None,
     encoding: str = "utf-8",
     data_dir: PathLike | None = None,

@@ -15,6 +15,7 @@ from jaxemb.data.passages import Layout, Passage, Seams, with_seams
 from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.errors import JaxembError, check_not_table, excerpt
 from jaxemb.io import buckets, gcs, paths
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import STDIN, Name, PathLike, local_path
 from jaxemb.io.reading import Decoding
 
@@ -50,7 +51,7 @@ def open_source(
     corpus: CorpusLike,
     decoding: Decoding,
     *,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     token_separator: str | None = None,
     data_dir: str | None = None,
     split: str = tfds.TRAINING,
@@ -64,9 +65,10 @@ def open_source(
     Files that are `held_out` are left out. `split` is that of a TFDS data set that names none.
     """
     items, are_names = peek(corpus)
-    layout = Layout(decoding, text_field, seams, token_separator, as_documents)
+    layout = Layout.of(decoding, text_field, seams, token_separator, as_documents)
     if not are_names:
-        return Source("the given texts", passages.iterable_passages(items, layout))
+        given = passages.iterable_passages(items, layout)
+        return Source("the given texts", layout.checked(given, "The corpus"))
 
     names = list(map(os.fspath, items))
     sets = [tfds.find(name, data_dir, split) for name in names if tfds.is_name(name)]
@@ -86,13 +88,13 @@ def open_source(
     text = itertools.chain(
         itertools.chain.from_iterable(map(read, files)),
         *(with_seams(one.passages(), seams) for one in ready),
-        *(one.passages(text_field or "text", seams) for one in sets),
+        *(one.passages(layout.text_field or "text", seams) for one in sets),
     )
     name = _shown(names[0]) + (f" and {len(names) - 1} more" if names[1:] else "")
     others = [[one.summary.digest] for one in ready] + [one.stamp for one in sets]
     stamp = None if (of_files := _stamp(files, remote)) is None else of_files + others
     prepared = ready[0] if len(names) == len(ready) == 1 else None
-    return Source(name, text, stamp, files, prepared, remote)
+    return Source(name, layout.checked(text, name), stamp, files, prepared, remote)
 
 
 def peek(corpus: CorpusLike) -> tuple[Iterator[Any], bool]:

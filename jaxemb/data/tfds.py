@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxemb.data.passages import Passage, Seams, record_passages
+from jaxemb.data.passages import Passage, Seams, SeveralFields, record_passages
 from jaxemb.errors import JaxembError, gist, suggest
 from jaxemb.io.buckets import is_url, readable_path, release
+from jaxemb.io.fields import names_in
 from jaxemb.io.gcs import as_path
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.records import numbered
@@ -75,12 +76,18 @@ class DataSet:
         """Of `field`, or if that is the default and missing, of the only field that has text."""
         fields = list(_text_fields(self._info.features))
         field = fields[0] if field == "text" and len(fields) == 1 else field
-        if field not in fields:
+        wanted = [field] if field in fields else names_in(field)
+        for absent in (one for one in wanted if one not in fields):
             listed = ", ".join(fields)
             choice = f"Choose one with --text-field: {listed}." if fields else "It has none."
-            raise JaxembError(f"{self.name} has no text in a field {field!r}. {choice}")
-        texts = (functools.reduce(getitem, field.split("/"), one) for one in self.records())
-        placed = numbered(texts, f"{self.name}, record")
+            raise JaxembError(f"{self.name} has no text in a field {absent!r}. {choice}")
+        several = SeveralFields(field)
+
+        def text_of(record: Any) -> Any:
+            cells = {one: functools.reduce(getitem, one.split("/"), record) for one in wanted}
+            return cells[field] if field in cells else several.text_of(cells, self.name)
+
+        placed = numbered(map(text_of, self.records()), f"{self.name}, record")
         return (part for place, text in placed for part in record_passages(text, place, seams))
 
     def records(self, *, name_classes: bool = True, no_class: str | None = None) -> Iterator[Any]:

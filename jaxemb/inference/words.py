@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
@@ -9,19 +11,24 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt
 from jaxemb.inference.embedding import Embedder, embed_batches
 from jaxemb.inference.static import StaticEmbedder, engine_for
 from jaxemb.io.records import token_of
 from jaxemb.progress import Meter
+from jaxemb.tokenizers.words import PHRASE_JOINT
 from jaxemb.trained import StaticModel
 from jaxemb.vectors.queries import Move, Neighbor, Query, moves, nearest, oddest_first, shared_words
 from jaxemb.vectors.table import VectorTable, folded_rows
 
 _WHOLE_WORD = regex.compile(r"\w[\w'.-]*")
+_PHRASE = regex.compile(rf"[\p{{L}}\p{{N}}.+#][{PHRASE_JOINT} ][\p{{L}}\p{{N}}]")
+_MOST_SUGGESTED = 10  # Each takes a search of the vocabulary.
 
 Term = str | int | Float[Any, " D"]
 Terms = Term | Iterable[Term]
+
+log = logging.getLogger(__name__)
 
 
 class Probabilities(TypedDict):
@@ -70,6 +77,25 @@ class Lexicon:
     @property
     def has_subwords(self) -> bool:
         return bool(self.listed.tokenizer and self.listed.tokenizer.subwords)
+
+    def tokenize(self, text: str) -> list[str]:
+        subwords = self.static.subwords if self.static else self.listed.text_tokenizer.subwords
+        if subwords and (self.static or subwords.labels == self.listed.words):
+            return [subwords.labels[id_] for id_ in subwords.ids([text])[0]]
+        return StaticEmbedder(self.listed).split(text)  # Which needs no vectors.
+
+    def unknown(self, terms: Iterable[Any]) -> list[str]:
+        """The words among `terms` that have no vector, of which it warns."""
+        words = dict.fromkeys(term for term in terms if isinstance(term, str))
+        unlisted = [word for word in words if self.listed.find(word) is None]
+        if not unlisted or self._char_embedder():
+            return []
+        unknown = list(itertools.compress(unlisted, ~self.table.look_up(unlisted)[1]))
+        for word in unknown[:_MOST_SUGGESTED]:
+            log.warning("%s", self.table.about_unknown(word))
+        if more := unknown[_MOST_SUGGESTED:]:
+            log.warning(f"{len(more):,} more words are out of vocabulary, and have no answers.")
+        return unknown
 
     def whole_words(self) -> list[str]:
         """Those of the listed words that are neither subwords, special tokens nor punctuation."""
@@ -149,6 +175,58 @@ class Words:
     def vectors(self) -> Float[np.ndarray, "V D"]:
         return self._lexicon.table.vectors
 
+    @functools.cached_property
+    def counts(self) -> Counter[str] | None:
+        """How often each word occurred in the training text.
+
+        Returns:
+            A `collections.Counter` in the order of `words`. It is None if the source records no
+            counts, as most vector files and published models do not.
+
+        Example:
+            >>> model.counts.most_common(2)
+            [('the', 53012), ('of', 48790)]
+        """
+        table = self._lexicon.listed
+        if table.counts is None or not table.counts.any():
+            return None
+        return Counter(dict(zip(table.words, table.counts.tolist(), strict=True)))
+
+    @functools.cached_property
+    def phrases(self) -> list[str]:
+        """The words that join several, such as `new_york`.
+
+        Returns:
+            Those that `--phrases` found, in the order of `words`. For a vector file that records
+            no tokenizer, the words with an underscore or a space inside.
+
+        Example:
+            >>> model.phrases[:2]
+            ['united_states', 'new_york']
+        """
+        if not (tokenizer := self._lexicon.listed.tokenizer):
+            return list(filter(_PHRASE.search, self))
+        joined = {PHRASE_JOINT.join(pair) for pairs in tokenizer.phrases for pair in pairs}
+        return [word for word in self if word in joined]
+
+    def tokenize(self, text: str) -> list[str]:
+        """Cuts a text as the model does when it embeds one.
+
+        Args:
+            text: Raw text.
+
+        Returns:
+            Its tokens, spelt as in `words`, with phrases joined. Those that are out of vocabulary
+            are there too. GPT, BERT and static models give subwords, without the special tokens
+            or the prompt that they put around a text.
+
+        Example:
+            >>> model.tokenize("IL-6 rose in COVID-19.")
+            ['il-6', 'rose', 'in', 'covid-19', '.']
+        """
+        check_string(text, "The text")
+        return self._lexicon.tokenize(text)
+
     def __len__(self) -> int:
         return len(self._lexicon.listed.words)
 
@@ -178,26 +256,31 @@ class Words:
         """The other words with the largest cosine to `word`, as (word, score).
 
         Answers should also be near `plus` and far from `minus`, by their sum or with "mul" by
-        3CosMul. A vector may stand for any word. For a list as `word`, each gets its own answers.
+        3CosMul. A vector may stand for any word. For a list as `word`, each gets its own answers,
+        and an unknown one gets none, with a warning that offers near spellings.
         """
         plus, minus = _listed(plus), _listed(minus)
         if not (each := _listed(word)) and (plus or minus):
             raise JaxembError(
                 "Give a word to be near. To be far from one alone, negate its vector."
             )
-        found = self._search([([one, *plus], minus) for one in each], top, method)
+        self._vectors_of(plus + minus)  # Every query needs these, so an unknown one is an error.
+        asked = [([one, *plus], minus) for one in each]
+        found = (self._search if _is_one(word) else self._search_known)(asked, top, method)
         return found[0] if _is_one(word) else found
 
     def analogy(self, a: Terms, b: Terms, c: Terms, top: int = 10, *, method: str = "add") -> Any:
         """The best answers to "a is to b as c is to what?", as (word, score).
 
-        For three lists, each question gets its own answers.
+        For three lists, each question gets its own answers. One with an unknown word gets none.
         """
         columns = [*map(_listed, (a, b, c))]
         if len({*map(len, columns)}) > 1:
             raise JaxembError("An analogy takes three words, or three lists of one length.")
-        found = self._search([([y, z], [x]) for x, y, z in zip(*columns, strict=True)], top, method)
-        return found[0] if all(map(_is_one, (a, b, c))) else found
+        asked = [([y, z], [x]) for x, y, z in zip(*columns, strict=True)]
+        if all(map(_is_one, (a, b, c))):
+            return self._search(asked, top, method)[0]
+        return self._search_known(asked, top, method)
 
     def odd_one_out(self, words: Iterable[str]) -> list[Neighbor]:
         """The words as (word, cosine to their mean), with the one that fits least first."""
@@ -225,6 +308,16 @@ class Words:
         if table.counts is not None:
             vectors.expandos["count"] = np.array(table.counts)
         return vectors
+
+    def _search_known(
+        self, asked: list[tuple[list[Term], list[Term]]], top: int, method: str
+    ) -> list[list[Neighbor]]:
+        """A query with an unknown word has no answers, and the others go on."""
+        terms = [plus + minus for plus, minus in asked]
+        unknown = set(self._lexicon.unknown(itertools.chain.from_iterable(terms)))
+        able = [not any(isinstance(t, str) and t in unknown for t in own) for own in terms]
+        found = iter(self._search(list(itertools.compress(asked, able)), top, method))
+        return [next(found) if is_able else [] for is_able in able]
 
     def _search(
         self, asked: list[tuple[list[Term], list[Term]]], top: int, method: str

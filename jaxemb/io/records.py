@@ -22,7 +22,7 @@ from jaxemb.io.reading import (
 )
 
 Records = Iterator[tuple[str, Any]]  # Each after words that say where it stands.
-ChooseColumn = Callable[[list[str]], str]
+ChooseColumns = Callable[[list[str]], list[str]]
 
 _SAMPLED_LINES, _RECORDS_AT_ONCE = 2000, 1024
 _OPENS_JSON = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[[ \t]*\n\s*["\[]|\[+"[^\n]{65536})')
@@ -50,13 +50,13 @@ class Content(NamedTuple):
     class_names: Mapping[str, list[str]] = {}  # By column, what its numbers stand for.
 
 
-def content_of(entry: Entry, decoding: Decoding, column: ChooseColumn | None = None) -> Content:
-    """`column` chooses the only one worth reading, where the format lets the rest stay on disk."""
+def content_of(entry: Entry, decoding: Decoding, columns: ChooseColumns | None = None) -> Content:
+    """`columns` chooses those worth reading, where the format lets the rest stay on disk."""
     if is_arrow(entry):
-        schema = next(batches := _arrow_batches(entry, column))
+        schema = next(batches := _arrow_batches(entry, columns))
         rows = numbered(itertools.chain.from_iterable(batches), "row")
         if binary := {field.name for field in schema if "binary" in str(field.type)}:
-            rows = _decoded(rows, binary, entry.name, decoding, all_text=bool(column))
+            rows = _decoded(rows, binary, entry.name, decoding, all_text=bool(columns))
         about = _json((schema.metadata or {}).get(b"huggingface", b"").decode(errors="replace"))
         return Content(rows, class_names=class_names(_member(_member(about, "info"), "features")))
     start = next(rest := decode_blocks(entry, decoding), "")
@@ -206,13 +206,13 @@ def _unwrapped(document: Any) -> Any:
     return document
 
 
-def _arrow_batches(entry: Entry, column: ChooseColumn | None) -> Iterator[Any]:
+def _arrow_batches(entry: Entry, columns: ChooseColumns | None) -> Iterator[Any]:
     """The schema, and then lists of rows."""
     import pyarrow as pa
     import pyarrow.parquet
 
     def wanted(names: list[str]) -> list[str]:
-        return [column(names)] if column else names
+        return columns(names) if columns else names
 
     magic, allowance = entry.head(4), Allowance(entry.path)
     try:

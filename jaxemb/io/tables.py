@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxemb.errors import JaxembError, excerpt
+from jaxemb.io.fields import are_several, names_in
 from jaxemb.io.paths import TABLES
 from jaxemb.io.reading import Decoding, Entry, decode_blocks, only_entry, split_lines
 from jaxemb.io.records import Content, Damaged, Records, content_of, is_arrow, unprinted
@@ -197,9 +198,14 @@ def read_rows(path: Path, decoding: Decoding, *, columns: int) -> tuple[list[Row
 
 def text_field_among(names: Sequence[str], field: str | None, place: str) -> str:
     """The one that `field` names. Without that, `text`, or else the only one of a usual name."""
-    if len(found := _text_fields(names, field)) != 1:
-        raise _no_field(names, field, place)
-    return found[0]
+    return text_fields_among(names, field, place)[0]
+
+
+def text_fields_among(names: Sequence[str], field: str | None, place: str) -> list[str]:
+    """Likewise, but of several that are named, all that are there."""
+    if not (found := text_fields(names, field)) or (found[1:] and not field):
+        raise no_field(names, field, place)
+    return found
 
 
 def text_column(
@@ -208,7 +214,7 @@ def text_column(
     """A corpus's texts, with None for an empty row. None if the file is not a table.
 
     The suffix says whether it is, or else `field` and a header that has the text's name.
-    With `whole_rows`, a table that has a header gives records of all their cells.
+    With several fields, or with `whole_rows` and a header, it gives records of all their cells.
     """
     start, is_table = content.start, entry.suffix in TABLES
     if entry.suffix in _PROSE and not field:
@@ -220,29 +226,33 @@ def text_column(
     sampled = split_rows(start.split("\n"), separator, start)
     top = list(itertools.islice((row for row in sampled if row.is_filled), _SAMPLED_ROWS))
     header = _text_header(top, field, is_even=bool(even))
+    numbered = [str(number) for number in range(1, 1 + len(top[-1].cells))] if even and top else []
     if header is not None and (is_table or top[header].cells[1:]):
         names = top[header].cells
-        column, width = names.index(text_field_among(names, field, entry.name)), len(names)
+        chosen = text_fields_among(names, field, entry.name)
         pass_over(entry.name, top[:header])
     elif not is_table:
         return None
-    elif even and field and field.isdecimal() and 0 < int(field) <= len(top[-1].cells):
-        column, width = int(field) - 1, len(top[-1].cells)
+    elif field and {*names_in(field)} <= {*numbered}:
+        names, chosen = numbered, list(names_in(field))
     elif not field and _is_prose(top, is_even=bool(even)):
-        column, width = 0, 1
+        names = chosen = ["text"]
     else:
         more = " Without a header, give its number. For rows of tokens, pass --token-separator."
-        raise _no_field(top[0].cells if top else [], field, entry.name, more)
+        raise no_field(top[0].cells if top else [], field, entry.name, more)
+    columns, width = {name: names.index(name) for name in chosen}, len(names)
+    keeps_cells = are_several(field) or (whole_rows and header is not None)
     rows = split_rows(split_lines(content.blocks), separator if width > 1 else ONE_COLUMN, start)
     if header is not None:
         next(row for row in rows if row.place == top[header].place)
 
     def record(row: Row) -> object:
-        text = _text_in(row, column, width, separator)
-        if not whole_rows or header is None or not isinstance(text, str | list):
+        text = _text_in(row, columns[chosen[0]], width, separator)
+        if not keeps_cells or not isinstance(text, str | list):
             return text
         cells = (cell.strip() for cell in itertools.chain(row.cells, itertools.repeat("")))
-        return dict(zip(names, cells, strict=False)) | {names[column]: text}
+        more = {name: _text_in(row, columns[name], width, separator) for name in chosen[1:]}
+        return dict(zip(names, cells, strict=False)) | {chosen[0]: text} | more
 
     return ((row.place, record(row)) for row in rows)
 
@@ -251,14 +261,19 @@ def _cells(lines: Iterable[str], separator: str) -> list[str]:
     return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True))
 
 
-def _text_fields(names: Sequence[str], field: str | None) -> list[str]:
+def text_fields(names: Sequence[str], field: str | None) -> list[str]:
+    """Those that `field` may mean. One name may hold commas too."""
+    if are_several(field) and field not in names:
+        each = [text_fields(names, one) if one != field else [] for one in names_in(field)]
+        if found := list(dict.fromkeys(itertools.chain.from_iterable(each))):
+            return found
     wanted = field or "text"
     alike = [name for name in names if plain_name(name) == plain_name(wanted)]
     usual = [name for name in names if plain_name(name) in _CORPUS_NAMES and not field]
     return [wanted] if wanted in names else alike[:1] or usual
 
 
-def _no_field(names: Sequence[str], field: str | None, place: str, more: str = "") -> JaxembError:
+def no_field(names: Sequence[str], field: str | None, place: str, more: str = "") -> JaxembError:
     listed = ", ".join(excerpt(str(name), 30) for name in names[:12])
     return JaxembError(
         f"{place} has no field or column {field or 'text'!r}. "
@@ -273,9 +288,16 @@ def _text_header(top: list[Row], field: str | None, *, is_even: bool) -> int | N
     for least in (2, 1) if is_even else (1,):
         for last, name in ((MOST_TITLES, field or "text"), (min(full, MOST_TITLES), field)):
             for number, row in enumerate(top[: last + 1]):
-                if len(row.cells) >= least and _text_fields(row.cells, name):
+                if len(row.cells) >= least and _heads(row.cells, name):
                     return number
     return None
+
+
+def _heads(cells: list[str], field: str | None) -> bool:
+    """Where columns are given by number, one of those numbers in a row is no header."""
+    wanted = names_in(field)
+    least = len(wanted) if wanted and all(map(str.isdecimal, wanted)) else 1
+    return len(text_fields(cells, field)) >= least
 
 
 def _is_prose(rows: list[Row], *, is_even: bool) -> bool:

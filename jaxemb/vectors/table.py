@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from jaxemb.tokenizers.words import (
 LONGEST_NGRAM = 64
 
 _SPELLING_CANDIDATES = 200_000
+_MARKS = re.compile(r"[-._ ]")
 _SCANS = 32
 _FNV_OFFSET, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
 _WORDS_AT_ONCE = 1 << 16
@@ -177,11 +179,12 @@ class VectorTable:
             raise TypeError(f"A word is a string, not {type(word).__name__}.")
         if (row := self.find(word)) is not None:
             return row
+        raise UnknownWordError(self.about_unknown(word))
+
+    def about_unknown(self, word: str) -> str:
         near = ", ".join(map(excerpt, self._near_spellings(word)))
         advice = f"Near spellings: {near}." if near else "No word is spelt much like it."
-        raise UnknownWordError(
-            f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}"
-        )
+        return f"{excerpt(word)} is not among the {len(self.words):,} words. {advice}"
 
     def vector(self, word: str) -> Float[np.ndarray, " D"]:
         if self.ngrams and isinstance(word, str) and (found := self.look_up([word]))[1][0]:
@@ -199,7 +202,11 @@ class VectorTable:
         def closest_then_commonest(other: str) -> tuple[float, int]:
             return -difflib.SequenceMatcher(a=other, b=word.lower()).ratio(), self.rows[other]
 
-        return list(dict.fromkeys(recased + sorted(near, key=closest_then_commonest)))[:5]
+        # `IL6` may mean `il-6`, and `scikit` the start of `scikit-learn`.
+        bare, openings = _MARKS.sub("", word.lower()), tuple(word.lower() + x for x in "-._")
+        terms = [other for other in near if _MARKS.sub("", other) == bare]
+        terms += [other for other in common if other.startswith(openings)][:2]
+        return list(dict.fromkeys(recased + terms + sorted(near, key=closest_then_commonest)))[:5]
 
 
 def unit(vectors: Float[np.ndarray, "*N D"]) -> Float[np.ndarray, "*N D"]:

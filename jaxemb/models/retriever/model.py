@@ -28,7 +28,9 @@ def features_of(vocabulary: Vocabulary) -> Any:
         if word.isalnum() or not tokenizer.compounds or len(parts := tokenizer.split(word)) < 2:
             return _stems_of(word)
         names = [part for part in parts if part[0].isalnum()]
-        return [stem for name in dict.fromkeys([*names, "".join(names)]) for stem in _stems_of(name)]
+        return [
+            stem for name in dict.fromkeys([*names, "".join(names)]) for stem in _stems_of(name)
+        ]
 
     each = list(map(stems_of, vocabulary.words))
     ids: dict[str, int] = {}
