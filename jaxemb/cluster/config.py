@@ -12,6 +12,7 @@ from jaxemb import models
 from jaxemb.config import RunConfig, Settings, flag, read_settings, read_toml, setting
 from jaxemb.distributed import topologies
 from jaxemb.errors import JaxembError, excerpt, suggest
+from jaxemb.io.fields import as_one
 from jaxemb.finetuning.config import FinetuneConfig
 
 _ACTIONS = ("start", "status", "logs", "stop", "delete")
@@ -156,4 +157,4 @@ def _as_in_toml(value: Any) -> Any:
 def _flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
-    return f"{flag(name)}={value}"
+    return f"{flag(name)}={as_one(value) if name == 'text_field' else value}"

@@ -90,13 +90,10 @@ class SeveralFields:
 
     def check_all_met(self, name: str) -> None:
         """A field that no record has is a misspelling."""
-        met = list(self._met)
-        unmet = [one for one in names_in(self._field) if not text_fields(met, one)]
-        if (
-            met
-            and unmet
-            and (len(unmet) < len(names_in(self._field)) or not text_fields(met, self._field))
-        ):
+        met, named = list(self._met), names_in(self._field)
+        unmet = [one for one in named if not text_fields(met, one)]
+        is_one_name = len(unmet) == len(named) and text_fields(met, self._field)
+        if met and unmet and not is_one_name:
             raise no_field(met, unmet[0], name)
 
 
