@@ -12,8 +12,8 @@ from jaxemb import models
 from jaxemb.config import RunConfig, Settings, flag, read_settings, read_toml, setting
 from jaxemb.distributed import topologies
 from jaxemb.errors import JaxembError, excerpt, suggest
-from jaxemb.io.fields import as_one
 from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.io.fields import as_one
 
 _ACTIONS = ("start", "status", "logs", "stop", "delete")
 _TIME = re.compile(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}")

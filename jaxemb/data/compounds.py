@@ -27,10 +27,9 @@ class Cuts:
     ) -> None:
         marked = itertools.filterfalse(str.isalnum, counter.ids) if tokenizer.compounds else ()
         raw = itertools.filterfalse(counter.ready_made.__contains__, marked)
-        found = {word: parts for word in raw if len(parts := tokenizer.split(word)) > 1}
-        words = {*found, *itertools.chain.from_iterable(found.values())}
-        counts = dict(zip(words, counter.counts_of(words).tolist(), strict=True))
-        cuts = cuts_of(found, counts, listed)
+        # Tuples, since so many lists would keep the garbage collector busy.
+        found = {word: parts for word in raw if len(parts := tuple(tokenizer.split(word))) > 1}
+        cuts = cuts_of(found, lambda words: counter.counts_of(words).tolist(), listed)
 
         parts, uses = list(itertools.chain.from_iterable(cuts.values())), counter.counts_of(cuts)
         lengths = np.fromiter(map(len, cuts.values()), np.int64)

@@ -4,9 +4,8 @@ A compound is a run of words and marks with no space between them. Its form may 
 term. Otherwise the corpus decides, by how seldom its rarest word occurs outside it.
 """
 
-import collections
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 MOST_PARTS = 12
 
@@ -38,26 +37,30 @@ _may_be_term = re.compile(rf"(?:\d+-|\.)?{_LETTER}+(?:[-.&]{_LETTER}+)*").fullma
 
 
 def cuts_of(
-    compounds: Mapping[str, list[str]], counts: Mapping[str, int], listed: Container[str]
-) -> dict[str, list[str]]:
+    compounds: Mapping[str, Sequence[str]],
+    counts_of: Callable[[Iterable[str]], list[int]],
+    listed: Container[str],
+) -> dict[str, Sequence[str]]:
     """The tokens of each of a corpus's compounds that is no term.
 
     Args:
         compounds: The parts of each.
-        counts: How often each compound occurs, and each of their parts by itself.
+        counts_of: How often each of some compounds or words stands by itself.
         listed: Those that stay whole in any case.
     """
-    uses = collections.defaultdict(int, counts)
-    for compound, parts in compounds.items():
-        for part in parts:
-            uses[part] += counts[compound]
+    counts = dict(zip(compounds, counts_of(compounds), strict=True))
+    common = [one for one, count in counts.items() if count >= _FEWEST_USES and _may_be_term(one)]
+    words = {part for one in common for part in compounds[one] if part.isalnum()}
+    uses = dict(zip(words, counts_of(words), strict=True))
+    for parts, count in zip(compounds.values(), counts.values(), strict=True):
+        for word in filter(words.__contains__, parts):
+            uses[word] += count
 
     def is_fixed(compound: str) -> bool:
         share = _SHARE if "-" in compound else _SHARE_IF_DOTTED
-        rarest = min(uses[part] for part in compounds[compound] if part.isalnum())
+        rarest = min(uses[part] for part in compounds[compound] if part in words)
         return counts[compound] >= share * rarest
 
-    common = (one for one in compounds if counts[one] >= _FEWEST_USES and _may_be_term(one))
     terms = {*filter(is_fixed, common), *filter(has_form_of_term, compounds)}
     return {
         compound: longest_first(parts, lambda run: run in terms or _is_term_anywhere(run))
@@ -66,7 +69,7 @@ def cuts_of(
     }
 
 
-def longest_first(parts: list[str], is_term: Callable[[str], object]) -> list[str]:
+def longest_first(parts: Sequence[str], is_term: Callable[[str], object]) -> Sequence[str]:
     """The parts of a compound that is no term itself, with any terms among them joined."""
     if len(parts) <= 3:
         return parts
@@ -78,4 +81,4 @@ def longest_first(parts: list[str], is_term: Callable[[str], object]) -> list[st
         stop = next(fitting, start + 1) if parts[start][0].isalnum() else start + 1
         tokens.append("".join(parts[start:stop]))
         start = stop
-    return tokens
+    return tuple(tokens)

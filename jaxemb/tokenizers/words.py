@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -148,7 +148,7 @@ class Tokenizer:
         def is_known(word: str) -> bool:
             return word in words or (form := self.normalize(word)) in words or form in in_phrases
 
-        def cut(token: str) -> list[str]:
+        def cut(token: str) -> Sequence[str]:
             if is_known(token) or len(parts := self.split(token)) < 2:
                 return [token]
             names = (part for part in parts if any(map(str.isalpha, part)))
