@@ -9,6 +9,7 @@ import tokenizers
 
 import jaxemb
 from jaxemb.data import compounds, passages, preparing
+from jaxemb.models.retriever.model import features_of
 from jaxemb.tokenizers import words
 from tests.helpers import ROOT, stored_lines
 
@@ -158,3 +159,10 @@ def test_a_long_line_of_chinese_is_not_cut_inside_a_term(monkeypatch):
     monkeypatch.setattr(passages, "BLOCK_SIZE", 16)
     blocks = list(passages.between_tokens("研究IL-6和C#的作用，" * 9))
     assert len(blocks) > 3 and sum(block.count("IL-6和C#") for block in blocks) == 9
+
+
+def test_a_retrievers_term_shares_rows_with_its_other_spellings():
+    vocabulary = read(["IL-6 IL6 il 7"]).vocabulary
+    features = features_of(vocabulary).toarray()
+    overlap = dict(zip(vocabulary.words, features @ features[vocabulary.ids["il-6"]], strict=True))
+    assert [word for word, shared in overlap.items() if shared] == ["il", "il-6", "il6"]
