@@ -97,6 +97,8 @@ def test_a_shard_that_is_cut_off_is_named(prepared, format, tmp_path):
 def test_a_field_may_be_nested_or_a_list_of_tokens(prepared):
     assert {*passages("tfds:topics", prepared["parquet"], text_field="more/title")} > {*TOPICS}
     assert ["语言", "模型"] in passages("tfds:topics", prepared["parquet"], text_field="more/words")
+    joined = passages("tfds:topics", prepared["parquet"], text_field=["more/title", "text"])
+    assert sorted(joined) == sorted(f"{line[:3]} {line}" for line in LINES)
 
 
 @pytest.mark.parametrize(
