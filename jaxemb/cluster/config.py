@@ -13,6 +13,7 @@ from jaxemb.config import RunConfig, Settings, flag, read_settings, read_toml, s
 from jaxemb.distributed import topologies
 from jaxemb.errors import JaxembError, excerpt, suggest
 from jaxemb.finetuning.config import FinetuneConfig
+from jaxemb.io.fields import as_one
 
 _ACTIONS = ("start", "status", "logs", "stop", "delete")
 _TIME = re.compile(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}")
@@ -157,4 +158,4 @@ def _as_in_toml(value: Any) -> Any:
 def _flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
-    return f"{flag(name)}={value}"
+    return f"{flag(name)}={as_one(value) if name == 'text_field' else value}"
