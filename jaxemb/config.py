@@ -224,7 +224,8 @@ class TrainConfig(RunConfig):
 
     valid: str | None = setting(
         None,
-        "the validation set: held-out text that chooses a language model's best checkpoint",
+        "the validation set: held-out text that scores the run, tells whether it improved on "
+        "--init, and chooses a language model's best checkpoint",
         may_change=True,  # Its name may. The text itself is compared.
     )
     tokenizer: str = setting("words", TOKENIZER_HELP)

@@ -52,6 +52,7 @@ FILES = {
     "scifact/queries.jsonl": '{"_id": "q", "text": "the king"}\n',
     **{f"scifact/qrels/{split}.tsv": "q\td0\t1\nq\td1\t1\n" for split in ("train", "test")},
     "stsb.csv": "the king,a man,4\nthe bank,ice,1\nsolid water,ice,5\n",
+    "abstracts.txt": "".join(f"the king is a man of {n} ice\n" for n in range(10)),
     "vocab.txt": "ice 9\nsteam 9\n",
     "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
     "experiments/gpt-paper.toml": (

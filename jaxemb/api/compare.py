@@ -50,6 +50,7 @@ def compare(
     sts: ExamplesLike | Files | None = None,
     retrieval: Files = (),
     mode: str | None = None,
+    valid: CorpusLike | None = None,
     perplexity: CorpusLike | None = None,
     masked: CorpusLike | None = None,
     report: PathLike | None = None,
@@ -68,6 +69,8 @@ def compare(
         sources: Models, or whatever `load` takes, in a list or by name.
         task_data: Labelled examples, or files of them, for a frozen probe on each model.
         retrieval: Folders in BEIR's layout. They add the source "BM25", as a baseline.
+        valid: Held-out text without labels. The score is the mean reciprocal rank with which the
+            first half of each text finds its second half.
         report: An HTML file to write, which opens offline.
         **options: The command's other flags, with underscores.
     """
@@ -76,7 +79,7 @@ def compare(
         check_writable(page, overwrite=overwrite)
     reading = Reading(encoding, lenient, text_field, chosen.data_dir)
     given = read_benchmarks(
-        similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading
+        similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading, valid
     )
     given = with_texts(given, sts, retrieval, mode, chosen)
     wanted = Wanted.by(chosen.task, chosen, lenient=lenient)

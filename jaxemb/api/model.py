@@ -211,6 +211,7 @@ class Model(Words):
         sts: ExamplesLike | Files | None = None,
         retrieval: Files = (),
         mode: str | None = None,
+        valid: CorpusLike | None = None,
         restrict: int = 30_000,
         stride: int | None = None,
         text_field: str | None = None,
@@ -226,18 +227,28 @@ class Model(Words):
         `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
         `sts` has pairs of texts with ratings. `retrieval` is "FOLDER[:SPLIT]" in BEIR's layout,
         which is searched in `mode`: "dense" by default, "hybrid" or "bm25".
+        `valid` is held-out text, in which the first half of each text is to find its second half.
         In a list of files, each is scored apart. A list within it is one corpus.
         """
         chosen = ColumnOptions.from_options(columns)
         reading = Reading(encoding, lenient, text_field, chosen.data_dir)
         given = read_benchmarks(
-            similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading
+            similarity,
+            analogy,
+            wic,
+            wic_train,
+            perplexity,
+            masked,
+            restrict,
+            stride,
+            reading,
+            valid,
         )
         given, labelled = with_texts(given, sts, retrieval, mode, chosen), each_task_file(task_data)
         if not (given.files or given.corpora or given.collections or labelled):
             raise JaxembError(
-                "Nothing to evaluate. Give --similarity, --analogy, --wic, --sts, --perplexity or "
-                "--task-data a file, or --retrieval a folder."
+                "Nothing to evaluate. Give --similarity, --analogy, --wic, --sts, --perplexity, "
+                "--valid or --task-data a file, or --retrieval a folder."
             )
         # These come first, since a model may be unable to do them.
         rows, decoding = [], Decoding(encoding, lenient)

@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jaxemb import models, training
-from jaxemb.api import warm_start
+from jaxemb.api import validations, warm_start
 from jaxemb.api.load import load_run
 from jaxemb.api.model import Model
 from jaxemb.config import TrainConfig, flag, is_tokenizer_file, read_settings, stored_settings
 from jaxemb.data.corpus import Corpus, CorpusSummary, holds
+from jaxemb.data.passages import Seams
 from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.data.reading import Reader, given_subwords
 from jaxemb.data.sources import CorpusLike, Source
 from jaxemb.data.tfds import HELD_OUT
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
+from jaxemb.evaluation.halves import Halves
 from jaxemb.io.paths import PathLike
 from jaxemb.runs.directory import Run
 from jaxemb.runs.resume import Attempt, open_run
@@ -46,6 +48,7 @@ def train(
     *,
     out: PathLike | None = None,
     valid: CorpusLike | None = None,
+    init: PathLike | Model | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
     overwrite: bool = False,
@@ -60,29 +63,29 @@ def train(
             made, or any iterable of lines, each a string or a list of tokens. It is read once.
         out: The run directory, here or on gs://. Without one, a temporary one lasts as long as the
             model does.
-        valid: Held-out text, in any form that `corpus` takes, by which a language model's best
-            checkpoint is chosen.
+        valid: Held-out text, in any form that `corpus` takes. Its loss chooses a language model's
+            best checkpoint. For word2vec, GloVe and the retriever, the summary's `valid_mrr` tells
+            how well one half of each text finds the other, as in `compare`.
+        init: The model to start from: a Model, or whatever `load` takes. With `valid`, the summary
+            has the scores `before` and `after`, and a run that ends worse gives its first weights.
         preset: Named settings, such as "tiny".
         config: A TOML file of settings, which override the preset's.
         overwrite: Whether to replace a finished run in `out`, or one that was started another way.
         progress: Whether to show progress on stderr.
         **settings: The command's flags, with underscores. They override all others.
     """
+    in_memory = init if isinstance(init, Model) else None
+    settings["init"] = init if in_memory is None else repr(init)
     requested, given = read_settings(
         models.config_type(model), settings, preset=preset, file=config
     )
     valid = requested.valid if valid is None else valid
-    if valid is not None and not requested.predicts_text:
-        able = [name for name in models.BUILT_IN if models.config_type(name).predicts_text]
-        raise JaxembError(
-            f"{model} has no scorer. --valid is for those that do: {', '.join(able)}."
-        )
     if valid is None and (idle := [name for name in _NEED_HELD_OUT if name in given]):
         log.warning("%s has no effect without --valid.", flag(idle[0]))
 
     hosts.connect(requested.devices)
     with open_run(out, overwrite=overwrite) as attempt:
-        request = Request(model, requested, given, attempt.run, show_progress=progress)
+        request = Request(model, requested, given, attempt.run, progress, init=in_memory)
         # The first process reads the corpus into the run, where the others find it.
         ready = hosts.on_first(lambda: _start(attempt, request, corpus, valid))
         attempt.agree(tokens=True)
@@ -93,7 +96,7 @@ def train(
             )
         else:
             ready = hosts.together(lambda: ready or _join(attempt, request, **about))
-            _fit(attempt.run, request, ready)
+            _fit(attempt, request, ready)
             attempt.agree()
         assert attempt.record
         attempt.owner = trained = load_run(attempt.run, attempt.record)
@@ -111,6 +114,7 @@ class Request:
     run: Run
     show_progress: bool = False
     source: Source | None = None
+    init: Model | None = None  # If it was given as one, and not by name.
 
     @property
     def spec(self) -> "ModelSpec":
@@ -129,7 +133,7 @@ class Request:
         """It is read on first use, since a run that is resumed can do without."""
         if not self.config.warm_start:
             return None
-        return warm_start.read_parent(self.model, self.config, self.run)
+        return warm_start.read_parent(self.model, self.config, self.run, self.init)
 
     def open(self, corpus: CorpusLike, held_out: Source | None = None) -> Source:
         """Finds the training text. A prepared corpus brings its settings."""
@@ -166,19 +170,22 @@ class _Ready(NamedTuple):
 
     config: Any
     corpus: Corpus
-    valid: Corpus | None
+    valid: Corpus | Halves | None
     job: "Job"
     devices: list[Any]
     validation: Any
     initial_params: Params | None
+    new_parts: list[str]
 
 
 def _start(
     attempt: Attempt, request: Request, corpus: CorpusLike, valid: CorpusLike | None
 ) -> _Ready | None:
     """None if the run has finished. Nothing in it changes until every refusal is past."""
-    run, reader = attempt.run, request.reader
-    held_out = None if valid is None else reader.open(valid, skip=run.path, split=HELD_OUT)
+    run, by_loss = attempt.run, request.config.predicts_text
+    layout: Any = {} if by_loss else {"as_documents": True, "seams": Seams.BLANK_LINE}
+    open_valid = functools.partial(request.reader.open, skip=run.path, split=HELD_OUT, **layout)
+    held_out = None if valid is None else open_valid(valid)
     request.config = dataclasses.replace(request.config, valid=held_out.name if held_out else None)
     source = request.open(corpus, held_out)
 
@@ -192,17 +199,20 @@ def _start(
     elif request.parent:
         request.config = warm_start.read_alike(request.config, request.parent, request.given)
 
+    scored: Corpus | Halves | None = Halves.read(held_out) if held_out and not by_loss else None
+
     # New text goes into a staging file, so that a bad corpus costs an existing run nothing.
     if not (read := _stored_corpus(attempt, request, source)):
         goes_on = attempt.record and not attempt.overwrite and Vocabulary.is_in(run.tokenizer)
         read = request.read(
             source, run.staged_tokens, Vocabulary.load(run.tokenizer) if goes_on else None
         )
-    scored = _read_held_out(request, held_out, read.vocabulary) if held_out else None
+    if held_out and by_loss:
+        scored = _read_held_out(request, held_out, read.vocabulary)
     attempt.compare(
         "corpus", f"{read.summary.tokens:,} tokens from {source.name}", read.summary.digest
     )
-    attempt.compare("valid", request.config.valid, scored.summary.digest if scored else None)
+    attempt.compare("valid", request.config.valid, _about(scored)["digest"] if scored else None)
     if attempt.is_finished:
         return None
     if not attempt.record and read.path == run.tokens:  # Starting again removes that file.
@@ -213,11 +223,18 @@ def _start(
     return ready
 
 
-def _set_up(attempt: Attempt, request: Request, corpus: Corpus, valid: Corpus | None) -> _Ready:
+def _about(valid: Corpus | Halves) -> dict[str, Any]:
+    """What the run records of it."""
+    if isinstance(valid, Halves):
+        return {"texts": len(valid.firsts), "digest": valid.digest}
+    return dataclasses.asdict(valid.summary)
+
+
+def _set_up(
+    attempt: Attempt, request: Request, corpus: Corpus, valid: Corpus | Halves | None
+) -> _Ready:
     from jaxemb.distributed.parallel import Hardware
-    from jaxemb.training.metrics import means_of
     from jaxemb.training.sharding import check_fits
-    from jaxemb.training.validation import held_out_totals
 
     run, spec, parent = (
         attempt.run,
@@ -239,26 +256,18 @@ def _set_up(attempt: Attempt, request: Request, corpus: Corpus, valid: Corpus | 
         raise JaxembError(f"The spec's table has shape {shape}, and needs a row for each word.")
 
     validation = None
-    if valid and (make_scorer := spec.scorer or spec.masked_scorer):
-        shapes = Trained(config, job.learner.shapes().params, valid.vocabulary)
-        scorer, held_out = (
-            make_scorer(shapes, hardware),
-            dataclasses.replace(valid, moves_to=run.held_out),
-        )
-        totals = held_out_totals(scorer, held_out, devices, learner=job.learner)
-        validation = training.Validation(
-            lambda params: means_of(totals(params)),
-            every=config.valid_every or job.batches.steps_per_epoch,
-            patience=config.patience,
-            has_perplexity=bool(spec.scorer),
-            takes_shards=True,
-        )
+    if isinstance(valid, Corpus):
+        held_out = dataclasses.replace(valid, moves_to=run.held_out)
+        validation = validations.by_loss(spec, config, job, held_out, devices)
+    elif valid:
+        validation = validations.by_halves(spec, config, job, corpus.vocabulary, valid)
     if parent and config.grows:
         warm_start.report_start(config, parent, corpus, keeps_ngrams=bool(spec.ngrams))
     initial = (
         spec.warm_start(config, parent, corpus.vocabulary) if parent and spec.warm_start else None
     )
-    return _Ready(config, corpus, valid, job, devices, validation, initial)
+    new = warm_start.new_parts(config, job.learner.shapes().params, initial) if initial else []
+    return _Ready(config, corpus, valid, job, devices, validation, initial, new)
 
 
 def _store(attempt: Attempt, request: Request, source: Source, ready: _Ready) -> None:
@@ -268,7 +277,8 @@ def _store(attempt: Attempt, request: Request, source: Source, ready: _Ready) ->
             "name": source.name,
             **dataclasses.asdict(corpus.summary),
             "stamp": source.stamp,
-            "valid": valid and dataclasses.asdict(valid.summary),
+            "valid": valid and _about(valid),
+            "new_parts": ready.new_parts,
             "counts": corpus.counts and corpus.counts.name,
             **{role: digest() for role, digest in _start_digests(request).items()},
         }
@@ -283,13 +293,14 @@ def _store(attempt: Attempt, request: Request, source: Source, ready: _Ready) ->
         corpus.vocabulary.save(run.tokenizer)
         if not corpus.prepared:
             corpus.path.replace(run.tokens)
-    if valid:
+    if isinstance(valid, Corpus):
         valid.path.replace(run.held_out)
     run.share(run.tokenizer, run.pooling, run.tokens, run.held_out, *filter(None, [corpus.counts]))
 
 
-def _fit(run: Run, request: Request, ready: _Ready) -> None:
-    config, job, corpus = ready.config, ready.job, ready.corpus
+def _fit(attempt: Attempt, request: Request, ready: _Ready) -> None:
+    assert attempt.record
+    run, config, job, corpus = attempt.run, ready.config, ready.job, ready.corpus
     params, *_, summary = training.fit(
         job.learner,
         job.batches,
@@ -303,6 +314,12 @@ def _fit(run: Run, request: Request, ready: _Ready) -> None:
         **config.loop_options,
     )
     _check_learnt(job, summary, from_scratch=not config.warm_start)
+    if new_parts := attempt.record.corpus.get("new_parts"):
+        summary["new_parts"] = new_parts
+    if before := summary.get("before"):
+        name = ready.validation.goal or "loss"
+        scores = before[name], summary["after"][name]
+        log.info("The validation %s was %.4f before training, and is %.4f after.", name, *scores)
 
     def finish() -> None:
         table = request.spec.word_table(Trained(config, params, corpus.vocabulary))
@@ -357,7 +374,7 @@ def _read_held_out(request: Request, source: Source, vocabulary: Vocabulary) -> 
 def _not_stored(ready: _Ready) -> dict[str, Any]:
     """For the other processes: the held-out text's rare words, and any prepared corpus."""
     return {
-        "rare": ready.valid.vocabulary.rare if ready.valid else [],
+        "rare": ready.valid.vocabulary.rare if isinstance(ready.valid, Corpus) else [],
         "prepared": ready.corpus.prepared,
     }
 
@@ -375,7 +392,11 @@ def _join(attempt: Attempt, request: Request, rare: list[str], prepared: str | N
         corpus = found.corpus(run.tokens, vocabulary, summary)
     corpus = dataclasses.replace(corpus, counts=stored["counts"] and run.path / stored["counts"])
     held_out, its_words = stored["valid"], dataclasses.replace(vocabulary, rare=rare)
-    valid = held_out and Corpus(run.held_out, its_words, stored_settings(CorpusSummary, held_out))
+    valid: Corpus | Halves | None = None
+    if held_out and request.config.predicts_text:
+        valid = Corpus(run.held_out, its_words, stored_settings(CorpusSummary, held_out))
+    elif held_out:  # The first process scores them.
+        valid = Halves("", (), ())
     return _set_up(attempt, request, corpus, valid)
 
 

@@ -1,12 +1,14 @@
 """The model that --init names."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Container
 from typing import Any
 
 from jaxemb import models
 from jaxemb.api.load import load
+from jaxemb.api.model import Model
 from jaxemb.config import Config, TrainConfig, flag, inherited_fields
 from jaxemb.data.corpus import Corpus
 from jaxemb.data.reading import adapted
@@ -15,7 +17,7 @@ from jaxemb.runs.directory import Run
 from jaxemb.runs.resume import check_spared
 from jaxemb.tokenizers.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 from jaxemb.tokenizers.words import Tokenizer, subword_tokenizer
-from jaxemb.trained import Parent, checksum
+from jaxemb.trained import Params, Parent, checksum
 
 _LITTLE_OVERLAP = 0.25
 
@@ -23,16 +25,18 @@ _LITTLE_OVERLAP = 0.25
 log = logging.getLogger(__name__)
 
 
-def read_parent(model: str, config: TrainConfig, run: Run) -> Parent:
+def read_parent(model: str, config: TrainConfig, run: Run, given: Model | None = None) -> Parent:
+    """`given` is the model itself, if `init` was one."""
     from jaxemb.distributed.parallel import split_cpu
 
     source = config.warm_start or ""
     if not models.spec_of(model).warm_start:
         raise JaxembError(f"{model} cannot take --init: its ModelSpec has no warm_start.")
-    check_spared(run, source, "--init")
+    check_spared(run, source if given is None else given._home, "--init")
     split_cpu(config.devices)  # Loading starts JAX.
     encoding = vars(config).get("source_encoding", "utf-8")
-    loaded = load(source, source_encoding=encoding, lenient=config.lenient)
+    read = functools.partial(load, source_encoding=encoding, lenient=config.lenient)
+    loaded = read(source) if given is None else given
     weights, found = loaded._weights, loaded.info()["model"]
     same = weights.trained if weights and weights.model == model else None
     if not same and not config.grows:
@@ -89,6 +93,19 @@ def inherit(config: Config, parent: Parent, given: Container[str]) -> Config:
                 f"tokenizer, with {flag(field.name)} {shape[field.name]}. Leave it out."
             )
     return dataclasses.replace(config, **{field.name: shape[field.name] for field in fields})
+
+
+def new_parts(config: TrainConfig, needed: Params, initial: Params) -> list[str]:
+    """Those of a language model that --init lacks. A table's vectors do not depend on any."""
+    names = sorted(needed.keys() - initial.keys()) if config.predicts_text else []
+    if names:
+        said = f"--init {config.warm_start} has no weights for these parts, which start afresh"
+        caveat = (
+            " The loss at step 0 therefore says little about that model, and a lower one later "
+            "does not show that the vectors are better. `jaxemb compare --valid` scores those."
+        )
+        log.warning("%s: %s.%s", said, ", ".join(names), caveat if config.valid else "")
+    return names
 
 
 def overlap(corpus: Corpus) -> dict[str, Any]:

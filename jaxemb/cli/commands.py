@@ -18,6 +18,13 @@ from jaxemb.inference.options import GenerationOptions
 from jaxemb.io.paths import Name
 from jaxemb.vectors.options import DistilOptions, SizeOptions
 
+_VALID = repeated(
+    "--valid",
+    "CORPUS",
+    "held-out text without labels, in which one half of each text is to find the other",
+    nargs="+",
+)
+
 
 @command(
     "train on text that is already installed, and show the result",
@@ -53,7 +60,19 @@ def prepare(corpus: list[str], **options: Any) -> Result:
 def train(model: str, corpus: list[str], valid: list[str] | None, **options: Any) -> Result:
     trained = jaxemb.train(model, _names(corpus), valid=_names(valid), **options)
     heading = f"{options['out']}: {len(trained):,} words x {trained.dim}"
-    return trained.summary, [heading, *display.fields(trained.summary or {})]
+    shown = dict(trained.summary or {})
+    before, after, fresh = (shown.pop(key, {}) for key in ("before", "after", "new_parts"))
+    if before:
+        shown = {key: value for key, value in shown.items() if not key.startswith("valid_")}
+        shown["validation, before -> after"] = {
+            name: f"{display.score(value)} -> {display.score(after.get(name))}"
+            for name, value in before.items()
+        }
+    lines = [heading, *display.fields(shown)]
+    lines += [f"These parts started from random weights: {', '.join(fresh)}."] if fresh else []
+    if shown.get("best_step") == 0:
+        lines.append("Training did not help, so the run gives the weights that it started with.")
+    return trained.summary, lines
 
 
 def train_for(model: str | None, known: Sequence[str]) -> Command:
@@ -160,6 +179,7 @@ def embed(source: str, source_encoding: str, dtype: str, **options: Any) -> Resu
     "score a model on benchmark files or held-out text",
     *arguments.LOAD_FOR_TASK,
     *arguments.BENCHMARKS,
+    _VALID,
     repeated("--task-data", "FILE", "labelled examples for a fine-tuned model"),
     ColumnOptions,
 )
@@ -172,6 +192,7 @@ def evaluate(source: str, source_encoding: str, **options: Any) -> Result:
     "score several models on the items that they share",
     *arguments.LOAD_SEVERAL,
     *arguments.BENCHMARKS,
+    _VALID,
     repeated("--task-data", "FILE", "labelled examples, for a frozen probe on each model"),
     argument("--report", "X.html", "also write a page that opens offline"),
     arguments.OVERWRITE,
@@ -292,5 +313,5 @@ def _names(given: Any) -> Any:
 
 def _with_named_inputs(options: dict[str, Any]) -> dict[str, Any]:
     return options | {
-        key: _names(options[key]) for key in ("perplexity", "masked", "task_data", "sts")
+        key: _names(options[key]) for key in ("perplexity", "masked", "valid", "task_data", "sts")
     }

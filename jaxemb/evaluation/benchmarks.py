@@ -14,6 +14,7 @@ from jaxemb.data.sources import CorpusLike, are_paths, open_source
 from jaxemb.data.tfds import HELD_OUT
 from jaxemb.errors import JaxembError, UnableError
 from jaxemb.evaluation.analogy import read_questions, score_analogies
+from jaxemb.evaluation.halves import METRIC, Halves
 from jaxemb.evaluation.perplexity import LanguageModel, Reading, score_masked, score_perplexity
 from jaxemb.evaluation.retrieval import Retrieval
 from jaxemb.evaluation.scores import Compared, Measure, Outcomes, Score, judge
@@ -152,6 +153,7 @@ def read_benchmarks(
     restrict: int,
     stride: int | None,
     reading: Reading,
+    valid: CorpusLike | None = None,
 ) -> Benchmarks:
     """Takes the arguments of `Model.evaluate`."""
     check_restrict(restrict)
@@ -172,8 +174,16 @@ def read_benchmarks(
         measure = Measure("wic", scored.file, len(scored.pairs))
         return Benchmark(measure, lambda model: score_wic(model.embedder(), scored, training))
 
+    def of_valid(corpus: CorpusLike) -> Benchmark:
+        where: Any = {"text_field": reading.text_field, "data_dir": reading.data_dir}
+        source = open_source(corpus, decoding, split=HELD_OUT, as_documents=True, **where)
+        halves = Halves.read(source)
+        measure = Measure("valid", halves.name, len(halves.firsts), metric=METRIC)
+        return Benchmark(measure, lambda model: halves.score(model.embedder()))
+
     readers = [(of_similarity, similarity), (of_analogy, analogy), (of_wic, wic)]
     files = [read(os.fspath(file)) for read, given in readers for file in each_file(given)]
+    files += map(of_valid, _each_corpus(valid))
     if wic_train is not None and not any(file.measure.kind == "wic" for file in files):
         raise JaxembError("--wic-train chooses the threshold for --wic, so give that too.")
     corpora = [("perplexity", corpus) for corpus in _each_corpus(perplexity)]

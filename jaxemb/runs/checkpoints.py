@@ -113,7 +113,7 @@ class Writer:
             name: ocp.PyTreeCheckpointHandler(type_handler_registry=types) for name in names
         }
         policies = ocp.checkpoint_managers
-        best = policies.CustomSteps([] if self._best is None else [self._best])
+        best = policies.CustomSteps([self._best or START])
         kept = policies.AnyPreservationPolicy([policies.LatestN(_KEEP), best])
         patient = ocp.AsyncOptions(timeout_secs=round(2 * SECONDS_OF_PATIENCE))
         return ocp.CheckpointManager(

@@ -237,8 +237,7 @@ def _summary(
         return {"loss": loss} | extra | means
 
     best = in_full({"loss": reached.best_loss} | reached.best_means)
-    if "loss" in best:
-        summary |= {f"valid_{name}": mean for name, mean in best.items()}
+    summary |= {f"valid_{name}": mean for name, mean in best.items()}
     if reached.before:
         summary |= {"before": in_full(reached.before), "after": best}
     return summary | {"best_step": reached.best_step}

@@ -70,7 +70,12 @@ def run_loop(
         params = state.params if validation.takes_shards else placement.whole_params(state)
         means = validation.means(params)
         _check_finite("validation loss", means, writer, progress.step)
-        recorder.record_held_out(means, validation.goal, validation.has_perplexity)
+        recorder.record_held_out(
+            means,
+            goal=validation.goal,
+            has_perplexity=validation.has_perplexity,
+            prefers_last=validation.prefers_last,
+        )
 
     with (
         deferred_interrupts(meter.say) as interrupted,

@@ -64,6 +64,21 @@ class Progress:
     scorings_since_best: int = 0
     before: Means | None = None  # The held-out result at step 0, if that was measured.
 
+    def consider(self, step: int, means: Means, goal: str | None) -> bool:
+        """Whether a step's held-out result is the best so far, which it then remembers."""
+        if self.best_step is None:
+            is_best = improved = True
+        elif goal:  # A task's score may stand still while the model learns, so the later one wins.
+            now, before = _or_lowest(means[goal]), _or_lowest(self.best_means[goal])
+            is_best, improved = now >= before, now > before
+        else:
+            is_best = improved = means["loss"] < self.best_loss
+        self.scorings_since_best = 0 if improved else self.scorings_since_best + 1
+        if is_best:
+            self.best_step, self.best_loss = step, means.get("loss")
+            self.best_means = {name: mean for name, mean in means.items() if name != "loss"}
+        return is_best
+
 
 def crosses(steps: range, interval: int) -> bool:
     """Whether taking `steps` reaches a new multiple of `interval`."""
@@ -119,32 +134,29 @@ class Recorder:
                 said = _describe(whole["loss"], rate) + _others(whole)
                 self._meter.say(f"epoch {epoch}/{epochs}: {said}")
 
-    def record_held_out(self, means: Means, goal: str | None, has_perplexity: bool) -> None:
-        progress, loss = self._progress, means.get("loss")
-        others = {name: mean for name, mean in means.items() if name != "loss"}
+    def record_held_out(
+        self, means: Means, *, goal: str | None, has_perplexity: bool, prefers_last: bool
+    ) -> None:
+        progress, loss, is_best = self._progress, means.get("loss"), False
         if not progress.step:
             progress.before = means
-        if progress.best_step is None:
-            is_best = improved = True
-        elif goal:  # A task's score may stand still while the model learns, so the later one wins.
-            now, before = _or_lowest(means[goal]), _or_lowest(progress.best_means[goal])
-            is_best, improved = now >= before, now > before
-        else:
-            is_best = improved = means["loss"] < progress.best_loss
-        progress.scorings_since_best = 0 if improved else progress.scorings_since_best + 1
-        if is_best:
-            progress.best_step, progress.best_loss = progress.step, loss
-            progress.best_means = others
+        if not prefers_last:
+            is_best = progress.consider(progress.step, means, goal)
+        elif progress.step == self._job.steps:
+            if progress.before:
+                progress.consider(0, progress.before, goal)
+            progress.consider(progress.step, means, goal)
         progress.seconds = time.monotonic() - self._origin
         epoch = math.ceil(progress.step / self._job.batches.steps_per_epoch)
         place = {"kind": "valid", "step": progress.step, "epoch": epoch}
         self._write(place, means, {"seconds": round(progress.seconds, 3)})
-        result = "dev"
+        result = ""
         if loss is not None:
-            result = f"validation loss {loss:.4f}"
+            result = f"loss {loss:.4f}"
             result += f", perplexity {perplexity(loss):.1f}" * has_perplexity
         note = " (best)" * is_best if progress.step else " (before training)"
-        self._meter.say(f"step {progress.step:,}: {result}{_others(means)}{note}")
+        result = (result + _others(means)).removeprefix(", ")
+        self._meter.say(f"step {progress.step:,}: validation {result}{note}")
 
     def _write(self, place: dict[str, Any], means: dict[str, Any], speed: dict[str, Any]) -> None:
         if not self._path or means.get("loss", 0) is None:  # Such steps were all padding.

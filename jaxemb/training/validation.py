@@ -56,6 +56,7 @@ class Validation(NamedTuple):
     has_perplexity: bool = False
     takes_shards: bool = False  # Whether it is given the parameters as the steps have them.
     from_the_start: bool = False  # Whether step 0 is measured too, and so can be the best.
+    prefers_last: bool = False  # Whether only step 0 can be kept in place of the last step.
 
     @classmethod
     def of(cls, scorer: Scorer, corpus: Corpus, *, every: int, patience: int = 0) -> Self:

@@ -79,7 +79,7 @@ def test_frozen_rows_keep_their_bits_while_new_words_learn(
     assert model.vectors[:40].tobytes() == old.vectors.tobytes()
     assert {n.word[:3] for n in model.neighbors("kitten", 3)} == {"cat"}
     assert "29 of its 40 words are in the corpus" in caplog.text
-    assert "Only the words' vectors carry over" in caplog.text
+    assert ("start afresh" if name == "nnlm" else "Only the words' vectors carry") in caplog.text
 
 
 @pytest.mark.parametrize("name", ["glove", "nnlm"])

@@ -103,7 +103,6 @@ def test_words_from_a_file_stay_text(cli, ask, tmp_path):
         ("generate RUN cat0 --top-p 2", "--top-p must be at most 1"),
         ("generate RUN cat0 --beams 2 --top-k 3", "does not sample"),
         ("ratios RUN cat0 car0 cat1", "ratios needs glove"),
-        ("train glove CORPUS --out run --valid CORPUS", "that do: bert, elmo, gpt, nnlm"),
         ("train nnlm CORPUS --out run --valid a.txt", "No such file or folder: a.txt"),
         ("train nnlm CORPUS --out run --dropout 1", "--dropout must be below 1"),
         ("embed RUN CORPUS --out e.npz --pool cls", "BERT"),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-_KINDS = {"wic": "word in context"}
+_KINDS = {"wic": "word in context", "valid": "matching halves"}
 _SPLITS = ("train", "dev", "valid", "test")  # Such a file is known by its folder.
 
 Rows = Mapping[str, Sequence[Mapping[str, Any]]]

@@ -1,7 +1,6 @@
 """Joins the NNLM's parts: how it is trained and scored, and what else it can do."""
 
 import functools
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -35,9 +34,6 @@ _MIN_STEPS = 500
 # For each device: up to a second or two.
 _CPU_EXAMPLES_PER_CALL, _ACCELERATOR_EXAMPLES_PER_CALL = 1 << 15, 1 << 20
 _LOGITS_AT_ONCE = 1 << 22  # For each device, in scoring.
-
-
-log = logging.getLogger(__name__)
 
 
 def resolve(config: NNLMConfig, corpus: Corpus, hardware: Hardware) -> ResolvedNNLM:
@@ -114,8 +110,6 @@ def learner(
 
 
 def warm_start(config: NNLMConfig, parent: Parent, vocabulary: Vocabulary) -> Params:
-    if not parent.trained:
-        log.info("Only the words' vectors carry over from %s. The network is new.", config.init)
     return parent.params or {"words": parent.table.vectors}
 
 

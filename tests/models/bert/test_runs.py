@@ -83,7 +83,7 @@ def test_the_loss_is_that_of_transformers_from_the_masked_positions_alone(peers,
     assert loss == pytest.approx(float(theirs.loss), rel=1e-5)
 
 
-def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path):
+def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path, caplog):
     parent = peers.save_bert(tmp_path / "parent", "BertModel")
     settings = {
         "init": parent,
@@ -93,6 +93,7 @@ def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path):
         "next_sentence": False,
     }
     model = jaxemb.train("bert", ["The river. A bank.", ""] * 9, remat=True, **settings)
+    assert model.summary["new_parts"] == ["masked_head"] and "afresh: masked_head" in caplog.text
     texts = ["the bank"]
     np.testing.assert_allclose(model.embed(texts), jaxemb.load(parent).embed(texts), atol=1e-4)
     assert len(model.fill_mask("the [MASK]", top=1000)[0]) == len(model)  # And no spare row.
