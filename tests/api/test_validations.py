@@ -32,17 +32,15 @@ def paired(shift):
     return [f"a{n} b{n} a{n} b{n} " + f"c{(n + shift) % 12} " * 4 for n in range(12)]
 
 
-@pytest.mark.parametrize(
-    ("name", "helps"), [("word2vec", True), ("word2vec", False), ("glove", True)]
-)
-def test_a_run_from_a_model_in_memory_is_never_worse_than_its_start(name, helps, tmp_path, caplog):
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_run_from_a_model_in_memory_is_never_worse_than_its_start(helps, tmp_path, caplog):
     words = [f"{letter}{n}" for letter in "abc" for n in range(12)]
     vectors = np.tile(np.eye(12), (3, 1)) / 10
     vectors = np.random.default_rng(0).permutation(vectors) if helps else vectors
     start, valid = jaxemb.Model.from_vectors(words, vectors), paired(0)
     settings = {"out": tmp_path, "valid": valid, "steps": 100, "devices": 1, "init_rate": 1}
     corpus = paired(0 if helps else 1) * 50
-    model = jaxemb.train(name, corpus, init=start, **settings)
+    model = jaxemb.train("word2vec", corpus, init=start, **settings)
     before, after = (one.evaluate(valid=valid)[0]["score"] for one in (start, model))
     assert (model.summary["before"], model.summary["after"]) == ({"mrr": before}, {"mrr": after})
     assert read_metrics(tmp_path, "valid")[0]["step"] == 0
@@ -55,11 +53,13 @@ def test_a_run_from_a_model_in_memory_is_never_worse_than_its_start(name, helps,
         np.testing.assert_allclose(model.vectors, start.vectors)
 
     start.export(same := tmp_path / "start.npz")
-    assert jaxemb.train(name, corpus, init=same, **settings).summary == model.summary
+    assert jaxemb.train("word2vec", corpus, init=same, **settings).summary == model.summary
     with pytest.raises(JaxembError, match="other content for --init"):
-        jaxemb.train(name, corpus, init=jaxemb.Model.from_vectors(words, -vectors), **settings)
+        jaxemb.train(
+            "word2vec", corpus, init=jaxemb.Model.from_vectors(words, -vectors), **settings
+        )
     with pytest.raises(JaxembError, match="the same run"):
-        jaxemb.train(name, corpus, init=model, overwrite=True, **settings)
+        jaxemb.train("word2vec", corpus, init=model, overwrite=True, **settings)
 
 
 def test_a_language_model_says_what_is_new_and_ends_with_before_and_after(

@@ -84,6 +84,8 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
     for name in ("gpt", "elmo"):  # ELMo's held-out text has words that only the first has read.
         expected = alone[name][0].summary["valid_loss"]
         assert first[name]["summary"]["valid_loss"] == pytest.approx(expected)
+    expected = alone["glove"][0].summary["valid_mrr"]
+    assert second["glove"]["summary"]["valid_mrr"] == pytest.approx(expected, abs=0.02)
     written = (several / "gpt/checkpoints/12/opt_state").glob("ocdbt.process_*")
     assert len(list(written)) == 2
 

@@ -16,6 +16,7 @@ LINES = topic_lines(600, words_per_topic=25)
 SETTINGS = {"steps": 12, "batch_size": 128, "devices": 4, "negative": 20, "local_steps": 3}
 NETWORK = {"batch_size": 16, "context": 12, "layers": 1, "dim": 16, "dropout": 0.1}
 OWN = {"gpt": {"split_state": True, "valid": LINES[:40]}}
+OWN["glove"] = {"valid": LINES[:40]}
 OWN["elmo"] = {"word_length": 8, "filters": "4:32", "highways": 0}
 OWN["elmo"]["valid"] = [line.replace("0", "x").replace("1", "yy") for line in LINES[:40]]
 
