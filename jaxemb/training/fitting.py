@@ -220,7 +220,7 @@ def _dividing(size: int, devices: Sequence[Any]) -> Sequence[Any]:
 def _summary(
     job: Job, reached: Progress, devices: int, validation: Validation | None
 ) -> dict[str, Any]:
-    summary = {
+    summary: dict[str, Any] = {
         "steps": reached.step,
         "loss": reached.loss,
         "seconds": reached.seconds,
