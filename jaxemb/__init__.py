@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxemb import data, training
     from jaxemb.api.compare import compare
     from jaxemb.api.demo import demo
+    from jaxemb.api.duplicates import duplicates
     from jaxemb.api.finetune import finetune
     from jaxemb.api.index import Index, index, load_index
     from jaxemb.api.launch import launch

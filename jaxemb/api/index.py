@@ -32,8 +32,10 @@ from jaxemb.retrieval.bm25 import BM25, write_bm25
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.columns import Columns
 from jaxemb.retrieval.dense import Dense, Encoder, write_dense
+from jaxemb.retrieval.duplicates import Group, check_threshold, find_duplicates
 from jaxemb.retrieval.options import MODES
 from jaxemb.retrieval.ranking import rank
+from jaxemb.retrieval.word_sets import Reader
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors, write_vectors
 from jaxemb.vectors.options import HF, MODEL2VEC, SENTENCES
@@ -108,11 +110,44 @@ class Index:
             log.warning("Nothing was found: no word of %s is %s.", excerpt(query), where)
         return hits
 
+    def duplicates(self, *, threshold: float | None = None, progress: bool = True) -> list[Group]:
+        """Groups its documents that are the same, or nearly so, and embeds none again.
+
+        Args:
+            threshold: The lowest score of a duplicate, as for `jaxemb.duplicates`.
+            progress: Whether to show progress on stderr.
+
+        Returns:
+            The groups, highest score first, each with its `ids`, `score` and `texts`.
+
+        Example:
+            >>> model = jaxemb.Model.from_vectors(["ice", "melts"], [[1, 0], [0, 1]])
+            >>> index = jaxemb.index(model, ["ice melts", "ice", "Ice melts!"], out="ice-index")
+            >>> [group.ids for group in index.duplicates()]
+            [['0', '2']]
+        """
+        check_threshold(threshold)
+        self._folder()
+        how = self._encoder, Reader.of(self._model._lexicon), threshold
+        try:
+            return find_duplicates(self._collection, *how, dim=self.dim, progress=progress)
+        except JaxembError:
+            raise
+        except (IndexError, ValueError) as error:
+            raise _damaged(self._path, str(error)) from None
+
     @functools.cached_property
     def _encoder(self) -> Encoder:
+        return self._model._encoder()
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        return _read_model(self._folder())
+
+    def _folder(self) -> Path:
         if not (folder := self._path / self._about["data"]).exists():
             raise JaxembError(f"{self._path} has moved or been built anew. Open it again.")
-        return _read_model(folder)._encoder()
+        return folder
 
 
 def index(
@@ -138,7 +173,7 @@ def index(
     replaced = _replaced_data(path := local_path(out), overwrite=overwrite)
     fields: Any = {"text_field": text_field, "id_field": id_field, "data_dir": data_dir}
     documents = read_documents(corpus, Decoding(encoding, lenient), **fields)
-    name = os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "the collection"
+    name = collection_name(corpus)
     if not isinstance(source, Model):
         source = load(source, source_encoding=source_encoding, lenient=lenient)
     dtype = dtype or (source._weights.dtype if source._weights else "float32")
@@ -164,6 +199,10 @@ def index(
 def load_index(path: PathLike) -> Index:
     """Opens what `index` wrote. Its arrays are read by memory map."""
     return Index(path)
+
+
+def collection_name(corpus: CorpusLike) -> str:
+    return os.fspath(corpus) if isinstance(corpus, str | os.PathLike) else "the collection"
 
 
 def _replaced_data(path: Path, *, overwrite: bool) -> list[Path]:

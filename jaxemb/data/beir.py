@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from jaxemb.data.documents import read_documents
@@ -13,6 +14,7 @@ from jaxemb.io.reading import Decoding
 from jaxemb.io.tables import plain_name, read_rows
 
 _GRADE = re.compile(r"[-+]?\d{1,9}(\.0*)?")
+_WIDENED = re.compile(r"(-?\d+)\.0+")
 _ROLES = [
     *map(re.compile, ("q(uery)?id", "(corpus|doc|document|passage|p)id", "score|rel.*|label"))
 ]
@@ -24,13 +26,22 @@ Judgements = dict[str, dict[str, int]]  # By query and then by document, how rel
 log = logging.getLogger(__name__)
 
 
-def read_judged(name: str, decoding: Decoding) -> tuple[Path, dict[str, str], Judgements]:
+def read_judged(
+    name: str, decoding: Decoding, text_field: str | None = None
+) -> tuple[Path, dict[str, str], Judgements]:
     """Of FOLDER[:SPLIT]: the file of documents, the judged queries' texts and their judgements."""
     folder, split = _folder_and_split(name)
     if not folder.is_dir():
         raise JaxembError(f"{folder} is not a folder. {_LAYOUT}")
     corpus, file = (_file(folder, f"{stem}.jsonl") for stem in ("corpus", "queries"))
     judged = read_judgements(qrels := _file(folder, f"qrels/{split}.tsv"), decoding)
+    documents = (id_ for grades in judged.values() for id_ in grades)
+    meant = (
+        _whole_numbers(judged, file, decoding),
+        _whole_numbers(documents, corpus, decoding, text_field),
+    )
+    if any(meant):
+        judged = read_judgements(qrels, decoding, meant)
     queries = _judged_queries(file, judged, decoding)
     if not any(grade > 0 for query in queries for grade in judged[query].values()):
         raise JaxembError(f"{qrels} marks no document as relevant, by a score above 0.")
@@ -50,8 +61,23 @@ def _folder_and_split(name: str) -> tuple[Path, str]:
     return readable_path(folder), split
 
 
-def read_judgements(path: Path, decoding: Decoding) -> Judgements:
-    """Lines of query, document and grade, or TREC's, with one more column after the query."""
+def _whole_numbers(
+    ids: Iterable[str], path: Path, decoding: Decoding, text_field: str | None = None
+) -> dict[str, str]:
+    """A spreadsheet may save the id 970012 as 970012.0, unless that is itself an id in `path`."""
+    meant = {id_: match[1] for id_ in ids if (match := _WIDENED.fullmatch(id_))}
+    for id_, _ in read_documents(path, decoding, text_field=text_field) if meant else ():
+        meant.pop(id_, None)
+    return meant
+
+
+def read_judgements(
+    path: Path, decoding: Decoding, meant: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})
+) -> Judgements:
+    """Lines of query, document and grade, or TREC's, with one more column after the query.
+
+    `meant` gives the right spelling of some ids of queries, and of documents.
+    """
     judged: Judgements = {}
     rows = read_rows(path, decoding, columns=3)[0]
     header = list(map(plain_name, rows[0].cells)) if rows else []
@@ -64,6 +90,7 @@ def read_judgements(path: Path, decoding: Decoding) -> Judgements:
                 raise row.refusal(path, "a query's id, a document's id and a whole number")
             continue
         query, document, grade = row.cells[0], row.cells[-2], int(float(row.cells[-1]))
+        query, document = meant[0].get(query, query), meant[1].get(document, document)
         if judged.setdefault(query, {}).setdefault(document, grade) != grade:
             raise JaxembError(
                 f"{path}, {row.place} gives {excerpt(document)} a second, different score for the "

@@ -25,7 +25,7 @@ K1, B = 1.2, 0.75
 
 _SEGMENT_CHARACTERS, _OF_A_PASSAGE, _POSTINGS_AT_ONCE = 1 << 22, 20, 1 << 20
 _NO_TERM, _END = 0, 1  # Keys.
-_HAN, _WORDLIKE = regex.compile(r"\p{Han}"), regex.compile(r"[\p{L}\p{N}\p{So}]")
+_HAN, WORDLIKE = regex.compile(r"\p{Han}"), regex.compile(r"[\p{L}\p{N}\p{So}]")
 _STOP_WORDS = frozenset(
     "a an and are as at be but by for if in into is it no not of on or such that the their then "  # noqa: SIM905
     "there these they this to was will with 's".split()
@@ -102,7 +102,7 @@ def _words(texts: list[str]) -> list[str]:
 @functools.lru_cache(1 << 18)
 def _key(word: str) -> int:
     """The hash of its stem by Snowball's English rules. Punctuation is no term."""
-    if not _WORDLIKE.search(word):
+    if not WORDLIKE.search(word):
         return _END if word == PIECE_END else _NO_TERM
     import Stemmer
 

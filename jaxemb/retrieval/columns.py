@@ -1,6 +1,7 @@
 """Flat arrays that grow on disk, a file each, and are read by memory map."""
 
 import contextlib
+import itertools
 import os
 import tempfile
 import weakref
@@ -33,6 +34,14 @@ class Columns:
             if (count := min(length, length if stop is None else stop) - start) <= 0:
                 return np.zeros(0, dtype)
             return np.asarray(np.memmap(file, dtype, "r", start * size, (count,)))
+
+    def gather(self, name: str, dtype: str, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Scattered parts, end to end. A map would bring the pages around each into the process."""
+        size = np.dtype(dtype).itemsize
+        lengths, offsets = (size * (stops - starts)).tolist(), (size * starts).tolist()
+        with self._open(name, "rb") as file:
+            parts = map(os.pread, itertools.repeat(file.fileno()), lengths, offsets)
+            return np.frombuffer(b"".join(parts), dtype)
 
     def _open(self, name: str, mode: str) -> contextlib.AbstractContextManager[IO[Any]]:
         if self._folder:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxemb.batching import map_ahead
+from jaxemb.batching import map_ahead, ranges_by_size
 from jaxemb.inference.embedding import Embedded
 from jaxemb.retrieval.collection import Collection, split_text
 from jaxemb.retrieval.columns import Columns
@@ -49,7 +49,7 @@ class Encoder(NamedTuple):
         return split_text(passage, lambda part: len(self.tokens(part)), room)
 
 
-def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> int:
+def write_vectors(columns: Columns, passages: Iterable[str], encoder: Encoder) -> int:
     """Writes a row of length 1, or of zeros, for each piece of each passage. Returns its width."""
     counts, rows, dim = array.array("i"), 0, 0
 
@@ -63,6 +63,13 @@ def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> 
         columns.append("blank_rows", rows + np.flatnonzero(~vectors.any(axis=1)), "<i8")
         rows, dim = rows + len(vectors), vectors.shape[1]
     columns.append("first_rows", np.cumsum(counts) - counts if rows > len(counts) else [], "<i8")
+    return dim
+
+
+def write_dense(columns: Columns, passages: Iterable[str], encoder: Encoder) -> int:
+    """Writes the vectors, and a copy in int8 if they are many. Returns their width."""
+    dim = write_vectors(columns, passages, encoder)
+    rows = len(columns.read("vectors", "<f4")) // dim
     step, large = max(1, _VALUES_AT_ONCE // dim) * dim, rows * dim > _EXACT_VALUES
     for start in range(0, rows * dim, step) if large else [rows * dim]:
         block = columns.read("vectors", "<f4", start, start + step).reshape(-1, dim)
@@ -108,6 +115,33 @@ class Dense:
         best = best[np.argsort(-scores[best], kind="stable")[:_RESCORED]]
         scores[best] = np.vecdot(self._vectors[best], query)
         return scores
+
+
+class DocumentVectors:
+    """A document's vector is the mean of its pieces', which are of about equal length."""
+
+    def __init__(
+        self, columns: Columns, dim: int, owners: Int[np.ndarray, " P"], documents: int
+    ) -> None:
+        """`owners` has the document of each passage that was embedded."""
+        self._columns, self._dim = columns, dim
+        rows, firsts = len(columns.read("vectors", "<f4")) // dim, columns.read("first_rows", "<i8")
+        of_rows = owners.repeat(np.diff(firsts, append=rows)) if len(firsts) else owners
+        counts = np.bincount(of_rows, minlength=documents)
+        blanks = np.bincount(of_rows[columns.read("blank_rows", "<i8")], minlength=documents)
+        self._bounds = np.append(0, counts.cumsum())
+        self.exist, self.are_means = counts > blanks, counts > 1
+
+    def read(self, documents: Int[np.ndarray, " N"]) -> Float[np.ndarray, "N D"]:
+        """Those of length 1, for documents whose vectors `exist`."""
+        starts, stops, dim = self._bounds[documents], self._bounds[documents + 1], self._dim
+        vectors = np.empty((len(documents), dim), np.float32)
+        for own in ranges_by_size(counts := stops - starts, _VALUES_AT_ONCE // dim):
+            rows = self._columns.gather("vectors", "<f4", dim * starts[own], dim * stops[own])
+            if len(rows := rows.reshape(-1, dim)) > len(own):
+                rows = unit(np.add.reduceat(rows, counts[own].cumsum() - counts[own]))
+            vectors[own.start : own.stop] = rows
+        return vectors
 
 
 def floor_of_best(scores: Float[np.ndarray, " N"], count: int) -> float:
