@@ -68,10 +68,10 @@ def find_duplicates(
         dim, owners = write_vectors(columns := Columns(), passages, encoder), owners[wanted]
     vectors = DocumentVectors(columns, dim, owners, len(collection))
     rows = np.flatnonzero(is_original & vectors.exist)
-    if blank := int((is_original & ~vectors.exist)[np.unique(owners)].sum()):
+    if len(rows) < (distinct := int(is_original[np.unique(owners)].sum())):
         log.warning(
-            "%s texts have no word that the model knows, so only their exact copies are found.",
-            f"{blank:,}",
+            f"The model knows no word in {distinct - len(rows):,} of the {distinct:,} distinct "
+            "texts, so only their exact copies are found."
         )
     texts = zip(_texts(collection, "words", progress), is_original, strict=True)
     words = WordSets((text if is_read else "" for text, is_read in texts), reader)
