@@ -140,8 +140,7 @@ def test_unknown_words_count_unless_both_texts_have_them(table):
 
 
 def test_chinese(table):
-    texts = ["北京大学的图书馆今天开门。", "南京今天的天气。", "北京大学图书馆今天开门。"]
-    texts[::2] = (text + "南京今天开门。" for text in texts[::2])
+    texts = ["北京大学的图书馆今天开门。", "南京今天的天气。", "今天北京大学的图书馆开门。"]
     [group] = jaxemb.duplicates(table, texts)
     assert group.ids == ["0", "2"]
     assert group.score == pytest.approx(cosine_similarity(table.embed(texts))[0, 2], abs=1e-5)
