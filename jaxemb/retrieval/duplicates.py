@@ -24,7 +24,7 @@ from jaxemb.retrieval.dense import DocumentVectors, Encoder, write_vectors
 from jaxemb.retrieval.options import THRESHOLD
 from jaxemb.retrieval.word_sets import Reader, WordSets
 
-_SHARED_WORDS = 0.7  # The least Dice coefficient of two texts whose vectors cannot be trusted.
+_SHARED_WORDS = 0.8  # The least Dice coefficient of two texts whose vectors cannot be trusted.
 _MOST_IN_A_CELL, _BLOCK = 1 << 15, 128
 # Vectors are all alike if nine in ten pairs of a sample, which must not be tiny, have this cosine.
 _ALIKE, _SAMPLE, _LEAST_SAMPLE = 0.6, 256, 20

@@ -76,7 +76,7 @@ def test_a_small_collection_gets_the_exact_answer(offset, threshold, monkeypatch
     monkeypatch.setattr(word_sets, "_REMEMBERED_WORDS", 500)
     model, texts = table_of(offset), edited_texts(300)
     groups = jaxemb.duplicates(model, texts, threshold=threshold)
-    expected = plain_loop(all_scores(model, texts, 0 if threshold else 0.7), threshold or 0.9)
+    expected = plain_loop(all_scores(model, texts, 0 if threshold else 0.8), threshold or 0.9)
     assert len(expected) > 40 and numbered(groups) == pytest.approx(expected, abs=1e-5)
     assert [group.score for group in groups] == sorted(numbered(groups).values(), reverse=True)
     assert all(group.texts == [texts[int(id_)] for id_ in group.ids] for group in groups)
