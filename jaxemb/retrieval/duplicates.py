@@ -161,7 +161,7 @@ class _Texts:
     ) -> tuple[Rows, Rows, Float[np.ndarray, "_ _"]]:
         """Those of each that may match, and each row's score with each earlier other, or else 0."""
         least = threshold - _ROUNDING
-        cosines = (self._vectors[rows] @ self._vectors[: rows[-1]].T).take(others, axis=1)
+        cosines = self._vectors[rows] @ self._vectors[others].T
         late = others.searchsorted(rows[0])
         cosines[:, late:] *= others[late:] < rows[:, None]
         near = cosines >= least
