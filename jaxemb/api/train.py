@@ -184,8 +184,8 @@ def _start(
     """None if the run has finished. Nothing in it changes until every refusal is past."""
     run, by_loss = attempt.run, request.config.predicts_text
     layout: Any = {} if by_loss else {"as_documents": True, "seams": Seams.BLANK_LINE}
-    open_valid = functools.partial(request.reader.open, skip=run.path, split=HELD_OUT, **layout)
-    held_out = None if valid is None else open_valid(valid)
+    layout |= {"skip": run.path, "split": HELD_OUT}
+    held_out = None if valid is None else request.reader.open(valid, **layout)
     request.config = dataclasses.replace(request.config, valid=held_out.name if held_out else None)
     source = request.open(corpus, held_out)
 

@@ -93,7 +93,8 @@ def test_init_gives_a_model_without_heads_new_ones(peers, tmp_path, caplog):
         "next_sentence": False,
     }
     model = jaxemb.train("bert", ["The river. A bank.", ""] * 9, remat=True, **settings)
-    assert model.summary["new_parts"] == ["masked_head"] and "afresh: masked_head" in caplog.text
+    assert model.summary["new_parts"] == ["masked_head", "next_sentence"]
+    assert "start afresh: masked_head" in caplog.text
     texts = ["the bank"]
     np.testing.assert_allclose(model.embed(texts), jaxemb.load(parent).embed(texts), atol=1e-4)
     assert len(model.fill_mask("the [MASK]", top=1000)[0]) == len(model)  # And no spare row.
