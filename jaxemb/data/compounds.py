@@ -31,10 +31,10 @@ class Cuts:
         found = {word: parts for word in raw if len(parts := tuple(tokenizer.split(word))) > 1}
         cuts = cuts_of(found, lambda words: counter.counts_of(words).tolist(), listed)
 
-        parts, uses = list(itertools.chain.from_iterable(cuts.values())), counter.counts_of(cuts)
+        words, uses = list(itertools.chain.from_iterable(cuts.values())), counter.counts_of(cuts)
         lengths = np.fromiter(map(len, cuts.values()), np.int64)
         self.growth = int(uses @ (lengths - 1))
-        self._parts = counter.add(parts, uses.repeat(lengths), self.growth, 0, False)
+        self._parts = counter.add(words, uses.repeat(lengths), self.growth, 0, False)
         gone = np.fromiter(map(counter.ids.pop, cuts), np.int64)
         counter.counts[gone] = 0
         # LINE_END looks up the last.
