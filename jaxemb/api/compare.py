@@ -24,6 +24,7 @@ from jaxemb.finetuning.probes import probe
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.senses import find_uses
 from jaxemb.inference.words import common_words
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer
@@ -56,7 +57,7 @@ def compare(
     report: PathLike | None = None,
     restrict: int = 30_000,
     stride: int | None = None,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     encoding: str = "utf-8",
     source_encoding: str = "utf-8",
     lenient: bool = False,

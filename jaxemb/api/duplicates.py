@@ -9,6 +9,7 @@ from jaxemb.api.model import Model
 from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import INDEX, PathLike
 from jaxemb.io.reading import Decoding
 from jaxemb.retrieval.collection import Collection
@@ -22,7 +23,7 @@ def duplicates(
     corpus: CorpusLike | None = None,
     *,
     threshold: float | None = None,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     id_field: str | None = None,
     encoding: str = "utf-8",
     source_encoding: str = "utf-8",

@@ -25,6 +25,7 @@ from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
 from jaxemb.errors import JaxembError, check_choice, check_string, excerpt
 from jaxemb.inference.words import Lexicon
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
 from jaxemb.io.reading import Decoding, read_json_object
 from jaxemb.io.writing import atomic_folder, write_json
@@ -155,7 +156,7 @@ def index(
     corpus: CorpusLike,
     *,
     out: PathLike,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     id_field: str | None = None,
     encoding: str = "utf-8",
     source_encoding: str = "utf-8",

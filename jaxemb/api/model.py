@@ -28,6 +28,7 @@ from jaxemb.inference.embedding import Embedder, Layer
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.inference.senses import Sense, find_uses, group_uses
 from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
@@ -210,7 +211,7 @@ class Model(Words):
         layer: Layer = -1,
         tokenizer: str | None = None,
         prompt: str | None = None,
-        text_field: str | None = None,
+        text_field: Fields | None = None,
         encoding: str = "utf-8",
         lenient: bool = False,
         overwrite: bool = False,
@@ -317,7 +318,7 @@ class Model(Words):
         valid: CorpusLike | None = None,
         restrict: int = 30_000,
         stride: int | None = None,
-        text_field: str | None = None,
+        text_field: Fields | None = None,
         encoding: str = "utf-8",
         lenient: bool = False,
         **columns: Any,
@@ -368,7 +369,7 @@ class Model(Words):
         groups: int | None = None,
         layer: int | None = None,
         plot: PathLike | None = None,
-        text_field: str | None = None,
+        text_field: Fields | None = None,
         encoding: str = "utf-8",
         lenient: bool = False,
         overwrite: bool = False,
@@ -448,6 +449,8 @@ class Model(Words):
         """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
         probes = [probes] if isinstance(probes, str) else list(probes)
         shares, weights = ability(self._weights, "context_shares", "ratios")
+        unknown = self._lexicon.unknown(probes) if probes[1:] else []
+        probes = [probe for probe in probes if probe not in unknown]
         first, second, *rows = map(self._lexicon.listed.row, (a, b, *probes))
         words = [self._lexicon.listed.words[row] for row in rows]
         return ratio_rows(words, shares(weights.trained, [first, second])[..., rows])
