@@ -24,7 +24,7 @@ from jaxemb.finetuning.probes import probe
 from jaxemb.inference.embedding import Embedder
 from jaxemb.inference.senses import find_uses
 from jaxemb.inference.words import common_words
-from jaxemb.io.fields import Fields
+from jaxemb.io.fields import Fields, as_one
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.words import get_tokenizer
@@ -78,7 +78,7 @@ def compare(
     chosen = CompareOptions.from_options(options)
     if page := report is not None and local_path(report):
         check_writable(page, overwrite=overwrite)
-    reading = Reading(encoding, lenient, text_field, chosen.data_dir)
+    reading = Reading(encoding, lenient, as_one(text_field), chosen.data_dir)
     given = read_benchmarks(
         similarity, analogy, wic, wic_train, perplexity, masked, restrict, stride, reading, valid
     )
@@ -91,7 +91,7 @@ def compare(
     if not page and (word or file or chosen.sentence):
         raise JaxembError("--sense-word, --sense-file and --sentence are for --report.")
     if word and file:
-        uses = find_uses(word, file, Decoding(encoding, lenient), text_field)
+        uses = find_uses(word, file, Decoding(encoding, lenient), as_one(text_field))
     elif word or file:
         raise JaxembError("--sense-word and --sense-file go together.")
     read = functools.partial(load, source_encoding=source_encoding, lenient=lenient)

@@ -28,7 +28,7 @@ from jaxemb.inference.embedding import Embedder, Layer
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.inference.senses import Sense, find_uses, group_uses
 from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
-from jaxemb.io.fields import Fields
+from jaxemb.io.fields import Fields, as_one
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
@@ -335,7 +335,7 @@ class Model(Words):
         In a list of files, each is scored apart. A list within it is one corpus.
         """
         chosen = ColumnOptions.from_options(columns)
-        reading = Reading(encoding, lenient, text_field, chosen.data_dir)
+        reading = Reading(encoding, lenient, as_one(text_field), chosen.data_dir)
         given = read_benchmarks(
             similarity,
             analogy,
@@ -380,7 +380,7 @@ class Model(Words):
         """
         if picture := plot is not None and local_path(plot):
             check_drawable(picture, overwrite=overwrite)
-        uses = find_uses(word, sentences, Decoding(encoding, lenient), text_field)
+        uses = find_uses(word, sentences, Decoding(encoding, lenient), as_one(text_field))
         if not self._is_contextual:
             log.warning(
                 "This model gives a word one vector whatever it means, so there is one group. "

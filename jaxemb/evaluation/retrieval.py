@@ -41,7 +41,7 @@ class Retrieval:
 
     def __init__(self, name: str, decoding: Decoding, text_field: str | None = None) -> None:
         self.name = name
-        corpus, self._queries, self._judged = read_judged(name, decoding)
+        corpus, self._queries, self._judged = read_judged(name, decoding, text_field)
         documents = read_documents(corpus, decoding, text_field=text_field)
         self._collection = stored = Collection.write(Columns(), documents, str(corpus))
         named = {id_: None for grades in self._judged.values() for id_ in grades}
