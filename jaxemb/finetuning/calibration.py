@@ -21,23 +21,24 @@ class Bin(NamedTuple):
     size: int
 
 
-def fit_temperature(logits: Float[np.ndarray, "N C"], targets: Int[np.ndarray, " N"]) -> float:
-    """The one that gives the targets the highest likelihood.
+def fit_temperature(logits: Float[np.ndarray, "N K C"], targets: Int[np.ndarray, "N K"]) -> float:
+    """The one at which the mean score of N answers, each of K decisions, is their accuracy.
 
-    One made-up mistake, shared among all runners-up, keeps a model that gets a small validation set
-    all right from becoming certain.
+    The usual fit, by likelihood, also heeds the runners-up, and leaves a weak model too unsure.
+    A made-up right answer and a wrong one keep a small, perfect set from giving certainty.
     """
     from scipy import optimize, special
 
-    rows, logits = np.arange(len(targets)), logits.astype(np.float64)
-    right, second = logits[rows, targets], np.partition(logits, -2, axis=1)[:, -2]
+    accuracy = ((logits.argmax(axis=-1) == targets).all(axis=1).sum() + 1) / (len(targets) + 2)
 
-    def loss(log_temperature: float) -> float:
-        scale = np.exp(-log_temperature)
-        totals = special.logsumexp(scale * logits, axis=1)
-        return np.sum(totals - scale * right) + np.mean(totals - scale * second)
+    def excess(log_temperature: float) -> float:
+        shares = special.softmax(logits / np.exp(log_temperature, dtype=np.float64), axis=-1)
+        return shares.max(axis=-1).prod(axis=1).mean() - accuracy
 
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log([_LOWEST, _HIGHEST])).x))
+    lowest, highest = np.log([_LOWEST, _HIGHEST])
+    if excess(highest) >= 0:  # It does no better than chance.
+        return _HIGHEST
+    return float(np.exp(optimize.brentq(excess, lowest, highest))) if excess(lowest) > 0 else 1.0
 
 
 def reliability(scores: Float[np.ndarray, " N"], are_right: Bool[np.ndarray, " N"]) -> list[Bin]:

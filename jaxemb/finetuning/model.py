@@ -228,13 +228,12 @@ class TaskModel:
         if not (decisions := self.spec.decisions):
             return None
         found = [decisions(self.task, *pair) for pair in zip(examples.items, outputs, strict=True)]
-        width = max(own.shape[1] for own, _ in found)  # Choices differ in their number of options.
-        logits = [
-            np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=MASKED) for x, _ in found
-        ]
-        return fit_temperature(
-            np.concatenate(logits), np.array([n for _, own in found for n in own])
-        )
+        width = max(own.shape[-1] for own, _ in found)  # Choices differ in their number of options.
+        answers = [answer for own, _ in found for answer in own]
+        logits = np.full((len(answers), len(answers[0]), width), MASKED)
+        for row, answer in zip(logits, answers, strict=True):
+            row[:, : answer.shape[-1]] = answer
+        return fit_temperature(logits, np.array([one for _, own in found for one in own], int))
 
     def score(self, examples: Examples, records: list[Record], truncated: int) -> list[Score]:
         rows = self.spec.score(self.task, examples, records)

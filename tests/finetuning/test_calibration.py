@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import log_loss
+from sklearn.metrics import accuracy_score
 
 import jaxemb
 from jaxemb.finetuning.calibration import expected_calibration_error, fit_temperature, reliability
@@ -14,17 +14,17 @@ def test_the_temperature_of_sampled_labels_is_found(temperature):
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(4000, 6))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    found = fit_temperature(logits * temperature, labels)
+    found = fit_temperature(logits[:, None] * temperature, labels[:, None])
     assert found == pytest.approx(temperature, rel=0.05)
-    losses = [log_loss(labels, softmax(logits * temperature / found / x, 1)) for x in (0.9, 1, 1.1)]
-    assert min(losses) == losses[1]
+    scores = softmax(logits * temperature / found, axis=1).max(axis=1)
+    assert scores.mean() == pytest.approx(accuracy_score(labels, logits.argmax(axis=1)), abs=1e-3)
 
 
-def test_a_few_right_answers_do_not_make_a_model_certain():
-    logits = np.tile([1.0, 0.0], (9, 1))
-    assert softmax(logits[0] / fit_temperature(logits, np.zeros(9, int)))[0] == pytest.approx(
-        0.9, 1e-3
-    )
+@pytest.mark.parametrize(("decisions", "truth", "score"), [(1, 0, 0.9), (3, 0, 0.9), (1, 1, 0.5)])
+def test_a_few_answers_give_no_certainty_and_wrong_ones_chance(decisions, truth, score):
+    logits = np.tile([1.0, 0.0], (8, decisions, 1))
+    found = fit_temperature(logits, np.full((8, decisions), truth))
+    assert softmax(logits[0, 0] / found)[0] ** decisions == pytest.approx(score, abs=0.01)
 
 
 def test_the_calibration_error_is_that_of_scikit_learns_curve():

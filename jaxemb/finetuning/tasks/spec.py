@@ -15,7 +15,7 @@ from jaxemb.task import Task
 
 Record = dict[str, Any]
 Outputs = Sequence[tuple[Instance, np.ndarray]]  # An example's instances, each with its logits.
-Decisions = tuple[np.ndarray, Sequence[int]]
+Decisions = tuple[np.ndarray, Any]  # For N answers of K decisions: logits [N, K, C], and truth.
 
 MASKED = -1e30  # The logit of what cannot be chosen.
 
@@ -35,7 +35,7 @@ class TaskSpec(NamedTuple):
     score: Callable[[Task, Examples, list[Record]], list[Score]]
     goal: Callable[[Task], str]  # The metric by which the best checkpoint is chosen.
     blank_record: Record | None = None  # That of an empty line, unless `decode` gives one.
-    # A validation example's logits [N, C] and right classes [N], if its scores can be calibrated.
+    # Those of a validation example, if its scores can be calibrated.
     decisions: Callable[[Task, Example, Outputs], Decisions] | None = None
     # What only the training file's tokens can tell.
     adapt: Callable[[Task, Backbone, Examples], Task] = lambda task, backbone, training: task
@@ -58,10 +58,9 @@ def score_row(
     return row
 
 
-def of_known_labels(task: Task, logits: np.ndarray, labels: Sequence[str]) -> Decisions:
-    """No temperature can help with a label that the model never saw."""
-    are_known = [label in task.labels for label in labels]
-    return logits[are_known], [task.labels.index(x) for x in labels if x in task.labels]
+def of_labels(task: Task, logits: np.ndarray, labels: Sequence[str]) -> Decisions:
+    """An answer for each row of logits. A label that the model never saw is never right."""
+    return logits[:, None], [[task.labels.index(x) if x in task.labels else -1] for x in labels]
 
 
 def weighted(task: Task, losses: Array, classes: Array) -> Array:

@@ -19,7 +19,7 @@ from jaxemb.finetuning.tasks.spec import (
     Outputs,
     Record,
     TaskSpec,
-    of_known_labels,
+    of_labels,
     score_row,
     softmax,
     weighted,
@@ -137,7 +137,5 @@ TAG = TaskSpec(
     decode=_decode,
     score=_score,
     goal=lambda task: "f1" if task.entities else "accuracy",
-    decisions=lambda task, one, outputs: of_known_labels(
-        task, _of_words(task, outputs), one.target
-    ),
+    decisions=lambda task, one, outputs: of_labels(task, _of_words(task, outputs), one.target),
 )

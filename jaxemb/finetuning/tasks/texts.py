@@ -22,7 +22,7 @@ from jaxemb.finetuning.tasks.spec import (
     Outputs,
     Record,
     TaskSpec,
-    of_known_labels,
+    of_labels,
     score_row,
     softmax,
     weighted,
@@ -103,7 +103,7 @@ CLASSIFY = TaskSpec(
     ),
     goal=lambda task: "f1" if task.uneven else "accuracy",
     blank_record=_NO_LABEL,
-    decisions=lambda task, one, outputs: of_known_labels(task, outputs[0][1][:1], [one.target]),
+    decisions=lambda task, one, outputs: of_labels(task, outputs[0][1][:1], [one.target]),
 )
 
 
@@ -127,8 +127,8 @@ def _likely(task: Task, example: Example, outputs: Outputs) -> Record:
 
 
 def _yes_or_no(task: Task, example: Example, outputs: Outputs) -> Decisions:
-    logits = outputs[0][1][0]
-    return np.stack([0 * logits, logits], axis=1), [int(x in example.target) for x in task.labels]
+    logits, truth = outputs[0][1][:1], [label in example.target for label in task.labels]
+    return np.stack([0 * logits, logits], axis=-1), [truth]
 
 
 def _set_scores(task: Task, examples: Examples, records: list[Record]) -> list[Score]:
@@ -210,5 +210,8 @@ CHOICE = TaskSpec(
     score=_choice_scores,
     goal=lambda task: "accuracy",
     blank_record=_NO_LABEL | {"index": None, "choice": None},
-    decisions=lambda task, one, outputs: (outputs[0][1][: len(one.texts) - 1].T, [one.target]),
+    decisions=lambda task, one, outputs: (
+        outputs[0][1][: len(one.texts) - 1].T[None],
+        [[one.target]],
+    ),
 )
