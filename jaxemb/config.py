@@ -20,12 +20,16 @@ from jaxemb.io.reading import Decoding, read_blocks
 
 TOKENIZER_NAMES = ("words", "whitespace", "chars")
 LEARNT_TOKENIZERS = ("bpe", "wordpiece")
-TOKENIZER_HELP = f"{', '.join(TOKENIZER_NAMES + LEARNT_TOKENIZERS)}, a tokenizer's file, or hf:NAME"
-TEXT_FIELD_HELP = (
-    "the field or column with the text, or several, as in title,abstract "
-    "(default: text, or another usual name)"
+TOKENIZER_HELP = (
+    "words (lower-cases and splits off punctuation), whitespace, chars, bpe or wordpiece (trained "
+    "on the corpus), a tokenizer's file, or hf:NAME"
 )
-DATA_DIR_HELP = "where tfds:NAME is kept (default: TFDS_DATA_DIR, or ~/tensorflow_datasets)"
+TEXT_FIELD_HELP = (
+    "the JSON field or table column that holds the text, or several, as in title,abstract; "
+    "without a header, a column's number (default: text, or another usual name)"
+)
+DATA_DIR_HELP = "folder of tfds:NAME data sets (default: $TFDS_DATA_DIR, or ~/tensorflow_datasets)"
+LENIENT_HELP = "skip and count bad rows, and keep undecodable bytes as escapes, instead of stopping"
 
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits.
 _EXCESS, _CHEAP_TOKENS = 10, 1 << 15
@@ -57,12 +61,30 @@ def setting(
     inherited: bool = False,
     follows_init: bool = False,
 ) -> Any:
-    """A config field, which is also a flag and a TOML key.
+    """Declares a field of a config class, which is also a flag, a keyword and a TOML key.
 
-    A default of None is chosen later to suit the corpus and the devices. A setting that
-    `may_change` can differ when a run is resumed. One that is `inherited` is part of the
-    model's shape, which comes with any weights that are loaded. One that `follows_init` is by
-    default what it was for the model that --init names.
+    Args:
+        default: The default value. None means that the model chooses one when training starts.
+        help: What `--help` says about the flag.
+        minimum: The lowest value that is allowed.
+        above: The value must be greater than this.
+        below: The value must be less than this.
+        maximum: The highest value that is allowed.
+        choices: The values that a string may have.
+        may_change: Whether the value may differ when a run is resumed.
+        inherited: Whether it is part of the architecture, and so comes with loaded weights.
+        follows_init: Whether it defaults to the value of the model that `init` names.
+
+    Returns:
+        A dataclass field. Its type and limits are checked whenever a config is made.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class MyConfig(jaxemb.TrainConfig):
+        ...     dim: int = jaxemb.setting(64, "embedding dimension", minimum=1)
+        >>> MyConfig(dim=128).dim
+        128
     """
     limits = {"minimum": minimum, "above": above, "below": below, "maximum": maximum}
     about = {"help": help, "may_change": may_change, "inherited": inherited, "choices": choices}
@@ -170,24 +192,26 @@ class RunConfig(Settings):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
-    epochs: int | None = setting(None, "passes over the corpus", minimum=1)
-    steps: int | None = setting(None, "train for this many steps instead", minimum=1)
-    batch_size: int | None = setting(None, "size of a step, over all devices", minimum=1)
-    seed: int = setting(0, "seed of all random choices", minimum=0, maximum=2**32 - 1)
+    epochs: int | None = setting(None, "number of epochs, or passes over the corpus", minimum=1)
+    steps: int | None = setting(None, "number of training steps, instead of --epochs", minimum=1)
+    batch_size: int | None = setting(None, "global batch size, over all devices", minimum=1)
+    seed: int = setting(0, "random seed", minimum=0, maximum=2**32 - 1)
     devices: int | None = setting(
         None,
-        "how many devices to use (default: all, or on a CPU one for each core that helps)",
+        "number of GPUs, TPU chips or CPU cores to train on (default: all accelerators, or as "
+        "many CPU cores as help)",
         minimum=1,
         may_change=True,
     )
     checkpoint_every: int | None = setting(
-        None, "steps between checkpoints (default: every two minutes)", minimum=1, may_change=True
+        None,
+        "save a checkpoint every N steps (default: every two minutes)",
+        minimum=1,
+        may_change=True,
     )
-    tensorboard: bool = setting(
-        True, "also write the log for TensorBoard (default: on)", may_change=True
-    )
+    tensorboard: bool = setting(True, "write the training log for TensorBoard too", may_change=True)
     profile: int | None = setting(
-        None, "trace this many steps for TensorBoard's profiler", minimum=1, may_change=True
+        None, "trace N steps for TensorBoard's profiler", minimum=1, may_change=True
     )
 
     def __post_init__(self) -> None:
@@ -216,8 +240,19 @@ class RunConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(RunConfig):
-    """The settings that every model has for training on a corpus. Its config adds its own."""
+    """The settings that every model has for training on a corpus.
 
+    A model's own config derives from this class, and adds fields with `setting`. Each field is a
+    keyword of `jaxemb.train`, and a flag that `jaxemb train --help` describes.
+
+    Example:
+        >>> config = jaxemb.TrainConfig(epochs=3, min_count=2)
+        >>> config.epochs, config.tokenizer
+        (3, 'words')
+    """
+
+    about_presets: ClassVar[str] = ""  # What --help says of them, or else it lists their names.
+    common_flags: ClassVar[str] = "dim window min-count"  # Those that --help lists first.
     predicts_text: ClassVar[bool] = False  # Whether it gives held-out text a probability.
     has_markers: ClassVar[bool] = True  # Whether <unk> and </s> are words of its vocabulary.
     grows: ClassVar[bool] = False  # Whether it can start from any table, and add words to it.
@@ -228,20 +263,28 @@ class TrainConfig(RunConfig):
 
     valid: str | None = setting(
         None,
-        "the validation set: held-out text that scores the run, tells whether it improved on "
-        "--init, and chooses a language model's best checkpoint",
+        "validation set: held-out text, without labels, that scores the run, shows whether it "
+        "improved on --init, and chooses a language model's best checkpoint",
         may_change=True,  # Its name may. The text itself is compared.
     )
     tokenizer: str = setting("words", TOKENIZER_HELP)
-    min_count: int = setting(5, "leave out words rarer than this", minimum=0)
-    max_vocab: int | None = setting(None, "keep only this many words, the commonest", minimum=2)
+    min_count: int = setting(
+        5, "leave words that occur fewer than N times out of the vocabulary", minimum=0
+    )
+    max_vocab: int | None = setting(
+        None,
+        "maximum vocabulary size; the most frequent words are kept (default: no limit)",
+        minimum=2,
+    )
     text_field: str | None = setting(None, TEXT_FIELD_HELP)
     token_separator: str | None = setting(
-        None, "what parts ready-made tokens, such as the commas in a basket of items"
+        None,
+        "the character between tokens in text that is already tokenised, such as the comma in a "
+        "list of items",
     )
-    encoding: str = setting("utf-8", "the corpus's text encoding")
+    encoding: str = setting("utf-8", "text encoding of the corpus")
     data_dir: str | None = setting(None, DATA_DIR_HELP, may_change=True)
-    lenient: bool = setting(False, "keep invalid bytes as escapes, and skip bad records")
+    lenient: bool = setting(False, LENIENT_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -275,14 +318,18 @@ class GrowingConfig(TrainConfig):
     grows: ClassVar[bool] = True
 
     init: str | None = setting(
-        None, "warm-start from a run or a vector file, and add the corpus's words to its own"
+        None,
+        "warm start: continue training from this run or vector file, and add the corpus's new "
+        "words to its vocabulary",
     )
-    source_encoding: str = setting("utf-8", "that of the words of --init", may_change=True)
-    freeze: bool = setting(False, "leave the vectors of --init as they are")
+    source_encoding: str = setting(
+        "utf-8", "text encoding of the vector file given to --init", may_change=True
+    )
+    freeze: bool = setting(False, "freeze the vectors of --init, and train only those of new words")
     init_rate: float | None = setting(
         None,
-        "the share of the learning rate at which the vectors of --init move "
-        "(default: by how much of each word's uses is new)",
+        "learning rate of the vectors from --init, as a fraction of --learning-rate (default: "
+        "for each word, by how many of its occurrences are new)",
         above=0,
         maximum=1,
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _NARROWEST_TEXT = 40
+_DOTS = "..."
 
 
 def harmless(line: str) -> str:
@@ -31,13 +32,29 @@ def padded(cells: Sequence[str], *, right: bool) -> list[str]:
 
 def shortened(text: str, *, indent: int = 0) -> str:
     """On what is left of one line of the terminal."""
-    room = max(_NARROWEST_TEXT, shutil.get_terminal_size((120, 0)).columns - indent)
-    if width(line := harmless(" ".join(text.split()))) <= room:
+    return _cut(harmless(" ".join(text.split())), _room(indent))
+
+
+def around(text: str, start: int, end: int, *, indent: int = 0) -> str:
+    """`text[start:end]`, with as much on either side as fits on the line."""
+    parts = text[:start].lstrip(), text[start:end], text[end:].rstrip()
+    before, word, after = (harmless(re.sub(r"\s+", " ", part)) for part in parts)
+    room = max(_room(indent) - width(word), 2 * len(_DOTS))
+    before = _cut(before[::-1], max(room // 2, room - width(after)))[::-1]
+    return before + word + _cut(after, room - width(before))
+
+
+def _room(indent: int) -> int:
+    return max(_NARROWEST_TEXT, shutil.get_terminal_size((120, 0)).columns - indent)
+
+
+def _cut(line: str, room: int) -> str:
+    if width(line) <= room:
         return line
-    line = line[: room - 3]
-    while width(line) > room - 3:
+    line = line[: room - len(_DOTS)]
+    while width(line) > room - len(_DOTS):
         line = line[:-1]
-    return f"{line}..."
+    return line + _DOTS
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:

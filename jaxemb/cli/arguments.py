@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from jaxemb.config import TEXT_FIELD_HELP, Settings, field_type, flag
+from jaxemb.cli.help import METAVARS, OUTPUT, Formatter, grouped
+from jaxemb.config import LENIENT_HELP, TEXT_FIELD_HELP, Settings, field_type, flag
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.inference.options import ANSWER_DTYPES
 from jaxemb.io.fields import as_one, names_in
@@ -33,6 +34,8 @@ class Command(NamedTuple):
     usage: str | None = None
     epilog: str | None = None
     streams: bool = False  # Whether `run` takes a `stream`, to print its result as it comes.
+    common: str = ""  # The flags that --help lists first, without their hyphens.
+    examples: tuple[str, ...] = ()  # Whole command lines.
 
     @property
     def name(self) -> str:
@@ -42,7 +45,7 @@ class Command(NamedTuple):
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would stop working when a like flag is added.
-        super().__init__(allow_abbrev=False, **options)
+        super().__init__(allow_abbrev=False, formatter_class=Formatter, **options)
 
     def error(self, message: str) -> NoReturn:
         raise JaxembError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -56,7 +59,7 @@ class _MoreFields(argparse.Action):
         parsed.text_field = as_one([*before, *names_in(value)]) if before else value
 
 
-def argument(name: str, metavar: str | None, help: str | None = None, **options: Any) -> Argument:
+def argument(name: str, metavar: str | None, help: str, **options: Any) -> Argument:
     return Argument(name, {"metavar": metavar, "help": help, **options})
 
 
@@ -64,9 +67,8 @@ def switch(name: str, help: str, **options: Any) -> Argument:
     return Argument(name, {"action": "store_true", "help": help, **options})
 
 
-def number(name: str, metavar: str, default: int, help: str = "") -> Argument:
-    help = f"{help} (default: {default})" if help else f"default: {default}"
-    return argument(name, metavar, help, type=int, default=default)
+def number(name: str, metavar: str, default: int, help: str) -> Argument:
+    return argument(name, metavar, f"{help} (default: {default})", type=int, default=default)
 
 
 def repeated(name: str, metavar: str, help: str, **options: Any) -> Argument:
@@ -78,16 +80,36 @@ def command(
     summary: str, *arguments: Argument | type[Settings], **about: Any
 ) -> Callable[[Callable[..., Result]], Command]:
     """Makes a function the command of its name."""
-    return lambda run: Command(run, summary, arguments, **about)
+
+    def make(run: Callable[..., Result]) -> Command:
+        made = Command(run, summary, arguments, **about)
+        return made._replace(usage=made.usage or _usage(made))
+
+    return make
+
+
+def _usage(command: Command) -> str:
+    """With only what is required, where argparse would list every flag."""
+    words = ["jaxemb", command.name]
+    for name, options in (one for one in command.arguments if isinstance(one, Argument)):
+        if options.get("required"):
+            words += [name, options["metavar"]]
+        elif not name.startswith("-"):
+            form = {"+": "{}...", "*": "[{}...]"}.get(options.get("nargs", ""), "{}")
+            words.append(form.format(options["metavar"]))
+    return " ".join([*words, "[options]"])
 
 
 def parse(command: Command, words: Sequence[str]) -> dict[str, Any]:
     """The command's arguments, from the words after its name."""
     description = f"{command.summary[0].upper()}{command.summary[1:]}."
-    prog, usage, epilog = f"jaxemb {command.name}", command.usage, command.epilog
-    parser = Parser(prog=prog, description=description, usage=usage, epilog=epilog)
+    examples = "\n  ".join(["examples:", *command.examples])
+    prog, epilog = f"jaxemb {command.name}", "\n\n".join(filter(None, [command.epilog, examples]))
+    parser = Parser(
+        prog=prog, description=description, usage=command.usage, epilog=epilog, add_help=False
+    )
     actions = add_arguments(parser, command)
-    known = ["--help", *(name for action in actions for name in action.option_strings)]
+    known = [name for action in actions for name in action.option_strings]
     end = words.index("--") if "--" in words else len(words)
     # A mistyped flag comes first, or argparse would report only that the real one is missing.
     for name in (word.partition("=")[0] for word in words[:end]):
@@ -100,13 +122,20 @@ def parse(command: Command, words: Sequence[str]) -> dict[str, Any]:
 
 
 def add_arguments(parser: argparse.ArgumentParser, command: Command) -> list[argparse.Action]:
-    actions = [parser.add_argument("--json", action="store_true", help="print the result as JSON")]
+    """In titled groups: the positional arguments, the common options, and then the rest."""
+    declared: dict[str, dict[str, Any]] = {
+        "--json": {"action": "store_true", "help": "print the result as JSON"}
+    }
     for one in command.arguments:
-        if isinstance(one, Argument):
-            actions.append(parser.add_argument(one.name, **one.options))
-        else:
-            group = parser.add_argument_group("settings")
-            actions += [group.add_argument(name, **options) for name, options in _flags(one)]
+        declared.update([one] if isinstance(one, Argument) else _flags(one))
+    flags = [name for name in declared if name.startswith("-")]
+    groups = {"arguments": [name for name in declared if name not in flags]}
+    actions = []
+    for title, names in (groups | grouped(command.name, command.common, flags)).items():
+        group = parser.add_argument_group(title)
+        actions += [group.add_argument(name, **declared[name]) for name in names]
+        if title == OUTPUT and not parser.add_help:  # argparse would put it above all the rest.
+            actions.append(group.add_argument("-h", "--help", action="help", help="show this help"))
     return actions
 
 
@@ -115,16 +144,18 @@ def _flags(settings: type[Settings]) -> Iterator[Argument]:
     for field in dataclasses.fields(settings):
         name, kind, help = flag(field.name), field_type(field), field.metadata["help"]
         help = help.replace("%", "%%")  # argparse formats it.
-        help += "" if field.default is None or kind is bool else f" (default: {field.default})"
+        if not (field.default is None or field.default is False or "(default: " in help):
+            help += f" (default: {'on' if field.default is True else field.default})"
         if kind is bool:
             yield switch(name, help, action=argparse.BooleanOptionalAction)
         elif field.name == "valid":  # Or a glob's later files would become training text.
             yield argument(name, "CORPUS", help, nargs="+", action="extend")
         elif field.name == "text_field":
-            yield argument(name, "NAME", help, action=_MoreFields)
+            yield argument(name, "FIELD", help, action=_MoreFields)
         else:
             choices = "|".join(field.metadata["choices"] or ())
-            yield argument(name, choices or _METAVARS[kind], help, type=kind)
+            metavar = choices or METAVARS.get(field.name, _METAVARS[kind])
+            yield argument(name, metavar, help, type=kind)
 
 
 def _undisguised(value: Any) -> Any:
@@ -135,64 +166,148 @@ def _undisguised(value: Any) -> Any:
 
 # The arguments that several commands have.
 
-OVERWRITE = switch("--overwrite", "replace an existing output")
-QUIET = switch("--quiet", "show no progress", dest="progress", action="store_false")
-TEXT_FIELD = argument("--text-field", "NAME", TEXT_FIELD_HELP, action=_MoreFields)
-ENCODING = argument("--encoding", "NAME", "that of FILE", default="utf-8")
-TEXTS = (argument("file", "FILE", "a text on each line, or - for stdin"), TEXT_FIELD, ENCODING)
-_DTYPE_HELP = "int8 quantises the weights of GPT or BERT, where that is faster (default: float32)"
-DTYPE = argument("--dtype", None, _DTYPE_HELP, choices=ANSWER_DTYPES, default="float32")
-_METHOD_HELP = "join the words by their sum, or by 3CosMul (default: add)"
-METHOD = argument("--method", None, _METHOD_HELP, choices=METHODS, default="add")
-_CORPUS_HELP = (
-    "text, JSON, CSV, Parquet or Arrow files, archives, folders, globs, gs://, hf://datasets/, "
-    "tfds:NAME[:SPLIT], a prepared folder, or - for stdin"
+OVERWRITE = switch("--overwrite", "replace the output if it already exists")
+QUIET = switch("--quiet", "do not show progress", dest="progress", action="store_false")
+TEXT_FIELD = argument("--text-field", "FIELD", TEXT_FIELD_HELP, action=_MoreFields)
+ENCODING = argument(
+    "--encoding", "ENCODING", "text encoding of FILE (default: utf-8)", default="utf-8"
 )
-CORPUS = argument("corpus", "CORPUS", _CORPUS_HELP, nargs="+")
+TEXTS = (
+    argument(
+        "file",
+        "FILE",
+        "a file with one text on each line, a table or JSON Lines, or - for standard input",
+    ),
+    TEXT_FIELD,
+    ENCODING,
+)
+DTYPE = argument(
+    "--dtype",
+    None,
+    "int8 runs GPT or BERT with quantised weights, where that is faster (default: float32)",
+    choices=ANSWER_DTYPES,
+    default="float32",
+)
+METHOD = argument(
+    "--method",
+    None,
+    "add uses vector arithmetic (3CosAdd), and mul uses 3CosMul (default: add)",
+    choices=METHODS,
+    default="add",
+)
+CORPUS = argument(
+    "corpus",
+    "CORPUS",
+    "the text: plain text, JSON, CSV, Parquet or Arrow files, archives, folders, globs, "
+    "gs:// or hf://datasets/ URLs, tfds:NAME[:SPLIT], a folder from `jaxemb prepare`, or - "
+    "for standard input",
+    nargs="+",
+)
 RUN = (
-    argument("--out", "RUN", "the run directory, or gs://", required=True),
-    argument("--config", "FILE", "a TOML file of settings; flags override it"),
+    argument(
+        "--out",
+        "RUN",
+        "run directory for the model, checkpoints and log, on disk or at gs://; repeat the "
+        "command to resume a stopped run",
+        required=True,
+    ),
+    argument(
+        "--config",
+        "FILE",
+        "TOML file of settings, named as the flags are; it overrides a preset, and flags "
+        "override it",
+    ),
     OVERWRITE,
     QUIET,
 )
 EXPERIMENT = (
-    argument("config", "CONFIG.toml", "settings, with model, corpus and out"),
-    argument("--corpus", "CORPUS", "in place of the file's", nargs="+"),
+    argument(
+        "config",
+        "CONFIG.toml",
+        "TOML file with the keys model, corpus and out, and any training settings",
+    ),
+    argument("--corpus", "CORPUS", "use this corpus instead of the one in CONFIG.toml", nargs="+"),
 )
 
-_SOURCE_HELP = "a run, a vector file, an ELMo or Hugging Face folder, or hf:NAME"
-_SOURCE_ENCODING = argument("--source-encoding", "NAME", "that of SOURCE's words", default="utf-8")
-_LENIENT = switch(
-    "--lenient", "keep invalid bytes as escapes, and skip and count a task's bad rows"
+_SOURCE_HELP = (
+    "the model: a run directory, a vector file (word2vec, GloVe, fastText and others), an ELMo or "
+    "Hugging Face folder, or hf:NAME for a model on the Hugging Face Hub"
 )
+_SOURCE_ENCODING = argument(
+    "--source-encoding",
+    "ENCODING",
+    "text encoding of SOURCE, if it is a vector file (default: utf-8)",
+    default="utf-8",
+)
+_LENIENT = switch("--lenient", LENIENT_HELP)
 SOURCE = (argument("source", "SOURCE", _SOURCE_HELP), _SOURCE_ENCODING)
 # Those of `jaxemb.load`.
-LOAD = (*SOURCE, switch("--lenient", "keep invalid bytes as escapes"))
+LOAD = (*SOURCE, switch("--lenient", "keep undecodable bytes as escapes, instead of stopping"))
 LOAD_FOR_TASK = (*SOURCE, _LENIENT)
 LOAD_SEVERAL = (argument("source", "SOURCE", _SOURCE_HELP, nargs="+"), _SOURCE_ENCODING, _LENIENT)
 
 BENCHMARKS = (
-    repeated("--similarity", "FILE", "a file with lines of word, word, rating"),
-    repeated("--analogy", "FILE", "a file with lines of a b c d"),
-    repeated("--wic", "FILE", "Word-in-Context pairs, or a folder with their dev and train files"),
+    repeated(
+        "--similarity",
+        "FILE",
+        "word similarity benchmark, such as WordSim-353, with two words and a rating on each line",
+    ),
+    repeated("--analogy", "FILE", "word analogy benchmark, with four words on each line"),
+    repeated(
+        "--wic",
+        "PATH",
+        "Word-in-Context (WiC) benchmark: a file of pairs, or a folder with dev and train files",
+    ),
     argument(
         "--wic-train",
         "FILE",
-        "pairs to choose the threshold on (default: a folder's own, or cross-validation)",
+        "WiC pairs on which to choose the threshold (default: the folder's train file, or "
+        "cross-validation)",
     ),
-    repeated("--sts", "FILE", "a table of two texts and a rating"),
+    repeated(
+        "--sts",
+        "FILE",
+        "semantic textual similarity (STS) benchmark: a table of two texts and a rating",
+    ),
     repeated(
         "--retrieval",
         "FOLDER[:SPLIT]",
-        "corpus.jsonl, queries.jsonl and qrels/SPLIT.tsv, as in BEIR (default split: test)",
+        "retrieval benchmark in BEIR's layout: corpus.jsonl, queries.jsonl and qrels/SPLIT.tsv, "
+        "where SPLIT is test by default",
     ),
-    argument("--mode", None, "how --retrieval ranks (default: dense)", choices=MODES),
-    repeated("--perplexity", "CORPUS", "text for a language model to predict", nargs="+"),
-    repeated("--masked", "CORPUS", "text for BERT to fill in", nargs="+"),
-    argument("--stride", "N", "tokens between GPT's windows (default: half of one)", type=int),
+    argument(
+        "--mode",
+        None,
+        "rank for --retrieval by embeddings (dense), keywords (bm25) or both (hybrid) (default: "
+        "dense)",
+        choices=MODES,
+    ),
+    repeated(
+        "--perplexity",
+        "CORPUS",
+        "held-out text on which to measure a language model's perplexity",
+        nargs="+",
+    ),
+    repeated(
+        "--masked",
+        "CORPUS",
+        "held-out text on which to measure BERT's masked language modelling",
+        nargs="+",
+    ),
+    argument(
+        "--stride",
+        "N",
+        "stride of GPT's sliding window for --perplexity, in tokens (default: half the window)",
+        type=int,
+    ),
     number(
-        "--restrict", "N", 30_000, "ask and answer analogies among the N commonest words; 0 for all"
+        "--restrict", "N", 30_000, "restrict analogies to the N most frequent words; 0 uses all"
     ),
     TEXT_FIELD,
-    argument("--encoding", "NAME", "that of the files", default="utf-8"),
+    argument(
+        "--encoding",
+        "ENCODING",
+        "text encoding of the data files (default: utf-8)",
+        default="utf-8",
+    ),
 )

@@ -11,8 +11,7 @@ from jaxemb import terminal
 from jaxemb.evaluation.report import table
 from jaxemb.terminal import harmless, padded
 
-_SHOWN_OF_A_PASSAGE = 160  # Characters.
-_REACH = 80  # Characters on either side of a word.
+_SCORE_COLUMNS = 9  # A score and the gap after it.
 
 
 class ReaderLeft(Exception):
@@ -49,25 +48,26 @@ def ranking(neighbors: Iterable[tuple[str, float]]) -> list[str]:
 
 
 def hits(found: Sequence[Any]) -> list[str]:
-    def start(text: str) -> str:
-        line, most = " ".join(text.split()), _SHOWN_OF_A_PASSAGE
-        return line if len(line) <= most else f"{line[:most]}..."
+    lines = labelled([hit.id for hit in found], [hit.passage for hit in found], _SCORE_COLUMNS)
+    return [f"{hit.score:7.3f}  {line}" for hit, line in zip(found, lines, strict=True)]
 
-    ids = padded([hit.id for hit in found], right=False)
+
+def labelled(ids: Sequence[str], texts: Sequence[str], indent: int) -> list[str]:
+    """Each id, and as much of its text as fits on a line that has `indent` columns in use."""
     return [
-        f"{hit.score:7.3f}  {id_}  {start(hit.passage)}"
-        for hit, id_ in zip(found, ids, strict=True)
+        f"{id_}  {terminal.shortened(text, indent=indent + terminal.width(id_) + 2)}"
+        for id_, text in zip(padded(ids, right=False), texts, strict=True)
     ]
 
 
 def fields(record: Mapping[str, Any], indent: str = "") -> list[str]:
-    width = max(map(len, record), default=0)
+    names = dict(zip(record, padded(list(record), right=False), strict=True))
     lines = []
     for name, value in record.items():
         if isinstance(value, Mapping):
             lines += [name, *fields(value, indent + "  ")]
         elif value is not None:
-            lines.append(f"{indent}{name:<{width}}  {_value(value)}")
+            lines.append(f"{indent}{names[name]}  {_value(value)}")
     return lines
 
 
@@ -160,12 +160,15 @@ def _prediction(record: Mapping[str, Any]) -> str:
 
 
 def senses(found: list[Any]) -> list[str]:
-    from jaxemb.inference.senses import by_group, in_context
+    from jaxemb.inference.senses import by_group
+
+    def line(one: Mapping[str, Any]) -> str:
+        return terminal.around(one["sentence"], one["start"], one["end"], indent=_SCORE_COLUMNS)
 
     lines = []
     for number, members in enumerate(by_group(found)):
         lines += ["", f"Group {number}: {len(members):,} of {len(found):,}"]
-        lines += ranking(("".join(in_context(one, _REACH)), one["score"]) for one in members)
+        lines += ranking((line(one), one["score"]) for one in members)
     return lines[1:]
 
 

@@ -9,19 +9,18 @@ import atexit
 import contextlib
 import gc
 import io
-import logging
 import os
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxemb import models
 from jaxemb.cli import arguments, display
-from jaxemb.cli.commands import COMMANDS, train_for
+from jaxemb.cli.commands import BY_JOB, COMMANDS, train_for
 from jaxemb.distributed import hosts
 from jaxemb.errors import (
     TRANSIENT,
@@ -32,6 +31,7 @@ from jaxemb.errors import (
     is_out_of_memory,
 )
 from jaxemb.io.paths import cache
+from jaxemb.progress import LineHandler, logging_to
 from jaxemb.terminal import harmless
 from jaxemb.version import __version__
 
@@ -84,12 +84,17 @@ def parse_args(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _overview() -> argparse.ArgumentParser:
-    description = "Train, fine-tune, evaluate and export word embeddings."
-    parser = arguments.Parser(prog="jaxemb", description=description)
+    lines = ["Train, fine-tune, evaluate and export word and text embeddings."]
+    for job, commands in BY_JOB.items():
+        lines += ["", f"{job}:", *(f"    {one.name:<13}{one.summary}" for one in commands)]
+    parser = arguments.Parser(
+        prog="jaxemb",
+        usage="jaxemb COMMAND [arguments] [options]",
+        description="\n".join(lines),
+        epilog="Start with `jaxemb demo`. `jaxemb COMMAND --help` has options and examples.",
+    )
     parser.add_argument("--version", action="version", version=f"jaxemb {__version__}")
-    listed = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        listed.add_parser(name, help=command.summary)
+    parser.add_argument("command", metavar="COMMAND", help=argparse.SUPPRESS)
     return parser
 
 
@@ -109,7 +114,7 @@ def _parse_train(words: list[str]) -> dict[str, Any]:
 def _run(command: str, json: bool, **options: Any) -> None:
     if COMMANDS[command].streams:
         options["stream"] = None if json else display.stream
-    with _logging_to_stderr():
+    with logging_to(LineHandler()):
         data, lines = COMMANDS[command].run(**options)
     if hosts.is_first():
         display.show(data if json else None, lines)
@@ -134,28 +139,6 @@ def _leave(status: int, message: str = "") -> int:
             print(f"Process {hosts.index()}: {message}", file=sys.stderr, flush=True)
         os._exit(status)  # At an ordinary exit, JAX waits for the other processes.
     return status
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = "jaxemb: warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + harmless(record.getMessage())
-
-
-@contextlib.contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("jaxemb"), logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    level, propagate = logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False  # Orbax gives the root logger a handler, which would repeat each line.
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate
 
 
 def _restart_with_huge_pages() -> None:

@@ -5,30 +5,36 @@ from typing import Any
 import jaxemb
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number
-from jaxemb.config import DATA_DIR_HELP
+from jaxemb.config import DATA_DIR_HELP, LENIENT_HELP
 from jaxemb.io.paths import Name
 from jaxemb.retrieval.options import MODES, THRESHOLD
 
-_SHOWN_OF_A_GROUP, _SHOWN_OF_A_TEXT = 10, 160  # Texts, and characters.
-_DOCUMENTS_HELP = "as for train; each record, row or line is a document"
+_SHOWN_OF_A_GROUP = 10
+_DOCUMENTS_HELP = "the documents, one in each line, row or record, in any format that train reads"
 _READING = (
     arguments.TEXT_FIELD,
-    argument("--id-field", "NAME", "default: _id or id, or else a document's number from 0"),
-    argument("--encoding", "NAME", "that of CORPUS", default="utf-8"),
-    argument("--data-dir", "NAME", DATA_DIR_HELP),
-    arguments.switch("--lenient", "keep invalid bytes as escapes, and skip and count bad records"),
+    argument(
+        "--id-field",
+        "FIELD",
+        "the field or column with each document's id, which must be unique (default: _id or id, "
+        "or else the document's number from 0)",
+    ),
+    argument("--encoding", "ENCODING", "text encoding of CORPUS (default: utf-8)", default="utf-8"),
+    argument("--data-dir", "DIR", DATA_DIR_HELP),
+    arguments.switch("--lenient", LENIENT_HELP),
 )
 
 
 @command(
-    "make a collection of documents searchable",
+    "build a search index of a collection of documents",
     *arguments.SOURCE,
     argument("corpus", "CORPUS", _DOCUMENTS_HELP, nargs="+"),
-    argument("--out", "INDEX", "a new folder", required=True),
+    argument("--out", "INDEX", "new folder for the index", required=True),
     *_READING,
     arguments.DTYPE,
     arguments.OVERWRITE,
     arguments.QUIET,
+    examples=("jaxemb index runs/retriever articles.jsonl --out articles.index",),
 )
 def index(source: str, corpus: list[str], **options: Any) -> Result:
     about = {"out": options["out"]} | jaxemb.index(source, _named(corpus), **options).info()
@@ -38,17 +44,18 @@ def index(source: str, corpus: list[str], **options: Any) -> Result:
 
 
 @command(
-    "find the documents that answer a query",
-    argument("index", "INDEX", "what `jaxemb index` wrote"),
-    argument("query", "QUERY", "words or a question", nargs="+"),
-    number("--top", "K", 10),
+    "search an index, by meaning and by keywords",
+    argument("index", "INDEX", "a folder that `jaxemb index` wrote"),
+    argument("query", "QUERY", "keywords or a question", nargs="+"),
+    number("--top", "K", 10, "number of documents to list"),
     argument(
         "--mode",
         None,
-        "rank by vectors and keywords, or by one of them (default: hybrid)",
+        "rank by embeddings (dense), keywords (bm25) or both (hybrid) (default: hybrid)",
         choices=MODES,
         default="hybrid",
     ),
+    examples=('jaxemb search articles.index "how do vaccines work" --top 5',),
 )
 def search(index: str, query: list[str], **options: Any) -> Result:
     found = jaxemb.load_index(index).search(" ".join(query), **options)
@@ -56,18 +63,24 @@ def search(index: str, query: list[str], **options: Any) -> Result:
 
 
 @command(
-    "group the documents that are the same, or nearly so",
+    "find duplicate and near-duplicate documents",
     *arguments.SOURCE,
-    argument("corpus", "CORPUS", f"{_DOCUMENTS_HELP}; none if SOURCE is an INDEX", nargs="*"),
+    argument(
+        "corpus", "CORPUS", f"{_DOCUMENTS_HELP}; leave it out if SOURCE is an index", nargs="*"
+    ),
     argument(
         "--threshold",
         "X",
-        f"the lowest cosine similarity of a duplicate (default: {THRESHOLD}, and unless a sentence "
-        "model reads both texts whole, they must share most of their words)",
+        f"lowest cosine similarity of two duplicates (default: {THRESHOLD}, and unless a sentence "
+        "model reads both texts whole, they must also share most of their words)",
         type=float,
     ),
     *_READING,
     arguments.QUIET,
+    examples=(
+        "jaxemb duplicates runs/w2v articles.jsonl",
+        "jaxemb duplicates articles.index --threshold 0.95",
+    ),
 )
 def duplicates(source: str, corpus: list[str], **options: Any) -> Result:
     groups = jaxemb.duplicates(source, _named(corpus) if corpus else None, **options)
@@ -80,17 +93,9 @@ def duplicates(source: str, corpus: list[str], **options: Any) -> Result:
 
 def _group_lines(ids: list[str], score: float, texts: list[str]) -> list[str]:
     most = _SHOWN_OF_A_GROUP
-    width = max(map(len, ids[:most]))
-    shown = [
-        f"{id_:<{width}}  {_start(text)}" for id_, text in zip(ids[:most], texts, strict=False)
-    ]
+    shown = display.labelled(ids[:most], [text.strip() or "(blank)" for text in texts[:most]], 2)
     more = [f"and {len(ids) - most:,} more, which --json lists"] if ids[most:] else []
     return [f"{score:.3f}  {len(ids):,} texts", *(f"  {line}" for line in shown + more), ""]
-
-
-def _start(text: str) -> str:
-    line = " ".join(text.split()) or "(blank)"
-    return line if len(line) <= _SHOWN_OF_A_TEXT else f"{line[:_SHOWN_OF_A_TEXT]}..."
 
 
 def _named(corpus: list[str]) -> Name | list[Name]:

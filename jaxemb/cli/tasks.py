@@ -16,13 +16,23 @@ _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA o
 
 
 @command(
-    "put any model to a labelled task",
+    "fine-tune a model on labelled data",
     *arguments.SOURCE,
-    argument("--train", "FILE", _TASK_FORMATS, required=True),
-    argument("--dev", "FILE", "the validation set (default: a stratified tenth of --train)"),
+    argument("--train", "FILE", f"training set: {_TASK_FORMATS}", required=True),
+    argument(
+        "--dev",
+        "FILE",
+        "validation set, which chooses the best checkpoint (default: a stratified 10%% of "
+        "--train is held out)",
+    ),
     *arguments.RUN,
     FinetuneConfig,
     usage="jaxemb finetune SOURCE --task TASK --train FILE --out RUN [options]",
+    common="task train dev out epochs batch-size learning-rate max-length freeze class-weight",
+    examples=(
+        "jaxemb finetune runs/bert --task classify --train train.csv --out runs/topics",
+        "jaxemb finetune runs/bert --task embed --train pairs.jsonl --out runs/embedder",
+    ),
 )
 def finetune(source: str, train: str, dev: str | None, **options: Any) -> Result:
     model = jaxemb.finetune(
@@ -39,19 +49,28 @@ def finetune(source: str, train: str, dev: str | None, **options: Any) -> Result
 
 
 @command(
-    "label new examples with a fine-tuned model",
+    "predict labels with a fine-tuned model",
     *arguments.LOAD_FOR_TASK,
-    argument("file", "FILE", "in one of the task's formats, or - for stdin"),
-    argument("--top", "K", "also give the K likeliest labels, with their scores", type=int),
+    argument(
+        "file",
+        "FILE",
+        "the examples, in any format that `jaxemb finetune` reads or with one text on each line, "
+        "or - for standard input",
+    ),
+    argument(
+        "--top", "K", "also give the K most likely labels, with their probabilities", type=int
+    ),
     argument(
         "--out",
         "FILE",
-        "write the input's rows with their predictions: .csv, .tsv, .jsonl or .parquet",
+        "write the input rows with their predictions to a .csv, .tsv, .jsonl or .parquet file "
+        "(default: print the predictions)",
     ),
     arguments.OVERWRITE,
     arguments.ENCODING,
     arguments.DTYPE,
     ColumnOptions,
+    examples=("jaxemb predict runs/topics new.csv --out labelled.csv",),
 )
 def predict(source: str, source_encoding: str, file: str, dtype: str, **options: Any) -> Result:
     found = load_source(source, source_encoding, options, dtype).predict(Name(file), **options)
@@ -62,16 +81,25 @@ def predict(source: str, source_encoding: str, file: str, dtype: str, **options:
 
 
 @command(
-    "show what a fine-tuned model gets wrong",
+    "analyse a fine-tuned model's errors and confusions",
     *arguments.LOAD_FOR_TASK,
-    argument("file", "FILE", "labelled examples; of a run's own --train, those that were held out"),
-    argument("--html", "FILE", "also write a page with the examples behind each confusion"),
-    number("--top", "K", 10, "rows to print of each list; --json has them all"),
-    switch("--all-rows", "take a training file's other rows too, as when seeking wrong labels"),
+    argument(
+        "file",
+        "FILE",
+        "labelled examples; if it is the model's training file, only the held-out rows are "
+        "analysed",
+    ),
+    argument("--html", "FILE.html", "also write a page with the examples behind each confusion"),
+    number("--top", "K", 10, "number of rows to print in each list; --json gives them all"),
+    switch(
+        "--all-rows",
+        "analyse the rows that the model was trained on too, for example to find wrong labels",
+    ),
     arguments.OVERWRITE,
     arguments.ENCODING,
     arguments.DTYPE,
     ColumnOptions,
+    examples=("jaxemb errors runs/topics test.csv --html errors.html",),
 )
 def errors(
     source: str, source_encoding: str, file: str, dtype: str, top: int, **options: Any
@@ -81,6 +109,3 @@ def errors(
     found = load_source(source, source_encoding, options, dtype).errors(Name(file), **options)
     wrote = ["", f"Wrote the page to {options['html']}"] if options["html"] else []
     return found, found.lines(top) + wrote
-
-
-COMMANDS = finetune, predict, errors

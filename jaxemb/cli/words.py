@@ -11,13 +11,19 @@ from jaxemb.errors import JaxembError
 
 
 @command(
-    "list the words nearest to a word",
+    "list a word's nearest neighbours (most similar words)",
     *arguments.LOAD,
-    argument("words", "WORD", "each gets its own answers", nargs="+"),
-    repeated("--plus", "WORD", "also be near this word"),
-    repeated("--minus", "WORD", "be far from this word"),
-    number("--top", "K", 10),
+    argument("words", "WORD", "the query word; several words each get their own list", nargs="+"),
+    repeated("--plus", "WORD", "add this word's vector to the query, like gensim's positive"),
+    repeated(
+        "--minus", "WORD", "subtract this word's vector from the query, like gensim's negative"
+    ),
+    number("--top", "K", 10, "number of neighbours to list"),
     arguments.METHOD,
+    examples=(
+        "jaxemb neighbors runs/w2v king --top 5",
+        "jaxemb neighbors runs/w2v king --plus woman --minus man",
+    ),
 )
 def neighbors(
     source: str, source_encoding: str, lenient: bool, words: list[str], **options: Any
@@ -33,27 +39,35 @@ def neighbors(
 
 
 @command(
-    "rank words by how little they fit the others",
+    "find the word that does not match the others",
     *arguments.LOAD,
-    argument("words", "WORD", nargs="+"),
+    argument("words", "WORD", "the words to rank, from the worst fit to the best", nargs="+"),
+    examples=("jaxemb odd-one-out runs/w2v breakfast cereal dinner lunch",),
 )
 def odd_one_out(words: list[str], **source: Any) -> Result:
     return ranked(jaxemb.load(**source).odd_one_out(words))
 
 
 @command(
-    "complete: A is to B as C is to ?",
+    "solve a word analogy: A is to B as C is to what",
     *arguments.LOAD,
-    *(argument(name, name.upper()) for name in "abc"),
-    number("--top", "K", 10),
+    argument("a", "A", "the first word of the known pair, such as man"),
+    argument("b", "B", "the second word of the known pair, such as king"),
+    argument("c", "C", "the first word of the pair to complete, such as woman"),
+    number("--top", "K", 10, "number of answers to list"),
     arguments.METHOD,
+    examples=("jaxemb analogy runs/w2v man king woman",),
 )
 def analogy(a: str, b: str, c: str, top: int, method: str, **source: Any) -> Result:
     return ranked(jaxemb.load(**source).analogy(a, b, c, top, method=method))
 
 
 @command(
-    "give the cosine of two words or texts", *arguments.LOAD, argument("a", "A"), argument("b", "B")
+    "give the cosine similarity of two words or texts",
+    *arguments.LOAD,
+    argument("a", "A", "a word, or a text in quotation marks"),
+    argument("b", "B", "the word or text to compare it with"),
+    examples=("jaxemb similarity runs/w2v cat dog",),
 )
 def similarity(a: str, b: str, **source: Any) -> Result:
     cosine = jaxemb.load(**source).similarity(a, b)
@@ -62,11 +76,18 @@ def similarity(a: str, b: str, **source: Any) -> Result:
 
 
 @command(
-    "show GloVe's P(k|A) / P(k|B), counted and fitted",
+    "show GloVe's co-occurrence probability ratios",
     *arguments.LOAD,
-    argument("a", "A", "such as ice"),
-    argument("b", "B", "such as steam"),
-    argument("probes", "K", "such as solid gas water fashion", nargs="+"),
+    argument("a", "A", "the first word, such as ice"),
+    argument("b", "B", "the second word, such as steam"),
+    argument(
+        "probes",
+        "K",
+        "probe words, such as solid and gas; P(K|A) / P(K|B) is shown for each, from the counts "
+        "and from the model",
+        nargs="+",
+    ),
+    examples=("jaxemb ratios runs/glove ice steam solid gas water fashion",),
 )
 def ratios(a: str, b: str, probes: list[str], **source: Any) -> Result:
     rows = jaxemb.load(**source).ratios(a, b, probes)
@@ -74,9 +95,10 @@ def ratios(a: str, b: str, probes: list[str], **source: Any) -> Result:
 
 
 @command(
-    "show how a model cuts a text into tokens",
+    "show a text's tokens, and which are out of vocabulary",
     *arguments.LOAD,
-    argument("text", "TEXT", "several are joined by spaces", nargs="+"),
+    argument("text", "TEXT", "the text; several arguments are joined by spaces", nargs="+"),
+    examples=('jaxemb tokenize runs/w2v "New York is not cheap."',),
 )
 def tokenize(text: list[str], **source: Any) -> Result:
     model = jaxemb.load(**source)
@@ -85,10 +107,11 @@ def tokenize(text: list[str], **source: Any) -> Result:
 
 
 @command(
-    "list a model's words or phrases, with their counts",
+    "list a model's vocabulary, with counts",
     *arguments.LOAD,
     switch("--phrases", "list only phrases, such as new_york"),
-    argument("--top", "K", "list only the K commonest (default: all)", type=int),
+    argument("--top", "K", "list only the K most frequent (default: all)", type=int),
+    examples=("jaxemb vocab runs/w2v --top 20",),
 )
 def vocab(phrases: bool, top: int | None, **source: Any) -> Result:
     if top is not None and top < 1:

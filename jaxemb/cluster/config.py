@@ -23,41 +23,93 @@ _TIME = re.compile(r"([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}")
 class LaunchOptions(Settings):
     """Flags, and keys of the file. Those of another place are ignored, so one file serves all."""
 
-    on: str | None = setting(None, "where to run", choices=("local", "tpu", "slurm", "skypilot"))
-    action: str = setting("start", "what to do, anywhere but locally", choices=_ACTIONS)
-    processes: int = setting(1, "local processes, or Slurm's nodes", minimum=1, maximum=4096)
-    restarts: int = setting(3, "how often to start again after a crash", minimum=0)
-    name: str | None = setting(None, "of the slice or the job (default: made from out)")
+    on: str | None = setting(
+        None,
+        "where to run: this machine, a Cloud TPU slice, a Slurm cluster, or a cloud through "
+        "SkyPilot; options for the other places are ignored",
+        choices=("local", "tpu", "slurm", "skypilot"),
+    )
+    action: str = setting(
+        "start",
+        "what to do with a remote run; stop waits up to five minutes for a checkpoint, and "
+        "delete is not for Slurm",
+        choices=_ACTIONS,
+    )
+    processes: int = setting(
+        1, "number of local processes, or of Slurm nodes", minimum=1, maximum=4096
+    )
+    restarts: int = setting(3, "maximum number of restarts after a crash", minimum=0)
+    name: str | None = setting(
+        None,
+        "name of the TPU slice or the job (default: derived from --out, so later commands need "
+        "the same --out)",
+    )
 
     topology: str = setting(
-        topologies.DEFAULT, "the TPU slice, or for plan and SkyPilot also cards"
+        topologies.DEFAULT, "the type of TPU slice, or for SkyPilot also GPUs such as h100-8"
     )
-    zone: str | None = setting(None, "the slice's zone (default: gcloud's compute/zone)")
-    project: str | None = setting(None, "the slice's project (default: gcloud's)")
-    runtime_version: str | None = setting(None, "the slice's image (default: the topology's)")
-    spot: bool = setting(False, "create a cheaper slice, which may be preempted")
-    queued: bool = setting(False, "wait in Google's queue until there is a slice")
-    reserved: bool = setting(False, "create the slice from the zone's reservation")
-    reservation: str | None = setting(None, "or from this one, by gcloud's alpha component")
-    network: str | None = setting(None, "the slice's VPC network (default: the project's)")
-    subnetwork: str | None = setting(None, "the slice's subnetwork")
-    service_account: str | None = setting(None, "the workers' (default: Compute Engine's)")
-    internal_ips: bool = setting(False, "give the workers no public addresses")
-    tunnel_through_iap: bool = setting(False, "reach them by IAP, with gcloud's alpha component")
-    keep: bool = setting(False, "leave the slice when the run ends; it bills until --action delete")
-    plan: bool = setting(True, "check that the step fits before paying for chips (default: on)")
-    watch: bool = setting(False, "stay until the TPU's run ends; resume after preemption or crash")
+    zone: str | None = setting(
+        None, "Google Cloud zone, for SkyPilot too (default: gcloud's compute/zone)"
+    )
+    project: str | None = setting(None, "Google Cloud project (default: gcloud's current project)")
+    runtime_version: str | None = setting(
+        None, "TPU software version (default: Google's image for the topology)"
+    )
+    spot: bool = setting(False, "use spot capacity, which is cheaper and may be preempted")
+    queued: bool = setting(
+        False, "request a queued resource, and wait until Google has a slice free"
+    )
+    reserved: bool = setting(False, "create the slice from your reservation in the zone")
+    reservation: str | None = setting(
+        None, "create the slice from this named reservation; needs gcloud's alpha component"
+    )
+    network: str | None = setting(
+        None, "VPC network of the slice (default: the project's default network)"
+    )
+    subnetwork: str | None = setting(None, "VPC subnetwork of the slice")
+    service_account: str | None = setting(
+        None, "service account of the TPU workers (default: Compute Engine's)"
+    )
+    internal_ips: bool = setting(False, "give the TPU workers no public IP addresses")
+    tunnel_through_iap: bool = setting(
+        False, "connect to the workers through Identity-Aware Proxy; needs gcloud's alpha component"
+    )
+    keep: bool = setting(
+        False, "keep the slice after the run ends; you pay for it until --action delete"
+    )
+    plan: bool = setting(
+        True, "check that a training step fits in memory before creating any machine"
+    )
+    watch: bool = setting(
+        False, "wait until the run ends, replace a preempted slice, and restart after a crash"
+    )
 
-    send_hf_token: bool = setting(False, "give the workers this machine's Hugging Face token")
-    infra: str | None = setting(None, "SkyPilot's CLOUD[/REGION[/ZONE]] or k8s (default: any)")
-    disk_gb: int | None = setting(None, "each SkyPilot machine's disk (default: 256)", minimum=1)
+    send_hf_token: bool = setting(
+        False,
+        "give the workers your Hugging Face token, as a private file or a SkyPilot secret; it "
+        "appears in no command or log",
+    )
+    infra: str | None = setting(
+        None, "where SkyPilot runs the job, such as gcp, aws/us-east-1 or k8s (default: anywhere)"
+    )
+    disk_gb: int | None = setting(
+        None, "disk size of each SkyPilot machine, in gigabytes (default: 256)", minimum=1
+    )
 
-    partition: str | None = setting(None, "Slurm's partition")
-    account: str | None = setting(None, "Slurm's account")
-    time: str | None = setting(None, "Slurm's time limit, such as 12:00:00; the job then requeues")
-    gpus: int | None = setting(None, "GPUs on each Slurm node, or 0 (default: all)", minimum=0)
+    partition: str | None = setting(
+        None, "Slurm partition; sbatch takes further options from its SBATCH_* variables"
+    )
+    account: str | None = setting(None, "Slurm account to charge")
+    time: str | None = setting(
+        None, "Slurm time limit, such as 12:00:00, at which the job is requeued and resumes"
+    )
+    gpus: int | None = setting(
+        None, "number of GPUs on each Slurm node, or 0 for none (default: all)", minimum=0
+    )
     cpus: int | None = setting(
-        None, "CPUs on each Slurm node (default: all); give --gpus too to share nodes", minimum=1
+        None,
+        "number of CPUs on each Slurm node; give --gpus too to share nodes (default: all)",
+        minimum=1,
     )
 
     def __post_init__(self) -> None:

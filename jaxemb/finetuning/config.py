@@ -6,7 +6,15 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jaxemb.config import DATA_DIR_HELP, Resolved, Settings, like, setting, with_default_epochs
+from jaxemb.config import (
+    DATA_DIR_HELP,
+    LENIENT_HELP,
+    Resolved,
+    Settings,
+    like,
+    setting,
+    with_default_epochs,
+)
 from jaxemb.errors import JaxembError
 from jaxemb.training.config import DescentConfig, TransformerConfig
 
@@ -22,18 +30,29 @@ class ColumnOptions(Settings):
     """Where examples are, and their columns where those cannot be told by name or content."""
 
     text_columns: str | None = setting(
-        None, "the columns of the texts, by name or from 1, with commas between (default: found)"
+        None,
+        "the columns that hold the texts, as comma-separated names or numbers from 1 (default: "
+        "detected)",
     )
-    label_column: str | None = setting(None, "likewise, that of the labels (default: found)")
-    header: bool | None = setting(None, "whether the first row names the columns (default: found)")
+    label_column: str | None = setting(
+        None,
+        "the column that holds the label, by name or number from 1; for multilabel, it may be "
+        "several columns of 0 and 1 (default: detected)",
+    )
+    header: bool | None = setting(None, "whether the first row is a header (default: detected)")
     label_separator: str | None = setting(
-        None, "what separates a cell's labels, or none (default: the one of , ; | that is there)"
+        None,
+        "the character between several labels in one cell, or none to keep each cell whole "
+        "(default: detected among , ; and |)",
     )
     label_names: str | None = setting(
-        None, "the names of the labels 0, 1, ..., with commas between (default: the data set's)"
+        None, "comma-separated names for the labels 0, 1, 2 and so on (default: the data set's own)"
     )
     first_option: int | None = setting(
-        None, "what a choice's labels count from (default: whichever fits)", minimum=0, maximum=1
+        None,
+        "whether multiple-choice labels count the options from 0 or from 1 (default: detected)",
+        minimum=0,
+        maximum=1,
     )
     data_dir: str | None = setting(None, DATA_DIR_HELP, may_change=True)
 
@@ -41,57 +60,101 @@ class ColumnOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class FinetuneConfig(ColumnOptions, DescentConfig):
     epochs: int | None = setting(
-        None, "passes over the training file (default: to suit its size)", minimum=1
+        None,
+        "number of epochs (default: enough for about 600 steps, within 2 to 30 epochs; more "
+        "steps for a frozen model, ELMo or static vectors)",
+        minimum=1,
     )
     batch_size: int | None = setting(
-        None, "examples in a step (default: 32, or fewer in a small file)", minimum=1, maximum=2**16
+        None,
+        "global batch size, in examples (default: 32; 16 under 2,000 examples, and 8 under 200; "
+        "--task embed may take more)",
+        minimum=1,
+        maximum=2**16,
     )
-    learning_rate: float | None = like(DescentConfig, "learning_rate", usually="to suit the model")  # type: ignore[assignment]
+    learning_rate: float | None = like(
+        DescentConfig,
+        "learning_rate",
+        usually="2e-5 for BERT and 6.25e-5 for GPT, times (768 / hidden size)^1.5, at most "
+        "2e-3; 2e-3 for a frozen model, ELMo or static vectors; --task embed has its own",
+    )  # type: ignore[assignment]
     warmup: float = like(DescentConfig, "warmup", default=0.1)
     weight_decay: float = like(DescentConfig, "weight_decay", default=0.01)
-    accumulate: int | None = like(TransformerConfig, "accumulate")  # type: ignore[assignment]
+    accumulate: int | None = like(
+        DescentConfig,
+        "accumulate",
+        usually="micro-batches of about 2,048 tokens on a CPU, and 16,384 on an accelerator",
+    )  # type: ignore[assignment]
 
-    task: str | None = setting(None, "what to learn", choices=TASKS)
-    freeze: bool = setting(False, "leave SOURCE's weights as they are, and train only the head")
+    task: str | None = setting(
+        None,
+        "the task: text classification, multi-label classification, entailment (NLI), similarity "
+        "regression, multiple choice, token tagging (NER, POS), extractive question answering, "
+        "or sentence embeddings by contrastive learning",
+        choices=TASKS,
+    )
+    freeze: bool = setting(False, "freeze the weights of SOURCE, and train only the task's head")
     linear_probe: bool = setting(
-        True, "start a classifier of single texts from a linear model on the frozen vectors"
+        True, "initialise a classifier of single texts from a linear probe on the frozen embeddings"
     )
     class_weight: str = setting(
-        "none", "balanced weighs a label by the inverse of its count", choices=("none", "balanced")
+        "none",
+        "for imbalanced classes, balanced weights each by the inverse of its frequency",
+        choices=("none", "balanced"),
     )
     max_length: int | None = setting(
-        None, "the most tokens to read at once (default: 512, or 384 for qa)", minimum=8
+        None,
+        "maximum sequence length in tokens, within the model's own limit (default: 512, or 384 "
+        "for qa)",
+        minimum=8,
     )
     overlap: int = setting(
-        128, "tokens that two windows of a context share, up to half of one", minimum=0
+        128,
+        "number of tokens that consecutive windows of a long context share, at most half a "
+        "window (transformers' stride)",
+        minimum=0,
     )
     lm_weight: float | None = setting(
-        None, "that of GPT's language-model loss (default: 0.5, or 0 for tag and qa)", minimum=0
+        None,
+        "weight of GPT's auxiliary language-modelling loss; 0 trains faster (default: 0.5, or 0 "
+        "for tag and qa)",
+        minimum=0,
     )
     scale: float = setting(
-        20.0, "for embed, what cosines are multiplied by: 1 / temperature", above=0
+        20.0,
+        "for --task embed, the factor on cosine similarities in the loss, which is 1 / temperature",
+        above=0,
     )
     matryoshka_dims: str | None = setting(
-        None, "for embed, widths at which a vector's first values must work too, such as 256,64"
+        None,
+        "for --task embed, train Matryoshka embeddings that can be truncated to these "
+        "dimensions, such as 256,64",
     )
     encoder_dim: int = setting(
-        128, "width of each LSTM over ELMo or static vectors", minimum=1, maximum=8192
+        128,
+        "hidden size of each direction of the LSTM that is trained on top of ELMo or static "
+        "vectors",
+        minimum=1,
+        maximum=8192,
     )
     dropout: float | None = setting(
-        None, "the share to drop (default: 0.1 in GPT and BERT, else 0.3)", minimum=0, below=1
+        None, "dropout rate (default: 0.1 for GPT and BERT, otherwise 0.3)", minimum=0, below=1
     )
     attention_dropout: float = like(TransformerConfig, "attention_dropout")
     remat: bool = like(TransformerConfig, "remat")
     valid_every: int | None = setting(
-        None, "steps between scorings of --dev (default: up to ten in a run)", minimum=1
+        None,
+        "score the validation set every N steps (default: about every epoch, and at most ten "
+        "times in a run)",
+        minimum=1,
     )
     patience: int = setting(
         0,
-        "early stopping after this many scorings of --dev with no new best; 0 for none",
+        "early stopping: stop after N validations without improvement, or never if N is 0",
         minimum=0,
     )
-    encoding: str = setting("utf-8", "that of --train and --dev")
-    lenient: bool = setting(False, "keep invalid bytes as escapes, and skip and count bad rows")
+    encoding: str = setting("utf-8", "text encoding of --train and --dev")
+    lenient: bool = setting(False, LENIENT_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,24 +11,27 @@ ANSWER_DTYPES = ("float32", "int8")
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationOptions(Settings):
-    max_tokens: int = setting(
-        50, "stop after this many, if the text has not ended", minimum=1, maximum=_MOST_TOKENS
-    )
+    max_tokens: int = setting(50, "maximum number of new tokens", minimum=1, maximum=_MOST_TOKENS)
     temperature: float | None = setting(
         None,
-        "sample, more boldly the higher this is; 0 takes the likeliest token "
-        "(default: 0, or 1 with --top-k, --top-p or --seed)",
+        "sampling temperature; 0 is greedy decoding (default: 0, or 1 with --top-k, --top-p or "
+        "--seed)",
         minimum=0,
     )
-    top_k: int | None = setting(None, "sample among this many likeliest tokens", minimum=1)
+    top_k: int | None = setting(
+        None, "top-k sampling: sample from the N most likely tokens", minimum=1
+    )
     top_p: float | None = setting(
-        None, "sample among the fewest tokens that hold this share", above=0, maximum=1
+        None,
+        "nucleus sampling: sample from the most likely tokens whose probabilities add up to X",
+        above=0,
+        maximum=1,
     )
     beams: int = setting(
-        1, "search this many continuations for the likeliest", minimum=1, maximum=1024
+        1, "number of beams for beam search, which excludes sampling", minimum=1, maximum=1024
     )
     seed: int | None = setting(
-        None, "seed of the sampling (default: 0)", minimum=0, maximum=2**32 - 1
+        None, "random seed for sampling (default: 0)", minimum=0, maximum=2**32 - 1
     )
 
     def __post_init__(self) -> None:

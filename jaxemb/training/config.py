@@ -19,55 +19,72 @@ from jaxemb.errors import JaxembError
 
 
 def negative_setting() -> Any:
-    help = "the size of the sampled softmax in training; 0 uses the whole vocabulary"
+    help = "number of negative samples in training's sampled softmax; 0 uses the full softmax"
     return setting(512, help, minimum=0, maximum=65_536)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DescentConfig(RunConfig):
-    learning_rate: float = setting(3e-3, "AdamW's peak learning rate", above=0)
+    learning_rate: float = setting(3e-3, "peak learning rate of AdamW", above=0)
     schedule: str = setting(
         "linear",
-        "how the learning rate falls to 0, if at all",
+        "learning rate schedule after warmup; linear and cosine decay to 0",
         choices=("linear", "cosine", "constant"),
     )
     warmup: float = setting(
-        0.02, "the share of the steps over which the learning rate first rises", minimum=0, below=1
+        0.02, "learning rate warmup, as a fraction of all steps", minimum=0, below=1
     )
-    weight_decay: float = setting(0.1, "AdamW's weight decay, of matrices only", minimum=0)
-    beta2: float = setting(0.999, "AdamW's decay of squared gradients", minimum=0, below=1)
+    weight_decay: float = setting(0.1, "weight decay of AdamW, applied to matrices only", minimum=0)
+    beta2: float = setting(
+        0.999,
+        "beta2 of AdamW, the decay rate of its average of squared gradients",
+        minimum=0,
+        below=1,
+    )
     clip_norm: float = setting(
-        1.0, "gradient clipping: the largest global norm; 0 for no limit", minimum=0
+        1.0, "gradient clipping: the maximum global norm, or 0 for no clipping", minimum=0
     )
     accumulate: int = setting(
         1,
-        "gradient accumulation: split each batch into this many micro-batches, to save memory",
+        "gradient accumulation: split each batch into N micro-batches, which saves memory and "
+        "changes the result only by rounding",
         minimum=1,
         maximum=65_536,
         may_change=True,
     )
     dtype: str | None = setting(
         None,
-        "the type of the matrix products, for mixed precision; weights and losses stay float32 "
-        "(default: bfloat16 where the devices are faster in it)",
+        "bfloat16 trains in mixed precision; weights and losses stay float32 (default: bfloat16 "
+        "on a TPU or an NVIDIA GPU from the A100 on, otherwise float32)",
         choices=("float32", "bfloat16"),
     )
     split_state: bool | None = setting(
         None,
-        "shard the weights and AdamW's state over the devices (FSDP), to save memory "
-        "(default: if they would take half of an accelerator's)",
+        "FSDP: shard the weights and the optimiser state over the devices, to save memory "
+        "(default: on if they would take half of an accelerator's memory)",
         may_change=True,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class DenseConfig(DescentConfig, TrainConfig):
+    """The settings of a model that is trained with AdamW.
+
+    To those of `TrainConfig` it adds the learning rate and its schedule, weight decay, gradient
+    clipping, gradient accumulation, mixed precision, FSDP and early stopping.
+
+    Example:
+        >>> config = jaxemb.training.DenseConfig(learning_rate=1e-3, accumulate=4)
+        >>> config.learning_rate, config.schedule
+        (0.001, 'linear')
+    """
+
     valid_every: int | None = setting(
-        None, "steps between scorings of --valid (default: an epoch)", minimum=1
+        None, "score the validation set every N steps (default: every epoch)", minimum=1
     )
     patience: int = setting(
         5,
-        "early stopping after this many scorings of --valid with no new best; 0 for none",
+        "early stopping: stop after N validations without improvement, or never if N is 0",
         minimum=0,
     )
 
@@ -76,29 +93,39 @@ class DenseConfig(DescentConfig, TrainConfig):
 class SparseConfig(GrowingConfig):
     has_markers: ClassVar[bool] = False
 
-    phrases: bool = setting(False, "join words that belong together, such as new_york")
+    phrases: bool = setting(
+        False, "detect phrases (collocations) such as new_york, and give each one vector"
+    )
     phrase_threshold: float = setting(
-        0.6, "the NPMI of a phrase: 0 is chance, and 1 is never apart", above=0, below=1
+        0.6,
+        "lowest score of a phrase, as normalised PMI: 0 is chance, and 1 means that its words "
+        "never occur apart",
+        above=0,
+        below=1,
     )
     phrase_passes: int = setting(
-        1, "each pass may join earlier phrases to longer ones", minimum=1, maximum=4
+        1,
+        "number of passes of phrase detection; each can join earlier phrases into longer ones",
+        minimum=1,
+        maximum=4,
     )
     local_steps: int | None = setting(
         None,
-        "steps that each device takes alone between merges; 1 gives one device's result, slowly "
-        "(default: to suit the vocabulary)",
+        "number of steps that each device takes before the devices merge their updates; 1 gives "
+        "the result of a single device, but is slow (default: chosen from the vocabulary size)",
         minimum=1,
         maximum=2**24,
     )
     split_state: bool | None = setting(
         None,
-        "shard the tables' rows over the devices, to save memory, at about one device's speed "
-        "(default: if they would take a third of an accelerator's)",
+        "shard the embedding tables over the devices, as FSDP does; it saves memory, but runs at "
+        "about one device's speed (default: on if they would take a third of an accelerator's "
+        "memory)",
     )
     streams: int | None = setting(
         None,
-        "parts of the corpus that are read side by side, each by one host "
-        "(default: one for each device)",
+        "number of corpus shards that are read in parallel, each by one host (default: one for "
+        "each device)",
         minimum=1,
         maximum=65_536,
     )
@@ -141,7 +168,7 @@ class TransformerShape(NamedTuple):
 
 def activation_setting(default: str) -> Any:
     names = ("gelu", "gelu-tanh", "relu", "silu")
-    return setting(default, "that of the MLP", choices=names, inherited=True)
+    return setting(default, "activation function of the MLP", choices=names, inherited=True)
 
 
 def _size(help: str, maximum: int = 65_536) -> Any:
@@ -153,65 +180,97 @@ class TransformerConfig(DenseConfig):
     predicts_text: ClassVar[bool] = True
     contextual: ClassVar[bool] = True
     causal: ClassVar[bool]
+    common_flags: ClassVar[str] = "dim layers heads context"
 
     init: str | None = setting(
-        None, "continue training from these weights and their tokenizer: a run, a folder or hf:NAME"
+        None,
+        "continue pre-training from this model, with its architecture and tokenizer: a run "
+        "directory, a Hugging Face folder or hf:NAME",
     )
-    epochs: int | None = like(RunConfig, "epochs", usually="to suit its size")
+    epochs: int | None = like(
+        RunConfig,
+        "epochs",
+        usually="enough to see 10 million tokens for GPT and 20 million for BERT, or 20 times "
+        "that on accelerators; at most 10 for GPT, 40 for BERT, and 3 with --init",
+    )
     batch_size: int | None = setting(
-        None, "sequences in a step (default: to suit the devices)", minimum=1, maximum=2**20
+        None,
+        "global batch size, in sequences (default: 2,048 tokens on a CPU and 8,192 for each "
+        "accelerator, or fewer for a small corpus)",
+        minimum=1,
+        maximum=2**20,
     )
     context: int | None = setting(
         None,
-        "tokens in a training sequence (default: 128, or to suit --positions or --init)",
+        "sequence length in training, in tokens (default: --positions, or 128; with --init on an "
+        "accelerator, up to 512)",
         minimum=8,
         maximum=65_536,
     )
-    min_count: int = setting(1, "leave out of a new tokenizer what is rarer than this", minimum=0)
+    min_count: int = setting(
+        1, "when training a tokenizer, leave out tokens that occur fewer than N times", minimum=0
+    )
     max_vocab: int | None = setting(
         None,
-        "tokens in a new tokenizer, at most (default: 8192)",
+        "maximum vocabulary size of a new tokenizer (default: 8192)",
         minimum=2,
         maximum=2**22,
         inherited=True,
     )
     lowercase: bool | None = setting(
-        None, "lower-case the text (default: in a new wordpiece or words tokenizer)"
+        None, "lower-case the text (default: on for a new wordpiece or words tokenizer)"
     )
 
-    dim: int | None = _size("width of a token's state (default: 256)")
-    layers: int | None = _size("number of blocks (default: 4)", 1024)
-    heads: int | None = _size("attention heads (default: one for every 64 of --dim)")
-    hidden: int | None = _size("width of a block's MLP (default: 4 x --dim)", 2**18)
-    positions: int | None = _size(
-        "the longest input (default: --context, as no others are trained)"
+    dim: int | None = _size("hidden size, which is also the embedding dimension (default: 256)")
+    layers: int | None = _size("number of transformer layers (default: 4)", 1024)
+    heads: int | None = _size("number of attention heads (default: --dim / 64)")
+    hidden: int | None = _size(
+        "intermediate size of the feed-forward layers (default: 4 x --dim)", 2**18
     )
-    rows: int | None = _size("rows of the table of tokens (default: one for each)", 2**24)
+    positions: int | None = _size(
+        "number of position embeddings, which limits the input length; those past --context stay "
+        "untrained (default: --context)"
+    )
+    rows: int | None = _size(
+        "number of rows in the token embedding matrix (default: the vocabulary size)", 2**24
+    )
     activation: str = activation_setting("gelu")
-    norm_epsilon: float = setting(1e-12, "that of the layer norms", above=0, inherited=True)
+    norm_epsilon: float = setting(1e-12, "epsilon of layer normalisation", above=0, inherited=True)
 
     learning_rate: float | None = like(
-        DescentConfig, "learning_rate", usually="to suit --dim and --init"
+        DescentConfig,
+        "learning_rate",
+        usually="768 / --dim times 6e-4 for GPT or 1.5e-4 for BERT, at most 4e-3 or 2e-3; with "
+        "--init, that ratio times 5e-5 or 3e-5",
     )  # type: ignore[assignment]
     warmup: float = like(DescentConfig, "warmup", default=0.05)
-    accumulate: int | None = like(DescentConfig, "accumulate", usually="to suit the devices")  # type: ignore[assignment]
+    accumulate: int | None = like(
+        DescentConfig,
+        "accumulate",
+        usually="micro-batches of about 512 tokens on a CPU, and up to 16,384 on an accelerator",
+    )  # type: ignore[assignment]
     beta2: float = like(DescentConfig, "beta2", default=0.98)
     dropout: float | None = setting(
         None,
-        "the share of the embeddings and of each branch to drop (default: 0.1 past 4 epochs)",
+        "dropout rate of the embeddings and the residual branches (default: 0.1 for more than 4 "
+        "epochs, otherwise 0)",
         minimum=0,
         below=1,
     )
     attention_dropout: float = setting(
-        0.0, "the share of the attention weights to drop", minimum=0, below=1
+        0.0, "dropout rate of the attention weights", minimum=0, below=1
     )
     remat: bool = setting(
         False,
-        "gradient checkpointing: recompute each block in the backward pass, to save memory",
+        "gradient checkpointing: recompute activations in the backward pass, which saves memory "
+        "for a third more arithmetic",
         may_change=True,
     )
     fused_attention: bool = setting(
-        True, "use a GPU's or TPU's attention kernel where one fits (default: on)", may_change=True
+        True,
+        "use fused (flash) attention where it applies: in bfloat16 on an NVIDIA GPU from the "
+        "A100 on, and at multiples of 512 tokens on a TPU",
+        may_change=True,
     )
 
     @classmethod

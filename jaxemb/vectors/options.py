@@ -22,10 +22,16 @@ class SizeOptions(Settings):
     """How `export` makes vectors smaller."""
 
     dim: int | None = setting(
-        None, "keep this many values: by PCA, or the first of a Matryoshka model's", minimum=1
+        None,
+        "reduce the embedding dimension to N, by PCA, or by truncation for a Matryoshka model or "
+        "a whole transformer",
+        minimum=1,
     )
     dtype: str = setting(
-        "float32", "the type of a table's values", choices=("float32", "float16", "int8")
+        "float32",
+        "float16 halves the size of static vectors, and int8 quantises them to a quarter; for "
+        "npz, safetensors and model2vec, and float16 for sentence-transformers too",
+        choices=("float32", "float16", "int8"),
     )
 
 
@@ -34,18 +40,29 @@ class DistilOptions(Settings):
     """How `export` makes a table of a contextual model."""
 
     layer: int | None = setting(
-        None, "the layer to take (default: 1, or for model2vec a sentence model's last)"
+        None,
+        "the layer to take vectors from; higher ones reflect more context (default: 1, or the "
+        "last for a sentence model exported to model2vec)",
     )
     contexts: int = setting(
-        10, "uses of each word of --corpus to average at least; 0 embeds it alone", minimum=0
+        10,
+        "average each word over at least N occurrences in --corpus, if it has so many; 0 embeds "
+        "it without context",
+        minimum=0,
     )
-    min_count: int = setting(1, "leave out words of --corpus that are rarer than this", minimum=0)
+    min_count: int = setting(
+        1, "leave out words that occur fewer than N times in --corpus", minimum=0
+    )
     max_vocab: int | None = setting(
-        None, "keep only this many words (default: all, or 50,000 of --corpus)", minimum=1
+        None,
+        "maximum vocabulary size (default: all the model's words, or 50,000 from --corpus)",
+        minimum=1,
     )
-    tokens: bool = setting(False, "write the table of tokens that enters the model instead")
+    tokens: bool = setting(
+        False, "write the model's input token embeddings, subwords included, without distilling"
+    )
     text_field: str | None = setting(None, TEXT_FIELD_HELP)
-    encoding: str = setting("utf-8", "the corpus's text encoding")
+    encoding: str = setting("utf-8", "text encoding of --corpus")
     data_dir: str | None = setting(None, DATA_DIR_HELP)
 
 

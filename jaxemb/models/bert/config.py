@@ -34,8 +34,24 @@ def _published(layers: int, dim: int) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class BERTConfig(TransformerConfig):
+    """The settings of BERT, a transformer encoder that predicts masked tokens.
+
+    Each field is a keyword of `jaxemb.train`, and a flag that `jaxemb train bert --help`
+    describes. A field that is None is chosen when training starts.
+
+    Example:
+        >>> config = jaxemb.BERTConfig(layers=2, dim=128)
+        >>> config.layers, config.mask_rate
+        (2, 0.15)
+    """
+
     causal: ClassVar[bool] = False
     hf_types: ClassVar[tuple[str, ...]] = tuple(VARIANTS)
+    about_presets: ClassVar[str] = (
+        "tiny (2 layers x 64, 300 steps) trains in seconds; mini is 4 x 256; small (4 x 512), "
+        "medium (8 x 512), base (12 x 768) and large (24 x 1,024) are the published sizes, with "
+        "sequences of 512 tokens"
+    )
     presets: ClassVar = {
         "tiny": {"layers": 2, "dim": 64, "heads": 2, "context": 64, "max_vocab": 4096}
         | {"steps": 300, "batch_size": 16},
@@ -48,23 +64,25 @@ class BERTConfig(TransformerConfig):
 
     tokenizer: str = setting("wordpiece", TOKENIZER_HELP, inherited=True)
     segments: int = setting(
-        2, "rows of the table of segments", minimum=0, maximum=1024, inherited=True
+        2, "number of segment (token type) embeddings", minimum=0, maximum=1024, inherited=True
     )
     architecture: str = setting(
-        "bert", "comes with --init", choices=tuple(VARIANTS), inherited=True
+        "bert", "the variant of BERT; --init sets it", choices=tuple(VARIANTS), inherited=True
     )
     position_offset: int = setting(
         0,
-        "comes with --init: the first token's row in the table of positions",
+        "index of the first token's position embedding; --init sets it",
         minimum=0,
         maximum=2**24,
         inherited=True,
     )
-    mask_rate: float = setting(0.15, "the share of the tokens to predict", above=0, maximum=1)
-    whole_words: bool = setting(False, "mask all the pieces of a word together, in Chinese too")
-    next_sentence: bool = setting(
-        True, "train on pairs of passages, and tell true ones from random (default: on)"
+    mask_rate: float = setting(
+        0.15, "fraction of tokens to mask for masked language modelling (MLM)", above=0, maximum=1
     )
+    whole_words: bool = setting(
+        False, "whole word masking: mask all the subwords of a word together, in Chinese too"
+    )
+    next_sentence: bool = setting(True, "train on next sentence prediction (NSP) too")
 
     @property
     def variant(self) -> Variant:

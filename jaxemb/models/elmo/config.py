@@ -28,9 +28,26 @@ _shape = functools.partial(setting, inherited=True)
 
 @dataclass(frozen=True, kw_only=True)
 class ELMoConfig(DenseConfig):
+    """The settings of ELMo, a bidirectional LSTM language model over a character CNN.
+
+    Each field is a keyword of `jaxemb.train`, and a flag that `jaxemb train elmo --help`
+    describes. A field that is None is chosen when training starts.
+
+    Example:
+        >>> config = jaxemb.ELMoConfig(dim=128, cells=256)
+        >>> config.dim, config.layers
+        (128, 2)
+    """
+
     predicts_text: ClassVar[bool] = True
     contextual: ClassVar[bool] = True
     own_format: ClassVar[OwnFormat | None] = OwnFormat("elmo", "*options*.json", "*.hdf5")
+    common_flags: ClassVar[str] = "dim cells layers context min-count"
+    about_presets: ClassVar[str] = (
+        "tiny trains in seconds (dimension 32, 300 steps); laptop is the defaults; paper is "
+        "Peters et al.'s for a billion words (dimension 1,024, 4,096 cells, 2,048 filters, 8,192 "
+        "negative samples)"
+    )
     presets: ClassVar = {
         "tiny": {"dim": 32, "cells": 64, "filters": "1:8,2:8,3:16,4:32", "char_dim": 8}
         | {"word_length": 16, "context": 16, "negative": 128, "min_count": 1}
@@ -42,30 +59,57 @@ class ELMoConfig(DenseConfig):
         | {"negative": 8192, "dropout": 0.1, "learning_rate": 1e-3},
     }
 
-    epochs: int | None = like(RunConfig, "epochs", usually="to suit its size")
-    batch_size: int | None = setting(
-        None, "windows in a step (default: to suit the devices)", minimum=1, maximum=2**20
+    epochs: int | None = like(
+        RunConfig,
+        "epochs",
+        usually="from 1 to 10, so as to see 5.5 million tokens, or 200 million on accelerators",
     )
-    context: int = setting(32, "tokens in a training window", minimum=1, maximum=65_536)
-    dim: int = _size(256, "length of a word's vector, half of it from each direction", 2)
-    cells: int = _size(512, "cells of each LSTM, before its projection")
-    layers: int = _size(2, "LSTMs in each direction", maximum=64)
-    skip: bool = _shape(True, "add its input to each LSTM's output but the first's (default: on)")
-    cell_clip: float = _shape(3.0, "the largest value of a cell; 0 for no limit", minimum=0)
-    projection_clip: float = _shape(3.0, "the same for an LSTM's output", minimum=0)
+    batch_size: int | None = setting(
+        None,
+        "global batch size, in sequences (default: 1,024 tokens on a CPU and 8,192 for each "
+        "accelerator, or fewer for a small corpus)",
+        minimum=1,
+        maximum=2**20,
+    )
+    context: int = setting(32, "sequence length in training, in tokens", minimum=1, maximum=65_536)
+    dim: int = _size(256, "embedding dimension; each direction's LSTMs project to half of it", 2)
+    cells: int = _size(512, "hidden size of each LSTM, before its projection")
+    layers: int = _size(2, "number of LSTM layers in each direction", maximum=64)
+    skip: bool = _shape(
+        True, "use residual (skip) connections around every LSTM layer but the first"
+    )
+    cell_clip: float = _shape(
+        3.0, "clip the LSTM's cell state to this magnitude; 0 turns clipping off", minimum=0
+    )
+    projection_clip: float = _shape(
+        3.0, "clip the LSTM's projected output to this magnitude; 0 turns clipping off", minimum=0
+    )
     encoder: str = _shape(
         "characters",
-        "read a word by its spelling, or look it up in a table",
+        "characters encodes any word with a character CNN; words uses an embedding table, and "
+        "reads out-of-vocabulary words as <unk>",
         choices=("characters", "words"),
     )
-    word_length: int = _size(50, "room for a word's UTF-8 bytes and two marks", 3, 1024)
-    char_dim: int = _size(16, "length of a byte's vector")
-    filters: str = _shape("1:32,2:32,3:64,4:128,5:128", "the CNN's filters, as WIDTH:NUMBER,...")
-    activation: str = _shape("relu", "that of the CNN", choices=("relu", "tanh"))
-    highways: int = _size(1, "highway layers after the CNN", 0, 64)
+    word_length: int = _size(
+        50,
+        "maximum word length in UTF-8 bytes, including two boundary markers; a Chinese character "
+        "takes three, and longer words are truncated",
+        3,
+        1024,
+    )
+    char_dim: int = _size(16, "dimension of the character (byte) embeddings")
+    filters: str = _shape(
+        "1:32,2:32,3:64,4:128,5:128",
+        "filters of the character CNN, as comma-separated pairs of width and number",
+    )
+    activation: str = _shape(
+        "relu", "activation function of the character CNN", choices=("relu", "tanh")
+    )
+    highways: int = _size(1, "number of highway layers after the character CNN", 0, 64)
     dropout: float | None = setting(
         None,
-        "the share of each LSTM's input and of the last output to drop (default: by the epochs)",
+        "dropout rate of each LSTM's input and the last output (default: 0.025 for each epoch "
+        "after the first, up to 0.25)",
         minimum=0,
         below=1,
     )

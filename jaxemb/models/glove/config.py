@@ -9,6 +9,23 @@ from jaxemb.training.config import ResolvedSparse, SparseConfig
 
 @dataclass(frozen=True, kw_only=True)
 class GloVeConfig(SparseConfig):
+    """The settings of GloVe, which fits vectors to co-occurrence counts.
+
+    Each field is a keyword of `jaxemb.train`, and a flag that `jaxemb train glove --help`
+    describes. A field that is None is chosen when training starts.
+
+    Example:
+        >>> config = jaxemb.GloVeConfig(dim=300, x_max=100)
+        >>> config.dim, config.window
+        (300, 15)
+    """
+
+    common_flags: ClassVar[str] = "dim window min-count x-max"
+    about_presets: ClassVar[str] = (
+        "tiny trains in seconds (dimension 32, 10 epochs, every word); paper is Pennington et "
+        "al.'s for billions of words (dimension 300, window 10, --x-max 100, 100 epochs, 400,000 "
+        "words)"
+    )
     presets: ClassVar = {
         "tiny": {"dim": 32, "window": 5, "epochs": 10, "min_count": 1},
         # Pennington et al., section 4.2: for a corpus of billions of words.
@@ -16,23 +33,51 @@ class GloVeConfig(SparseConfig):
     }
 
     epochs: int | None = setting(
-        None, "passes over the counts (default: 20, or up to 100 for few)", minimum=1
+        None,
+        "number of epochs over the co-occurrence counts (default: 20, or up to 100 so as to see "
+        "200 million pairs)",
+        minimum=1,
     )
     batch_size: int | None = setting(
-        None, "pairs a step, over all devices (default: to suit them)", minimum=1, maximum=2**24
+        None,
+        "global batch size, in word pairs, rounded up to a multiple of 32 (default: what fits a "
+        "CPU core's cache, or 262,144 for each accelerator; fewer in a short run)",
+        minimum=1,
+        maximum=2**24,
     )
-    dim: int = setting(100, "length of a word's vector", minimum=1, maximum=65_536, inherited=True)
-    window: int = setting(15, "the furthest that a context word can be", minimum=1, maximum=256)
-    x_max: float = setting(10.0, "the count from which a pair has full weight", above=0)
-    alpha: float = setting(0.75, "the power by which smaller counts weigh less", minimum=0)
+    dim: int = setting(
+        100, "embedding dimension (vector size)", minimum=1, maximum=65_536, inherited=True
+    )
+    window: int = setting(
+        15,
+        "context window: the maximum distance between a word and a context word",
+        minimum=1,
+        maximum=256,
+    )
+    x_max: float = setting(
+        10.0,
+        "co-occurrence count at which the weighting function reaches 1; use 100 for billions of "
+        "words",
+        above=0,
+    )
+    alpha: float = setting(
+        0.75, "exponent of the weighting function, for counts below --x-max", minimum=0
+    )
     learning_rate: float = setting(
-        0.1, "AdaGrad's first learning rate for the vectors", minimum=1e-9
+        0.1, "initial learning rate of AdaGrad for the vectors", minimum=1e-9
     )
     output: str = setting(
-        "sum", "the vectors are W + W~, or W alone", choices=("sum", "word"), inherited=True
+        "sum",
+        "sum adds each word's context vector to its word vector, and word gives the word vector "
+        "alone",
+        choices=("sum", "word"),
+        inherited=True,
     )
     memory: float = setting(
-        1.0, "gigabytes that counting may use before it spills to disk", above=0, may_change=True
+        1.0,
+        "gigabytes of memory for counting co-occurrences, beyond which counts spill to disk",
+        above=0,
+        may_change=True,
     )
 
 
