@@ -289,7 +289,7 @@ class TrainConfig(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.token_separator is not None and len(self.token_separator) != 1:
-            raise JaxembError("--token-separator is one character, such as , or ;.")
+            raise JaxembError("--token-separator must be one character, such as , or ;.")
 
     @property
     def reads_spellings(self) -> bool:
@@ -325,7 +325,7 @@ class GrowingConfig(TrainConfig):
     source_encoding: str = setting(
         "utf-8", "text encoding of the vector file given to --init", may_change=True
     )
-    freeze: bool = setting(False, "freeze the vectors of --init, and train only those of new words")
+    freeze: bool = setting(False, "freeze the vectors that come from --init, and train the rest")
     init_rate: float | None = setting(
         None,
         "learning rate of the vectors from --init, as a fraction of --learning-rate (default: "
@@ -337,7 +337,7 @@ class GrowingConfig(TrainConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.freeze and not self.init:
-            raise JaxembError("--freeze keeps the vectors of --init, so give that too.")
+            raise JaxembError("--freeze freezes the vectors of --init, so give --init too.")
         if self.init_rate and (self.freeze or not self.init):
             raise JaxembError("--init-rate is for the vectors of --init, without --freeze.")
 

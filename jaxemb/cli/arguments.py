@@ -60,6 +60,7 @@ class _MoreFields(argparse.Action):
 
 
 def argument(name: str, metavar: str | None, help: str, **options: Any) -> Argument:
+    metavar = metavar or "|".join(options["choices"])
     return Argument(name, {"metavar": metavar, "help": help, **options})
 
 

@@ -159,13 +159,13 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.matryoshka_dims and not re.fullmatch(_WIDTHS, self.matryoshka_dims):
-            raise JaxembError("--matryoshka-dims takes widths with commas between, such as 256,64.")
+            raise JaxembError("--matryoshka-dims takes comma-separated dimensions, such as 256,64.")
         if self.task == "embed" and self.freeze:
             raise JaxembError(
                 "--task embed adds no head, so --freeze would leave nothing to train."
             )
         if self.task == "embed" and self.batch_size == 1:
-            raise JaxembError("--task embed compares a batch's examples, so raise --batch-size.")
+            raise JaxembError("--task embed uses in-batch negatives, so raise --batch-size.")
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -163,7 +163,7 @@ class TaskModel:
             why = f"to fit a --max-length of {self.task.max_length} tokens"
             why = "in their questions" if self.task.name == "qa" else why
             share = f"{truncated:,} of the {total:,}"
-            log.warning("%s examples in %s are cut short, %s.", share, name, why)
+            log.warning("%s examples in %s are truncated %s.", share, name, why)
 
     def freeze(self, encoded: Encoded, folder: Path | None = None) -> Encoded:
         """Runs the pre-trained model once, so that no epoch has to."""
@@ -255,7 +255,7 @@ class TaskModel:
         )
         size, done = len(inputs.tokens) if self.task.per_token else inputs.lengths.size, 0
         results: Any = None
-        with Meter("reading", total=len(inputs.tokens), visible=self.show_progress) as meter:
+        with Meter("encoding", total=len(inputs.tokens), visible=self.show_progress) as meter:
             for found, (_, sequences, in_rows, in_inputs) in one_behind(running):
                 found = np.asarray(found)  # JAX would compile an index for each batch.
                 results = scratch((size, found.shape[-1]), folder) if results is None else results

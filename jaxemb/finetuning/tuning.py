@@ -194,16 +194,18 @@ def _task_and_head(
         config.linear_probe and task.name in _PROBED and task.texts == 1,
     )
     if head and _fits(head, task):
-        log.info("Training goes on with the source's head.")
+        log.info("The model already has a head for this task, so training continues from it.")
         kept, is_probed = head.params, head.task.linear_probe
         if task.name != "choice":  # Its labels only say how the file numbers its options.
             labels = head.task.labels or labels
     elif task.name != "embed":
         start = "a linear probe on the frozen model" if is_probed else "random weights"
-        other = f"The source's {head.task.name} head does not fit this task. " if head else ""
+        other = f"The model's {head.task.name} head does not fit this task. " if head else ""
         log.info("%sThe head starts afresh, from %s.", other, start)
     elif head:
-        log.info("The source's %s head is left out.", head.task.name)
+        log.info(
+            "The model's %s head is not needed for embeddings, and is dropped.", head.task.name
+        )
     is_table = not trained.config
     task = dataclasses.replace(task, labels=labels, linear_probe=is_probed, finds_phrases=is_table)
     weights = class_weights(task, data.training) if config.class_weight != "none" else ()
@@ -236,7 +238,7 @@ def _check_settings(config: FinetuneConfig, backbone: Backbone) -> None:
     ):
         has = pooling.dim if pooling else width
         raise JaxembError(
-            f"--matryoshka-dims has {config.widths[0]}, and a vector only {has} values."
+            f"--matryoshka-dims has {config.widths[0]}, but the embedding dimension is only {has}."
         )
     for name in dict.fromkeys(idle + ["overlap"] * (config.task != "qa")):
         if getattr(config, name) != getattr(FinetuneConfig, name):

@@ -114,7 +114,9 @@ def unknown_words_warner(unknown: int) -> Callable[[np.ndarray, str], None]:
     def warn(tokens: np.ndarray, name: str) -> None:
         if (share := np.sum(tokens == unknown) / max(1, len(tokens))) > 0.25:
             advice = "Check that the vectors suit its language."
-            log.warning("%.0f%% of the words in %s have no vector. %s", 100 * share, name, advice)
+            log.warning(
+                "%.0f%% of the words in %s are out of vocabulary. %s", 100 * share, name, advice
+            )
 
     return warn
 
@@ -155,7 +157,7 @@ def with_words_of(
         rows = np.random.default_rng(seed).normal(0, scale, (len(new), table.dim))
     if not new:
         return trained
-    log.info("%s words get new vectors.", f"{len(new):,}")
+    log.info("%s out-of-vocabulary words get new vectors.", f"{len(new):,}")
     counts, unknown = np.pad(vocabulary.counts, (0, len(new))), np.zeros((1, table.dim))
     return trained._replace(
         params={"tokens": np.concatenate([table.vectors, rows, unknown], dtype=np.float32)},

@@ -155,7 +155,9 @@ def pass_over(name: object, titles: Sequence[Row]) -> None:
     if len(titles) > MOST_TITLES:
         raise titles[MOST_TITLES].refusal(name, "the data to have begun")
     for row in titles:
-        log.warning("%s, %s is taken for a title: %s.", name, row.place, excerpt(row.line))
+        log.warning(
+            "%s, %s looks like a title, and is skipped: %s.", name, row.place, excerpt(row.line)
+        )
 
 
 def check_commas(name: object, separator: str | None, numbers: Iterable[str]) -> None:

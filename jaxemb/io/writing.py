@@ -106,7 +106,7 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         raise JaxembError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "Mend that or choose another place, then run the command again."
+            "Fix that or choose another place, then run the command again."
         ) from None
 
 

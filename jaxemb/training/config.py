@@ -136,7 +136,7 @@ class SparseConfig(GrowingConfig):
         if (self.phrase_threshold, self.phrase_passes) != usual and not self.phrases:
             raise JaxembError("--phrase-threshold and --phrase-passes need --phrases.")
         if self.split_state and (self.local_steps or 1) > 1:
-            raise JaxembError("--local-steps needs whole tables, which --split-state gives up.")
+            raise JaxembError("--local-steps cannot be used with --split-state. Leave one out.")
 
     @property
     def phrase_search(self) -> PhraseSearch | None:

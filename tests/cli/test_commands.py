@@ -123,7 +123,7 @@ def test_a_mistake_gets_one_line_and_status_2(
     [
         ("train --init glove word2vec corpus.txt --out run", "Put the model's name first"),
         ("evaluate RUN --stride 4", "--stride is for --perplexity"),
-        ("align RUN RUN --format npz", "--format is that of --out"),
+        ("align RUN RUN --format npz", "--format sets the format of --out"),
         ("generate RUN a --beams 1024 --max-tokens 2000", "--beams times --max-tokens"),
         ("train nnlm a --out run --init RUN --freeze --split-state", "Leave out --split-state"),
         ("train word2vec TEXT --out run --streams 3 --batch-size 128", "does not divide"),

@@ -234,8 +234,10 @@ def say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> N
     if table.header:
         left = {index for index in left if plain_name(table.header[index]) not in names.ASIDE}
     if left:
-        of_label = "" if label is None else f", and the label in {_spelt(table, [label])}"
-        log.info("%s: the text is taken to be in %s%s.", table.name, _spelt(table, texts), of_label)
+        of_label = "" if label is None else f", and the label from {_spelt(table, [label])}"
+        log.info(
+            "%s: the text is read from column %s%s.", table.name, _spelt(table, texts), of_label
+        )
 
 
 def _spelt(table: Table, indices: Sequence[int]) -> str:

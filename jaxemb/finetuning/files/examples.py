@@ -134,7 +134,7 @@ def collect(
     if faults and not (wanted.lenient and found):
         more = f", and {len(faults) - 1:,} more are bad" if faults[1:] else ""
         skip = ", or pass --lenient to skip bad rows" if found else ""
-        raise JaxembError(f"{faults[0]}{more}. Mend that{skip}.")
+        raise JaxembError(f"{faults[0]}{more}. Fix the file{skip}.")
     if faults:
         total = f"{len(faults) + len(found):,}"
         log.warning("Skipped %s of %s rows as bad. %s.", f"{len(faults):,}", total, faults[0])

@@ -201,7 +201,7 @@ def _spellings(name: str, counts: Counter[str], wanted: Wanted) -> dict[str, str
     found = {label: firsts.setdefault(plain(label), label) for label, _ in counts.most_common()}
     if other := next((label for label in found if found[label] != label), None):
         both = excerpt(other), excerpt(found[other])
-        log.info("%s: labels such as %s and %s are one.", name, *both)
+        log.info("%s: labels such as %s and %s count as the same label.", name, *both)
     return found
 
 
@@ -231,7 +231,9 @@ def _with_tags(task: Task, training: Examples, counts: Counter[str]) -> Task:
 def _warn_of_strays(name: str, counts: Counter[str]) -> None:
     """A row of totals or a second header gives a label of its own, and so does a misspelling."""
     if (lone := [label for label in counts if counts[label] == 1]) and max(counts.values()) >= 5:
-        log.warning("In %s, only one example has %s.", name, " or ".join(map(excerpt, lone[:5])))
+        log.warning(
+            "In %s, only one example has the label %s.", name, " or ".join(map(excerpt, lone[:5]))
+        )
 
 
 def _natural_order(label: str) -> tuple[bool, int, str]:

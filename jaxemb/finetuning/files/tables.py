@@ -233,7 +233,7 @@ def _with_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
         return table._replace(rows=rows[titles:])
     if not is_known:
         log.warning(
-            "%s, %s is taken for a header: %s. If it is data, pass --no-header.",
+            "%s, %s is read as a header: %s. If it is data, pass --no-header.",
             *(table.name, rows[titles].place, excerpt(", ".join(head))),
         )
     above = [row for row in rows[:titles] if _is_like(row, below, len(head))]

@@ -118,7 +118,7 @@ class ELMoConfig(DenseConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dim % 2:
-            raise JaxembError(f"--dim is shared by two directions, so it cannot be {self.dim}.")
+            raise JaxembError(f"--dim must be even, for the two directions, not {self.dim}.")
         if not re.fullmatch(f"{_FILTER}(,{_FILTER}){{0,63}}", self.filters):
             raise JaxembError(
                 f"--filters is {excerpt(self.filters)}. "

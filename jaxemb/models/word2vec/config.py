@@ -109,12 +109,12 @@ class Word2VecConfig(SparseConfig):
             )
         if self.sample is not None and self.sample >= 1:
             raise JaxembError(
-                f"--sample is a share of the tokens, such as 1e-4, not {self.sample}."
+                f"--sample must be a frequency below 1, such as 1e-4, not {self.sample}."
             )
         if (self.min_ngram or self.max_ngram) and not (self.subwords or self.init):
-            raise JaxembError("--min-ngram and --max-ngram are for --subwords, so give that too.")
+            raise JaxembError("--min-ngram and --max-ngram need --subwords.")
         if self.subwords and self.split_state:
-            raise JaxembError("--subwords needs whole tables, which --split-state gives up.")
+            raise JaxembError("--subwords cannot be used with --split-state. Leave one out.")
         if self.min_ngram and self.max_ngram and self.min_ngram > self.max_ngram:
             raise JaxembError(
                 f"--min-ngram {self.min_ngram} is above --max-ngram {self.max_ngram}."
