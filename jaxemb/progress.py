@@ -90,6 +90,8 @@ class Meter:
     ) -> None:
         if Meter._drawn is self:
             Meter._drawn = None
+        if self._outer:
+            self._outer._draw(self._outer._bar.n, self._outer._detail)
         self._bar.close()
 
 

@@ -40,7 +40,7 @@ def test_steps_replace_the_epochs_of_an_earlier_layer(tmp_path):
         ("", {"dim": 10**9}, "--dim must be at most"),
         ("", {"learning_rate": float("nan")}, "finite"),
         ("", {"learning_rate": 0}, "--learning-rate must be above 0"),
-        ("", {"sample": 5}, "--sample is a share"),
+        ("", {"sample": 5}, "--sample must be a frequency"),
         ("", {"mode": "cbo"}, "Did you mean cbow"),
         ("", {"epochs": 1, "steps": 1}, "not both"),
         ("", {"negative": 0}, "nothing to learn.*--hierarchical-softmax"),

@@ -101,7 +101,7 @@ def train_for(model: str | None, known: Sequence[str]) -> Command:
         ),
         usage=f"jaxemb train {model or 'MODEL'} CORPUS... --out RUN [options]",
         epilog=None if model else "`jaxemb train MODEL --help` adds that model's own settings.",
-        common=f"out preset config {config.common_flags} epochs learning-rate batch-size valid init",
+        common=f"out preset {config.common_flags} epochs learning-rate batch-size valid init",
         examples=(
             f"jaxemb train {name} corpus.txt --out runs/{name}",
             f"jaxemb train {name} texts/ --epochs 3 --valid dev.txt --out runs/{name}",

@@ -18,7 +18,7 @@ _RUN = {
     MODEL: "",  # It takes what is not named, and so the settings of another package's model.
     "tokenizer and vocabulary": _TOKENS,
     "training": "epochs steps batch-size learning-rate schedule warmup "
-    "weight-decay beta2 clip-norm valid-every patience stride seed",
+    "weight-decay beta2 clip-norm valid-every patience stride seed config",
     "warm start": "init freeze init-rate",
     "devices, memory and checkpoints": "devices dtype accumulate remat split-state fused-attention "
     "local-steps streams memory checkpoint-every tensorboard profile",

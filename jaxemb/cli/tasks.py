@@ -28,7 +28,7 @@ _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA o
     *arguments.RUN,
     FinetuneConfig,
     usage="jaxemb finetune SOURCE --task TASK --train FILE --out RUN [options]",
-    common="task train dev out config epochs batch-size learning-rate max-length freeze",
+    common="task train dev out epochs batch-size learning-rate max-length freeze",
     examples=(
         "jaxemb finetune runs/bert --task classify --train train.csv --out runs/topics",
         "jaxemb finetune runs/bert --task embed --train pairs.jsonl --out runs/embedder",

@@ -84,7 +84,7 @@ def _documents(records: Records, layout: Layout, id_field: str | None) -> Iterat
             skipped += 1
         else:
             if id_ is None and not number and isinstance(record, Mapping):
-                log.info("The ids are the documents' numbers from 0. --id-field takes a field's.")
+                log.info("There is no id field, so documents are numbered from 0. See --id-field.")
             yield Document(str(number) if id_ is None else id_, text)
     if skipped:
         log.warning("%s bad records were skipped.", f"{skipped:,}")

@@ -71,7 +71,9 @@ class Benchmarks(NamedTuple):
             yield (row := score(model)[0])
             if not row["covered"] and measure.kind != "wic":
                 advice = "Check its columns and language."
-                log.warning("The model has the words of no item in %s. %s", row["file"], advice)
+                log.warning(
+                    "Every item in %s has an out-of-vocabulary word. %s", row["file"], advice
+                )
         for collection in self.collections:
             yield from collection.score(model.encoder(), self.mode)
 

@@ -93,7 +93,7 @@ def group_uses(
     vectors = _unit_vectors(embedder, list(uses.values()), layer)
     labels = cluster(vectors, groups)
     if groups is None and len(uses) > 1 and not labels.any():
-        log.info("No groups stand clearly apart. --groups K parts the sentences all the same.")
+        log.info("No clusters are clearly separate. Pass --groups K to split them anyway.")
     scores = np.vecdot(vectors, unit(_centroids(vectors, labels))[labels]).clip(-1, 1)
     records = zip(uses.items(), labels.tolist(), scores.tolist(), strict=True)
     senses = [

@@ -53,7 +53,7 @@ class StaticEmbedder:
 
     def warn(self, known: Bool[np.ndarray, " words"], cut: int) -> None:
         if (unknown := int((~known).sum())) > len(known) / 4:
-            fault = "have no vector: they are zeros, and means leave them out"
+            fault = "have no vector (out of vocabulary), and are zeros or left out of means"
             advice = "Check that the text's language and --tokenizer suit the model."
             log.warning("%d of %d words %s. %s", unknown, len(known), fault, advice)
 

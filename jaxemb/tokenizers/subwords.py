@@ -184,7 +184,7 @@ class Subwords:
             if self.ids(["A"]) == [[self.unknown_id]] != self.ids(["a"])
             else "Check that the tokenizer suits the text's language."
         )
-        log.warning("%s of %s is unknown to the model. %s", f"{unknown / total:.0%}", where, advice)
+        log.warning("%s of %s is out of vocabulary. %s", f"{unknown / total:.0%}", where, advice)
 
     def _copy(self, **default_specials: str) -> Self:
         backend = Backend.from_str(self.backend.to_str())

@@ -51,7 +51,7 @@ def run_loop(
     state, progress = _restore_or_start(job, run, placement, config.seed, initial_params or {})
     if stopped := _out_of_patience(progress, validation):
         log.warning(
-            "%s stopped early at step %s. To train on, raise the patience.",
+            "%s stopped early at step %s. To continue, raise the patience.",
             run,
             f"{progress.step:,}",
         )

@@ -92,7 +92,7 @@ def shared_words(first: VectorTable, second: VectorTable, restrict: int) -> list
     if len(shared := shared[: restrict or None]) < 2:
         raise JaxembError(f"The two have {len(shared)} words in common, too few to align them.")
     if len(shared) < 2 * max(first.dim, second.dim):
-        log.warning("Only %d words align the two, so a turn can hide their moves.", len(shared))
+        log.warning("The alignment uses only %d words, so it may hide real shifts.", len(shared))
     return shared
 
 

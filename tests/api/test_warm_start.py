@@ -110,7 +110,7 @@ def test_it_resumes_exactly_without_its_source(finished_run, tmp_path, stop_afte
 
 def test_mistakes_are_named(finished_run, bert_folder):
     for settings, message in (
-        ({"freeze": True}, "--freeze keeps the vectors of --init"),
+        ({"freeze": True}, "--freeze freezes the vectors of --init"),
         ({"init": finished_run, "dim": 7}, "with --dim 32"),
         ({"init": finished_run, "dim": 100}, "with --dim 32"),
         ({"init": finished_run, "min_ngram": 2}, "need --subwords"),

@@ -115,7 +115,7 @@ def test_a_bad_line_is_never_skipped(royals, tmp_path, kind, text, message):
 
 def test_a_first_line_that_may_be_a_damaged_pair_is_reported(royals, tmp_path, caplog):
     assert evaluate(royals, tmp_path, "similarity", "man king n/a\nman woman 1\n")["total"] == 1
-    assert "line 1 is taken for a title: 'man king n/a'" in caplog.text
+    assert "line 1 looks like a title, and is skipped: 'man king n/a'" in caplog.text
 
 
 def plain_lines(path):

@@ -170,7 +170,7 @@ def test_a_beir_folder_trains_a_table_whose_first_values_stand_alone(source, ask
         ({"freeze": True}, "nothing to train"),
         ({"batch_size": 1}, "raise --batch-size"),
         ({"matryoshka_dims": "64"}, "64"),
-        ({"matryoshka_dims": "half"}, "widths with commas"),
+        ({"matryoshka_dims": "half"}, "comma-separated dimensions"),
         ({"train": [{"query": q, "positive": "tea1"} for q in "ab"]}, "two different second texts"),
         ({"train": [("cat1", "tea1", 1), ("cat2", "tea2", 1)]}, "remove that column"),
     ],

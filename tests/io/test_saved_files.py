@@ -267,4 +267,4 @@ def test_mistakes_with_a_model_are_named(finished_run, corpus_file, tmp_path, ca
     with pytest.raises(jaxemb.JaxembError, match="written as npz"):
         model.embed_file(corpus_file, tmp_path / "out.csv")
     (path := tmp_path / "pairs.tsv").write_text(TEXTS["pairs"][1], "utf-8")
-    assert model.evaluate(similarity=path)[0]["covered"] == 0 and "no item" in caplog.text
+    assert model.evaluate(similarity=path)[0]["covered"] == 0 and "Every item" in caplog.text

@@ -152,5 +152,5 @@ def test_a_short_run_takes_small_batches_and_a_shorter_one_no_rounds(devices, ex
 
 @pytest.mark.parametrize("other", [{"local_steps": 2}, {"subwords": True}])
 def test_what_needs_whole_tables_is_refused_with_shards(other):
-    with pytest.raises(jaxemb.JaxembError, match="needs whole tables"):
+    with pytest.raises(jaxemb.JaxembError, match="cannot be used with --split-state"):
         jaxemb.train("word2vec", ODD_WORDS, split_state=True, **other)

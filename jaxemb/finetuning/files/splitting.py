@@ -100,16 +100,16 @@ def _groups(task: str, items: list[Example], size: float) -> tuple[list[Group], 
         classes = Counter(one.target for one in items)
         if len(classes) > size / 2:  # A share of each would leave its texts without partners.
             keys = ([*one.texts, f"\0{one.target}"] for one in items)
-            return by(keys), "No text or class is on both sides."
+            return by(keys), "No text or class is in both sets."
     if task in ("qa", "choice"):  # Questions and options may be stock phrases.
-        return by([one.texts[task == "qa"]] for one in items), "No context is on both sides."
+        return by([one.texts[task == "qa"]] for one in items), "No context is in both sets."
     texts = [[" ".join(one.texts)] if task == "tag" else one.texts for one in items]
     groups = by(texts)
     if len(texts[0]) == 1 or 2 * sum(map(len, groups)) >= len(items):
-        return groups, "No text is on both sides."
+        return groups, "No text is in both sets."
     side = max((0, 1), key=lambda n: len({own[n] for own in texts}))
     kept, other = ("second", "first") if side else ("first", "second")
-    promise = f"No {kept} text is on both sides. The {other} texts recur too often to part them."
+    promise = f"No {kept} text is in both sets. The {other} texts recur too often to separate."
     return by([own[side]] for own in texts), promise
 
 

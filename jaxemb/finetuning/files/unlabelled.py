@@ -71,7 +71,7 @@ def _of_table(table: Table, wanted: Wanted) -> Iterator[Batch]:
             faults.append(f"{table.name}, {row.place} {error}")
         if not wanted.lenient:
             raise JaxembError(
-                f"{faults[0]}. Fix the file, or pass --lenient to leave bad rows without a prediction."
+                f"{faults[0]}. Fix that, or pass --lenient to leave bad rows without a prediction."
             )
         return Example(())
 

@@ -463,7 +463,7 @@ def test_a_title_above_tagged_words(read, above, separator, caplog):
     words = "Ada\tB-PER\nleft\tO\n\nBob\tB-PER\ncame\tO\nback\tO\n".replace("\t", separator)
     name = "tags.csv" if separator == ";" else "tags.conll"
     assert read(above + words, "tag", name) == read(words, "tag", name)
-    assert "line 1 is taken for a title" in caplog.text
+    assert "line 1 looks like a title, and is skipped" in caplog.text
 
 
 def test_tags_are_understood_however_they_are_spelt(read):

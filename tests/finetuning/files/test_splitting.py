@@ -45,7 +45,7 @@ def test_pairs_that_all_hang_together_are_parted_by_their_varied_side(caplog):
     with caplog.at_level("INFO", "jaxemb"):
         training, dev = split("entail", rows)
     assert texts(training) & texts(dev) == {"about p", "about q"}
-    assert "No first text is on both sides" in caplog.text
+    assert "No first text is in both sets" in caplog.text
 
 
 def test_small_classes_to_embed_are_held_out_whole():

@@ -97,7 +97,7 @@ def test_chinese_words_share_their_characters():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"min_ngram": 2}, "are for --subwords"),
+        ({"min_ngram": 2}, "need --subwords"),
         ({"subwords": True, "min_ngram": 5, "max_ngram": 4}, "is above"),
         ({"subwords": True, "min_ngram": 9}, "No word is long enough"),
     ],
