@@ -62,21 +62,23 @@ class FinetuneConfig(ColumnOptions, DescentConfig):
     epochs: int | None = setting(
         None,
         "number of epochs (default: enough for about 600 steps, within 2 to 30 epochs; more "
-        "steps for a frozen model, ELMo or static vectors)",
+        "steps for a frozen model, ELMo or static vectors; for embed, 1 to 5 epochs of a "
+        "transformer and up to 20 of static vectors)",
         minimum=1,
     )
     batch_size: int | None = setting(
         None,
         "global batch size, in examples (default: 32; 16 under 2,000 examples, and 8 under 200; "
-        "--task embed may take more)",
+        "for embed, 32, or 256 for static vectors)",
         minimum=1,
         maximum=2**16,
     )
     learning_rate: float | None = like(
         DescentConfig,
         "learning_rate",
-        usually="2e-5 for BERT and 6.25e-5 for GPT, times (768 / hidden size)^1.5, at most "
-        "2e-3; 2e-3 for a frozen model, ELMo or static vectors; --task embed has its own",
+        usually="2e-5 for BERT, 6.25e-5 for GPT and 3e-5 for embed, times (768 / hidden "
+        "size)^1.5, at most 2e-3; 2e-3 for a frozen model, ELMo or static vectors, except that "
+        "embed takes 0.06 times the RMS of static vectors",
     )  # type: ignore[assignment]
     warmup: float = like(DescentConfig, "warmup", default=0.1)
     weight_decay: float = like(DescentConfig, "weight_decay", default=0.01)
