@@ -31,7 +31,6 @@ from jaxemb.errors import (
     is_out_of_memory,
 )
 from jaxemb.io.paths import cache
-from jaxemb.progress import LineHandler, logging_to
 from jaxemb.terminal import harmless
 from jaxemb.version import __version__
 
@@ -112,6 +111,8 @@ def _parse_train(words: list[str]) -> dict[str, Any]:
 
 
 def _run(command: str, json: bool, **options: Any) -> None:
+    from jaxemb.progress import LineHandler, logging_to  # --help need not wait for tqdm.
+
     if COMMANDS[command].streams:
         options["stream"] = None if json else display.stream
     with logging_to(LineHandler()):

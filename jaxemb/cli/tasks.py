@@ -22,8 +22,8 @@ _TASK_FORMATS = "TSV, CSV, JSON, Parquet, fastText's lines, CoNLL, SQuAD, COPA o
     argument(
         "--dev",
         "FILE",
-        "validation set, which chooses the best checkpoint (default: a stratified 10%% of "
-        "--train is held out)",
+        "validation set, which chooses the best checkpoint (default: about a tenth of "
+        "--train is held out, stratified)",
     ),
     *arguments.RUN,
     FinetuneConfig,

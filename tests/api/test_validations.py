@@ -70,7 +70,8 @@ def test_a_language_model_says_what_is_new_and_ends_with_before_and_after(
     status, out, err = cli(*words, "--init", finished_run, "--out=first")
     first = jaxemb.load("first").summary
     assert not status and "start afresh" in err and "started from random weights" in out
-    assert "{:.4f} -> {:.4f}".format(first["before"]["loss"], first["valid_loss"]) in out
+    change = "loss {:.4f} {:.4f}".format(first["before"]["loss"], first["valid_loss"])
+    assert change in " ".join(out.split())
 
     status, out, err = cli(*words, "--init=first", "--out=second", "--learning-rate=5")
     second = jaxemb.load("second")
