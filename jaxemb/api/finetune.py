@@ -16,6 +16,7 @@ from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.files.reading import ExamplesLike, TaskData, read_task
 from jaxemb.finetuning.files.splitting import fingerprints
 from jaxemb.io.paths import PathLike
+from jaxemb.progress import with_notices
 from jaxemb.runs.directory import RunRecord
 from jaxemb.runs.resume import check_spared, open_run
 from jaxemb.trained import checksum
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@with_notices
 def finetune(
     source: PathLike | Model,
     *,

@@ -24,6 +24,7 @@ from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.evaluation.halves import Halves
 from jaxemb.io.paths import PathLike
+from jaxemb.progress import with_notices
 from jaxemb.runs.directory import Run
 from jaxemb.runs.resume import Attempt, open_run
 from jaxemb.tokenizers.vocabulary import Vocabulary
@@ -42,6 +43,7 @@ _FEW_STEPS = 100
 log = logging.getLogger(__name__)
 
 
+@with_notices
 def train(
     model: str,
     corpus: CorpusLike,
