@@ -1,7 +1,8 @@
 """Train, fine-tune, evaluate and export word embeddings on JAX and Flax.
 
->>> model = jaxemb.train("word2vec", "corpus.txt", out="runs/w2v")
->>> model.neighbors("king", top=5)
+Example:
+    >>> model = jaxemb.train("word2vec", "corpus.txt", out="runs/mine")
+    >>> model.neighbors("king", top=5)
 """
 
 from typing import TYPE_CHECKING

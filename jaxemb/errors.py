@@ -34,11 +34,28 @@ _OTHER_NAMES = {
 
 
 class JaxembError(ValueError):
-    """A mistaken setting or a bad file. The message names the cause and the remedy."""
+    """A mistaken setting or a bad file. The message names the cause and the remedy.
+
+    It is a `ValueError`. The command line prints its message and exits with status 2.
+
+    Example:
+        >>> model.embed("one text")
+        Traceback (most recent call last):
+        jaxemb.errors.JaxembError: embed takes a list of texts. For one text, pass [text].
+    """
 
 
 class TransientError(JaxembError):
-    """A fault that may pass, such as a lost connection. The same command is worth another try."""
+    """A fault that may pass, such as a lost connection. The same command is worth another try.
+
+    It is a `JaxembError`. The command line exits with status 75, which the launchers retry.
+
+    Example:
+        >>> try:
+        ...     model = jaxemb.load("hf:google-bert/bert-base-uncased")
+        ... except jaxemb.TransientError as error:
+        ...     print("Try again later:", error)
+    """
 
 
 class UnableError(JaxembError):
@@ -46,7 +63,16 @@ class UnableError(JaxembError):
 
 
 class UnknownWordError(JaxembError, KeyError):
-    """A word that has no vector."""
+    """A word that is out of vocabulary. The message offers near spellings.
+
+    It is both a `JaxembError` and a `KeyError`.
+
+    Example:
+        >>> try:
+        ...     vector = model["kingg"]
+        ... except jaxemb.UnknownWordError as error:
+        ...     print(error)
+    """
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put the whole message in quotes.

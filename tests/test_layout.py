@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 # A part may import only from the lines above its own.
 LAYERS = [
     {"version", "errors", "batching", "lazy", "task", "terminal"},
-    {"io", "distributed"},
+    {"io", "distributed", "results"},
     {"config", "progress"},
     {"tokenizers"},
     {"data", "vectors", "nn"},

@@ -16,6 +16,7 @@ from jaxemb.errors import JaxembError
 from jaxemb.evaluation.benchmarks import Files, each_task_file, read_benchmarks
 from jaxemb.evaluation.perplexity import Reading
 from jaxemb.evaluation.report.page import check_writable, report_data, write_report
+from jaxemb.evaluation.report.shown import Comparison
 from jaxemb.evaluation.scores import Compared, Measure
 from jaxemb.finetuning.files.examples import Examples, Wanted
 from jaxemb.finetuning.files.labels import task_of
@@ -31,12 +32,6 @@ from jaxemb.tokenizers.words import get_tokenizer
 _TIMED_TEXTS, _TIMED_WORDS, _TIMED_SECONDS = 100, 20, 0.2
 _SIZES = ("model", "dim", "vocab_size", "parameters")
 _OF_BM25: dict[str, Any] = {"model": "bm25"} | dict.fromkeys((*_SIZES[1:], "words_per_second"))
-
-
-class Comparison(dict[str, list[Compared]]):
-    """Each source's rows, in one order. `about` has its size and speed, as does each row."""
-
-    about: dict[str, dict[str, Any]]
 
 
 def compare(
@@ -65,14 +60,39 @@ def compare(
 ) -> Comparison:
     """Scores models as `Model.evaluate` does, but on the items that all of them cover.
 
+    `similarity`, `analogy`, `wic`, `wic_train`, `sts`, `mode`, `perplexity`, `masked`, `restrict`,
+    `stride`, `text_field`, `encoding` and `lenient` are as in `Model.evaluate`.
+
     Args:
-        sources: Models, or whatever `load` takes, in a list or by name.
-        task_data: Labelled examples, or files of them, for a frozen probe on each model.
+        sources: Models, or whatever `load` takes, in a list or in a dict that names them.
+        task_data: Labelled examples, or files of them, for a linear probe on each frozen model.
         retrieval: Folders in BEIR's layout. They add the source "BM25", as a baseline.
         valid: Held-out text without labels. The score is the mean reciprocal rank with which the
             first half of each text finds its second half.
         report: An HTML file to write, which opens offline.
+        source_encoding: That of the words in a vector file.
+        overwrite: Whether to replace `report`.
         **options: The command's other flags, with underscores.
+
+    Returns:
+        A `Comparison`, which is a dict from each source's name to its rows, and prints as a table.
+        A row has the `file`, `metric`, `score`, `covered` and `total` of `Model.evaluate`, and
+        these keys.
+
+        - `kind` is "similarity", "analogy", "wic", "sts", "retrieval", "valid", "probe",
+          "perplexity" or "masked".
+        - `own_covered` counts the items that this model covers by itself.
+        - `interval` and `behind` are the 95% bootstrap intervals of the score and of its gap to the
+          best, as `[low, high]`.
+        - `standing` is "best", "tied" if that gap may be 0, or "behind".
+        - `note` says why the score is None, or how it may mislead.
+        - `about` has the source's `model`, `dim`, `vocab_size`, `parameters` and
+          `words_per_second`. The result's attribute `about` has the same by name.
+
+    Example:
+        >>> found = jaxemb.compare({"new": model, "old": "runs/w2v"}, similarity="wordsim353.tsv")
+        >>> [(name, row["metric"]) for name, rows in found.items() for row in rows]
+        [('new', 'spearman'), ('old', 'spearman')]
     """
     chosen = CompareOptions.from_options(options)
     if page := report is not None and local_path(report):

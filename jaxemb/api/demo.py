@@ -37,10 +37,21 @@ class Demo(NamedTuple):
 
 
 def demo(out: PathLike = "jaxemb-demo", *, overwrite: bool = False) -> Demo:
-    """Trains on installed docstrings. Returns the `model`, and where `vectors` and `report` are.
+    """Trains word2vec and GloVe on the docstrings of NumPy, SciPy and JAX, with no download.
 
-    `out` is a run of word2vec, and also holds one of GloVe, two benchmarks, the report and
-    an index of the text, for `search`.
+    Args:
+        out: The run directory of word2vec. It also gets a run of GloVe, two benchmarks, a report
+            that compares the two, and a search index of the text.
+        overwrite: Whether to make them all again.
+
+    Returns:
+        A `Demo` tuple with the `model`, and the paths of its `vectors` and of the `report`. Its
+        `search(query, top=10)` searches the index, which is in its `index_folder`.
+
+    Example:
+        >>> made = jaxemb.demo("jaxemb-demo")
+        >>> made.report.name
+        'report.html'
     """
     folder = local_path(out)
     by_package = {package: list(_paragraphs(package)) for package in PACKAGES}

@@ -51,8 +51,9 @@ def duplicates(
         progress: Whether to show progress on stderr.
 
     Returns:
-        The groups, highest score first. Each has two or more `ids` in the collection's order,
-        their `texts`, and the lowest `score` among them. No document is in two groups.
+        A list of `Group` tuples, highest score first, which prints as a table. Each has two or more
+        `ids` in the collection's order, the lowest `score` among them, and their `texts`. No
+        document is in two groups.
 
     Example:
         >>> model = jaxemb.Model.from_vectors(["ice", "melts"], [[1, 0], [0, 1]])

@@ -40,10 +40,7 @@ def finetune(
     source_encoding: str = "utf-8",
     **settings: Any,
 ) -> Model:
-    """Puts a model to a task, or resumes the run in `out` if it was started the same way.
-
-    The result can `predict`, or after "embed" has better vectors for texts. Its
-    `summary["dev"]` has the scores of the best checkpoint.
+    """Fine-tunes a model on a task, or resumes the run in `out` if it was started the same way.
 
     Args:
         source: A model, or whatever `load` takes. It is not changed.
@@ -58,6 +55,15 @@ def finetune(
         progress: Whether to show progress on stderr.
         source_encoding: That of the words in a vector file.
         **settings: The command's flags, with underscores. They override the file's.
+
+    Returns:
+        A `Model` that can `predict`, or after "embed" has better vectors for texts. Its
+        `summary["dev"]` has the validation scores of the best checkpoint.
+
+    Example:
+        >>> classifier = jaxemb.finetune(model, task="classify", train="train.tsv")
+        >>> [row["metric"] for row in classifier.summary["dev"]][:2]
+        ['accuracy', 'f1']
     """
     requested, given = read_settings(FinetuneConfig, settings | {"task": task}, file=config)
     hosts.connect(requested.devices)

@@ -15,9 +15,9 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from jaxemb import models
+from jaxemb import models, terminal
 from jaxemb.api.load import load
 from jaxemb.api.model import Model
 from jaxemb.api.weights import Weights, check_dtype
@@ -28,6 +28,7 @@ from jaxemb.inference.words import Lexicon
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
 from jaxemb.io.reading import Decoding, read_json_object
 from jaxemb.io.writing import atomic_folder, write_json
+from jaxemb.results import Described, Listing
 from jaxemb.retrieval.bm25 import BM25, write_bm25
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.columns import Columns
@@ -59,8 +60,24 @@ class Hit(NamedTuple):
     passage: str
 
 
-class Index:
-    """What `index` and `load_index` return. `len` counts its documents."""
+class Hits(Listing[Hit]):
+    _columns: ClassVar = {"score": ">", "id": "<", "passage": "<"}
+
+    def _cells(self, item: Hit) -> tuple[str, ...]:
+        return f"{item.score:.3f}", item.id, terminal.shortened(item.passage, indent=20)
+
+
+class Index(Described):
+    """A searchable collection, which `index` and `load_index` return. `len` counts its documents.
+
+    Args:
+        path: A folder that `index` wrote.
+
+    Example:
+        >>> index = jaxemb.index(model, ["the king", "the river bank"], out="two-texts")
+        >>> len(index)
+        2
+    """
 
     def __init__(self, path: PathLike) -> None:
         self._path = local_path(path).absolute()
@@ -78,16 +95,41 @@ class Index:
 
     @property
     def dim(self) -> int:
+        """The length of each passage's vector.
+
+        Example:
+            >>> index.dim
+        """
         return self._about["dim"]
 
     def info(self) -> dict[str, Any]:
-        """documents, passages, dim, and the kind of model."""
+        """Describes the index.
+
+        Returns:
+            A dict with the numbers of `documents` and `passages`, `dim`, and the kind of `model`.
+
+        Example:
+            >>> list(index.info())
+            ['documents', 'passages', 'dim', 'model']
+        """
         return {name: self._about.get(name) for name in (*_SIZES, "model")}
 
     def search(self, query: str, top: int = 10, *, mode: str = "hybrid") -> list[Hit]:
-        """The best documents, by "dense" vectors, by "bm25", or by both.
+        """Finds the documents that best match a query.
 
-        There are fewer than `top` if fewer match, and none if no word of the query is known.
+        Args:
+            query: Raw text.
+            top: The most documents to give.
+            mode: "dense" for vectors, "bm25" for keywords, or "hybrid" for both.
+
+        Returns:
+            A list of `Hit` tuples, the best first, which prints as a table. Each has the document's
+            `id`, its `score`, its `text`, and the `passage` of it that matched best. The list is
+            empty if no word of the query is known.
+
+        Example:
+            >>> for hit in index.search("river bank", top=3):
+            ...     print(hit.id, hit.score, hit.passage)
         """
         check_string(query, "The query")
         check_top(top)
@@ -108,7 +150,7 @@ class Index:
             known = {"dense": "known to the model", "bm25": "in the documents"}
             where = known.get(mode) or " or ".join(known.values())
             log.warning("Nothing was found: no word of %s is %s.", excerpt(query), where)
-        return hits
+        return Hits(hits)
 
     def duplicates(self, *, threshold: float | None = None, progress: bool = True) -> list[Group]:
         """Groups its documents that are the same, or nearly so, and embeds none again.
@@ -118,7 +160,7 @@ class Index:
             progress: Whether to show progress on stderr.
 
         Returns:
-            The groups, highest score first, each with its `ids`, `score` and `texts`.
+            A list of `Group` tuples, highest score first, each with its `ids`, `score` and `texts`.
 
         Example:
             >>> model = jaxemb.Model.from_vectors(["ice", "melts"], [[1, 0], [0, 1]])
@@ -135,6 +177,10 @@ class Index:
             raise
         except (IndexError, ValueError) as error:
             raise _damaged(self._path, str(error)) from None
+
+    def _facts(self) -> dict[str, str]:
+        sizes = {name: f"{self._about[name]:,}" for name in _SIZES}
+        return {"folder": str(self._path), "model": str(self._about.get("model"))} | sizes
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
@@ -165,10 +211,30 @@ def index(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Index:
-    """Writes to the folder `out` all that searching `corpus` takes, the model included.
+    """Builds a search index of a collection. Its folder holds the documents and the model too.
 
-    Each record, row or line is a document. Its id is its `_id` or `id`, or else its number from 0.
-    `dtype` is as for `load`, and concerns the documents alone. By default it is the model's.
+    Args:
+        source: A `Model`, or whatever `load` takes.
+        corpus: Files, or a list or a pandas column of texts. Each record, row or line is a
+            document. Its id is its `_id` or `id`, or else its position from 0.
+        out: The folder to write.
+        text_field: The field of a record that holds its text.
+        id_field: The field that holds its id, if that is neither `_id` nor `id`.
+        encoding: That of the corpus.
+        source_encoding: That of the words in a vector file.
+        data_dir: Where to find a corpus "tfds:NAME[:SPLIT]".
+        dtype: As for `load`, but for the documents alone. By default it is the model's.
+        lenient: Whether to keep invalid bytes as escapes, and skip bad records.
+        overwrite: Whether to replace an index in `out`.
+        progress: Whether to show progress on stderr.
+
+    Returns:
+        The `Index`.
+
+    Example:
+        >>> index = jaxemb.index(model, ["the king", "the river bank"], out="two-texts")
+        >>> [(hit.id, hit.text) for hit in index.search("river", mode="bm25")]
+        [('1', 'the river bank')]
     """
     replaced = _replaced_data(path := local_path(out), overwrite=overwrite)
     fields: Any = {"text_field": text_field, "id_field": id_field, "data_dir": data_dir}
@@ -197,7 +263,17 @@ def index(
 
 
 def load_index(path: PathLike) -> Index:
-    """Opens what `index` wrote. Its arrays are read by memory map."""
+    """Opens an index. Its arrays are memory-mapped.
+
+    Args:
+        path: A folder that `index` wrote.
+
+    Returns:
+        The `Index`.
+
+    Example:
+        >>> hits = jaxemb.load_index("my-index").search("river bank")
+    """
     return Index(path)
 
 

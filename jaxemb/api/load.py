@@ -36,12 +36,23 @@ def load(
     lenient: bool = False,
     dtype: str = "float32",
 ) -> Model:
-    """Opens a run, a vector file or a Hugging Face or ELMo folder, by content, or `hf:NAME`.
+    """Opens a model, whose format is recognised by its content.
 
-    Any but the last may be on gs://. `source_encoding` is that of the words in a vector file or
-    ELMo's vocab.txt. With `lenient`, invalid bytes in them are not an error. With
-    `dtype="int8"`, GPT and BERT embed, generate, predict and are evaluated with quantised weights,
-    where that is faster.
+    Args:
+        source: A run directory, a vector file, or a Hugging Face or ELMo folder, here or on gs://.
+            "hf:NAME" is a model on the Hugging Face Hub.
+        source_encoding: That of the words in a vector file or in ELMo's vocab.txt.
+        lenient: Whether to keep invalid bytes in those words as escapes.
+        dtype: "float32" or "int8". With the second, GPT and BERT embed, generate, predict and are
+            evaluated with quantised weights, where that is faster.
+
+    Returns:
+        A `Model`.
+
+    Example:
+        >>> model = jaxemb.load("runs/w2v")
+        >>> jaxemb.load("hf:google-bert/bert-base-uncased").info()["model"]
+        'bert'
     """
     if (name := os.fspath(source)).startswith(hub.PREFIX) and not buckets.is_remote(name):
         model = _load_published(name)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from jaxemb.api.benchmarks import with_texts
+from jaxemb.api.describing import facts_of
 from jaxemb.api.export import export_model
 from jaxemb.api.saving import Stored, save_model
 from jaxemb.api.weights import Weights, ability, table_embedder
@@ -18,6 +19,7 @@ from jaxemb.evaluation.benchmarks import Files, ModelView, each_task_file, read_
 from jaxemb.evaluation.perplexity import LanguageModel, Reading
 from jaxemb.evaluation.report.mistakes import ErrorAnalysis
 from jaxemb.evaluation.report.plots import check_drawable, draw_senses
+from jaxemb.evaluation.report.shown import Scores
 from jaxemb.evaluation.scores import Score
 from jaxemb.finetuning.config import ColumnOptions
 from jaxemb.finetuning.files.reading import ExamplesLike
@@ -31,6 +33,7 @@ from jaxemb.inference.words import Lexicon, Ratio, Words, ratio_rows
 from jaxemb.io.paths import PathLike, display_name, local_path
 from jaxemb.io.reading import Decoding
 from jaxemb.io.records import token_of
+from jaxemb.results import Described
 from jaxemb.retrieval.dense import Encoder
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, count_parameters
@@ -45,16 +48,33 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Model(Words):
-    """A run, a vector file or a published model. `model["king"]` is a vector; `in` tests a word.
+class Model(Words, Described):
+    """A trained model, a vector file or a published model.
+
+    `train`, `finetune`, `load` and `Model.from_vectors` make one. `model["king"]` is a word's
+    vector [D], and a list of N words gives [N, D]. `in` tests a word, and `len` counts them.
 
     The words of GPT and BERT are their tokens, with the vectors that enter the first layer. Only
     `embed`, `similarity`, `senses` and WiC see context. ELMo's vectors are those of each word as a
-    text by itself. It gives one for a word outside its vocabulary too, as do models of n-grams.
+    text by itself. It gives one for a word that is out of vocabulary too, as do models of n-grams.
 
-    `summary` tells how training ended (steps, loss, seconds, tokens_per_second and devices, and
-    with held-out text valid_loss, best_step and more). It is None for a vector file or
-    an unfinished run. After `finetune`, its `dev` has the scores on the dev file.
+    Attributes:
+        summary: A dict of how training ended, or None for a vector file or an unfinished run. It
+            has `steps`, `loss` (the mean over the last epoch), `seconds`, `tokens_per_second` and
+            `devices`. A validation set adds `best_step` and scores such as `valid_loss`,
+            `valid_perplexity` or `valid_mrr`. With `init` as well, `before` and `after` have the
+            scores of step 0 and of the checkpoint that was kept. `new_parts` names any parts that
+            `init` lacked, and `init` has the overlap of the vocabularies as `old_words`,
+            `old_words_seen`, `new_words` and the old words' `share_of_tokens`. After `finetune`,
+            `dev` has the validation scores as rows of `evaluate`, `examples` and `cut` count the
+            training examples and those that were truncated, and `temperature` is that of any
+            calibration.
+
+    Example:
+        >>> model = jaxemb.load("runs/w2v")
+        >>> "king" in model, model["king"].shape == (model.dim,)
+        (True, True)
+        >>> model.summary["loss"]
     """
 
     def __init__(
@@ -74,7 +94,19 @@ class Model(Words):
 
     @classmethod
     def from_vectors(cls, words: Iterable[str] | Vocabulary, vectors: Any) -> Self:
-        """A table of your own, to query, evaluate and export. `words` may be a vocabulary."""
+        """Makes a model of your own table of vectors, to query, evaluate and export.
+
+        Args:
+            words: V words, or the `vocabulary` of a corpus or a model.
+            vectors: Their vectors [V, D], which are copied.
+
+        Returns:
+            A `Model`.
+
+        Example:
+            >>> jaxemb.Model.from_vectors(["ice", "steam"], [[1, 0, 0], [1, 1, 0]])
+            <jaxemb.Model vectors: 2 words x 3>
+        """
         array = np.array(vectors, np.float32)
         if isinstance(words, Vocabulary):
             table = VectorTable(words.words, array, words.tokenizer, words.counts)
@@ -87,7 +119,20 @@ class Model(Words):
         return cls(Lexicon(checked_table(table, "the given vectors")), {"model": "vectors"})
 
     def with_params(self, params: Params) -> "Model":
-        """The same model with other parameters for its `flax()` module, such as `fit` gives."""
+        """Makes the same model with other parameters, such as `jaxemb.training.fit` gives.
+
+        Args:
+            params: A tree with the names and shapes of the "params" that `flax` gives.
+
+        Returns:
+            A new `Model`, without any task's head. It can generate, embed, be evaluated and be
+            exported.
+
+        Example:
+            >>> import jax
+            >>> module, variables = gpt.flax()
+            >>> shrunk = gpt.with_params(jax.tree.map(lambda x: 0.9 * x, variables["params"]))
+        """
         _, old = ability(self._weights, "module", "with_params")
         import jax
 
@@ -101,11 +146,23 @@ class Model(Words):
 
     @property
     def dim(self) -> int:
+        """The length D of each vector.
+
+        Example:
+            >>> model.dim == len(model["king"])
+            True
+        """
         return self._about.get("dim") or self._lexicon.table.dim
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """Its tokenizer and ids, with which `jaxemb.data.prepare` reads text for its module."""
+        """The tokenizer and ids, with which `jaxemb.data.prepare` reads text for this model.
+
+        It has `words`, `counts` and `ids`, a dict from word to id.
+
+        Example:
+            >>> corpus = jaxemb.data.prepare("corpus.txt", vocabulary=gpt.vocabulary)
+        """
         return (
             self._weights.trained.vocabulary if self._weights else self._lexicon.listed.vocabulary()
         )
@@ -113,19 +170,38 @@ class Model(Words):
     def __deepcopy__(self, memo: Any) -> "Model":
         return self  # It never changes, and scikit-learn's `clone` would copy its weights.
 
-    def __repr__(self) -> str:
+    def __repr__(self) -> str:  # Runs record it as the name of their source.
         return f"<jaxemb.Model {self._about['model']}: {len(self):,} words x {self.dim}>"
 
     def info(self) -> dict[str, Any]:
-        """model, dim, vocab_size and parameters, then whatever else the source records."""
+        """Describes the model.
+
+        Returns:
+            A dict with `model`, `dim`, `vocab_size` and `parameters`, and whatever else the source
+            records. A run adds `finished` and `config`, and a fine-tuned one adds `task`, `labels`,
+            `max_length` and `source`.
+
+        Example:
+            >>> classifier.info()["task"]
+            'classify'
+        """
         sizes = {"dim": self.dim, "vocab_size": len(self), "parameters": self.dim * len(self)}
         task = self._predictor.about() if self._predictor else {}
         return {"model": self._about["model"], **sizes, **task, **self._about}
 
     def align(self, target: "Model", *, restrict: int = 10_000) -> "Model":
-        """These vectors, rotated into the space of `target`. Their cosines stay as they are.
+        """Rotates these vectors into the space of another model, by orthogonal Procrustes.
 
-        The rotation is fitted on the `restrict` commonest of the shared words, or all if it is 0.
+        Args:
+            target: The model whose space is wanted.
+            restrict: How many of the commonest shared words the rotation is fitted on, or 0 for
+                all.
+
+        Returns:
+            A new `Model` of vectors. The cosine similarities among them are unchanged.
+
+        Example:
+            >>> aligned = model.align(jaxemb.load("runs/w2v"))
         """
         tables = self._lexicon.to_search(), target._lexicon.to_search()
         rotated = aligned(*tables, shared_words(*tables, restrict))
@@ -145,7 +221,8 @@ class Model(Words):
 
         Example:
             >>> model.similarity("king", "queen")
-            >>> model.similarity(["the king", "a river"], ["the queen", "a bank", "the sea"])
+            >>> model.similarity(["the king", "a river"], ["the queen", "a bank", "the sea"]).shape
+            (2, 3)
         """
         if not (_is_list(a) or _is_list(b)):
             texts = [token_of(a), token_of(b)]
@@ -190,6 +267,8 @@ class Model(Words):
 
         Example:
             >>> vectors = model.embed(["the river bank", "a bank loan"], normalize=True)
+            >>> vectors.shape == (2, model.dim)
+            True
         """
         if isinstance(texts, str):
             raise JaxembError("embed takes a list of texts. For one text, pass [text].")
@@ -215,9 +294,31 @@ class Model(Words):
         lenient: bool = False,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Embeds each line of `file` into the npz file `out`, and returns what was counted.
+        """Embeds each line of a file into an npz file, without holding all the vectors in memory.
 
-        A blank line is a text too, so that rows and lines stay aligned.
+        Args:
+            file: A text on each line. A blank line is a text too, so that rows and lines stay
+                aligned.
+            out: The npz file. It has `embeddings` [N, D] and each text's number of words as
+                `lengths` [N]. With `pool="word"`, `embeddings` has a row for each word, as do
+                `words` and `known`.
+            normalize: As for `embed`.
+            pool: As for `embed`.
+            layer: As for `embed`.
+            tokenizer: As for `embed`.
+            prompt: As for `embed`.
+            text_field: The field of a record that holds its text.
+            encoding: That of the file.
+            lenient: Whether to keep invalid bytes as escapes.
+            overwrite: Whether to replace `out`.
+
+        Returns:
+            A dict with `out`, the `shape` of the embeddings, and the numbers of `texts`, of
+            `words`, of `unknown` words and of texts that were `cut` for their length.
+
+        Example:
+            >>> sorted(model.embed_file("texts.txt", "texts.npz"))
+            ['cut', 'out', 'shape', 'texts', 'unknown', 'words']
         """
         texts = file_texts(path := local_path(file), Decoding(encoding, lenient), text_field)
         batches = embedding.embed_batches(self._embedder(tokenizer, prompt), texts, pool, layer)
@@ -285,7 +386,19 @@ class Model(Words):
             **columns: As for `predict`.
 
         Returns:
-            A dict that prints as a short report.
+            An `ErrorAnalysis`, which is a dict that prints as a short report. It has these keys.
+
+            - `examples` and `predictions` count them. In tagging, a prediction is one word's tag.
+            - `accuracy`, `confidence` and `ece` are the share that are right, their mean score,
+              and the expected calibration error over 15 bins, which `reliability` lists.
+            - `labels` has each `label` with its `precision`, `recall`, `f1` and `support`, the
+              worst first.
+            - `confusions` has each confused pair as `truth`, `predicted` and `count`, the
+              commonest first.
+            - `mistakes` has each wrong prediction's `place`, `text`, `truth`, `predicted` and
+              `score`, the most confident first.
+            - `abstention` has the `coverage` and `accuracy` of the predictions whose score
+              reaches each `threshold`.
 
         Example:
             >>> found = classifier.errors("test.tsv", html="errors.html")
@@ -322,16 +435,48 @@ class Model(Words):
         lenient: bool = False,
         **columns: Any,
     ) -> list[Score]:
-        """Scores the vectors on each file, ignoring case, and a language model on a corpus.
+        """Scores the model on benchmarks.
 
-        Analogies are asked and answered among the first `restrict` words, or all if it is 0.
-        The threshold for `wic` is chosen on `wic_train`, or else by cross-validation.
-        `stride` is the step between GPT's windows. `masked` is text for BERT's own two tasks.
-        `task_data` has labelled examples for a fine-tuned model, with `columns` as in `predict`.
-        `sts` has pairs of texts with ratings. `retrieval` is "FOLDER[:SPLIT]" in BEIR's layout,
-        which is searched in `mode`: "dense" by default, "hybrid" or "bm25".
-        `valid` is held-out text, in which the first half of each text is to find its second half.
-        In a list of files, each is scored apart. A list within it is one corpus.
+        A benchmark may be a list of files, each of which is scored apart. A list within that list
+        is one corpus. The word benchmarks ignore case.
+
+        Args:
+            similarity: Pairs of words with ratings, such as WordSim-353.
+            analogy: Analogy questions, such as word2vec's questions-words.txt.
+            wic: Word in Context pairs.
+            wic_train: The pairs on which the threshold for `wic` is chosen. By default it is chosen
+                by cross-validation.
+            perplexity: Text for a language model to predict.
+            masked: Text for BERT's masked-token and next-sentence tasks.
+            task_data: Labelled examples for a fine-tuned model.
+            sts: Pairs of texts with ratings.
+            retrieval: "FOLDER[:SPLIT]" in BEIR's layout.
+            mode: How `retrieval` is searched, which is "dense" (the default), "hybrid" or "bm25".
+            valid: Held-out text, in which the first half of each text is to find its second half.
+            restrict: Analogies are asked and answered among this many first words, or all if it is
+                0.
+            stride: The step between GPT's windows, for `perplexity`.
+            text_field: The field of a record that holds its text.
+            encoding: That of the files.
+            lenient: Whether to keep invalid bytes as escapes, and skip bad records.
+            **columns: As for `predict`.
+
+        Returns:
+            `Scores`, a list that prints as a table. Each `Score` in it is a dict with these keys.
+
+            - `file`, `metric` and `score`, which is None if it is undefined.
+            - `covered` and `total` count the items that were scored and all of them. Perplexity is
+              over all tokens, and scores one that is not covered as `<unk>`.
+            - `sections`, where there are any, has each `section` with its own `score`, `covered`
+              and `total`.
+            - GPT's perplexity adds `context` and `stride`, and retrieval adds `mode`. WiC adds
+              `layer`, `threshold` and `chosen_on`, and `task_data` adds how many examples were
+              `cut`.
+
+        Example:
+            >>> [row] = model.evaluate(similarity="wordsim353.tsv")
+            >>> row["file"], row["metric"]
+            ('wordsim353.tsv', 'spearman')
         """
         chosen = ColumnOptions.from_options(columns)
         reading = Reading(encoding, lenient, text_field, chosen.data_dir)
@@ -358,7 +503,7 @@ class Model(Words):
         for examples in labelled:
             rows += self._task_head("--task-data").score(examples, decoding, columns)
         rows += given.score_corpora(self._view())
-        return [*given.score_files(self._view()), *rows]
+        return Scores([*given.score_files(self._view()), *rows])
 
     def senses(
         self,
@@ -373,9 +518,29 @@ class Model(Words):
         lenient: bool = False,
         overwrite: bool = False,
     ) -> list[Sense]:
-        """Groups by meaning those `sentences` that hold `word`: a list, or a file's lines.
+        """Groups the uses of a word by meaning. A model that ignores context gives one group.
 
-        Without `groups`, their number is chosen too. `plot` names an SVG file to draw them in.
+        Args:
+            word: The word. Only its first use in each sentence counts.
+            sentences: A list of texts, or a file with one on each line.
+            groups: How many groups to make. By default it is the number with the best silhouette.
+            layer: The layer to read. By default it is the last, or in a model of four or more
+                layers the one before.
+            plot: An SVG file in which to draw the first two principal components.
+            text_field: The field of a record that holds its text.
+            encoding: That of the file.
+            lenient: Whether to keep invalid bytes as escapes, and skip bad records.
+            overwrite: Whether to replace `plot`.
+
+        Returns:
+            A `Sense` for each sentence that holds the word. It is a dict with the `sentence`, its
+            `index` from 0, the word's `start` and `end` in it, its `group`, of which 0 is the
+            largest, and as `score` its cosine similarity to the group's mean.
+
+        Example:
+            >>> uses = bert.senses("bank", ["a bank loan", "the sea", "the bank of a river"])
+            >>> sorted((use["index"], use["start"], use["end"]) for use in uses)
+            [(0, 2, 6), (2, 4, 8)]
         """
         if picture := plot is not None and local_path(plot):
             check_drawable(picture, overwrite=overwrite)
@@ -398,11 +563,19 @@ class Model(Words):
         stream: Callable[[str], object] | None = None,
         **options: Any,
     ) -> Any:
-        """A language model's continuation of `prompt`, without the prompt, or a list for a list.
+        """Continues a text with GPT or the NNLM.
 
-        The options are max_tokens, temperature, top_k, top_p, beams and seed. With none of those
-        that concern sampling, the likeliest token is taken each time. `stream` is called with each
-        new piece of one prompt's continuation.
+        Args:
+            prompt: A text, or a list of them.
+            stream: A function to call with each new piece of one prompt's continuation.
+            **options: `max_tokens`, `temperature`, `top_k`, `top_p`, `beams` and `seed`. With none
+                of those that concern sampling, decoding is greedy.
+
+        Returns:
+            The continuation without the prompt, or a list of them for a list.
+
+        Example:
+            >>> gpt.generate("the king", max_tokens=5, temperature=0.8)
         """
         checked = GenerationOptions.from_options(options)
         check_not_table(prompt, "The prompts")
@@ -420,21 +593,58 @@ class Model(Words):
         return texts if several else texts[0]
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Filler]]":
-        """For each [MASK] in `text`, BERT's likeliest tokens as (token, score)."""
+        """Finds BERT's likeliest tokens for each mask in a text.
+
+        Args:
+            text: A text with one `[MASK]` or more.
+            top: How many tokens to give for each.
+
+        Returns:
+            For each mask, a list of `Filler` tuples with the `token` and its probability as
+            `score`, the likeliest first.
+
+        Example:
+            >>> [fillers] = bert.fill_mask("the [MASK] sat", top=3)
+            >>> len(fillers)
+            3
+        """
         check_top(top)
         check_string(text, "The text")
         fill, weights = ability(self._weights, "fill_masks", "fill-mask")
         return fill(weights.on_device, text, top)
 
     def attention(self, text: str) -> "Attention":
-        """GPT's or BERT's `tokens` for a text, and its `weights` [layer, head, from, to]."""
+        """Gives the attention weights of GPT or BERT on a text.
+
+        Args:
+            text: Raw text.
+
+        Returns:
+            An `Attention` tuple of the T `tokens` and the `weights` [layers, heads, T, T].
+            `weights[layer, head, i, j]` is the share of token i's attention that token j gets.
+
+        Example:
+            >>> tokens, weights = bert.attention("the cat sat")
+            >>> weights.shape[2:] == (len(tokens), len(tokens))
+            True
+        """
         attention, weights = ability(self._weights, "attention", "attention")
         return attention(weights.module, weights.on_device, text)
 
     def flax(self) -> tuple[Any, dict[str, Any]]:
-        """The Flax module and its variables, for `module.apply(variables, ...)`.
+        """Gives the Flax module and its variables, for `module.apply(variables, ...)`.
 
-        A vector file's is an `nn.Embed`. Dropout takes `deterministic=False` and the RNG "dropout".
+        Dropout is off unless `apply` gets `deterministic=False` and `rngs={"dropout": key}`.
+
+        Returns:
+            The module and `{"params": ...}`. For a retriever or a vector file, the module is an
+            `nn.Embed`.
+
+        Example:
+            >>> import numpy as np
+            >>> module, variables = model.flax()
+            >>> module.apply(variables, np.array([0, 1, 2])).shape == (3, model.dim)
+            True
         """
         if self._weights and self._weights.spec.module:
             return self._weights.module, {"params": self._weights.on_device.params}
@@ -445,7 +655,25 @@ class Model(Words):
         return nn.Embed(*table.shape), {"params": {"embedding": table}}
 
     def ratios(self, a: str, b: str, probes: Iterable[str]) -> list[Ratio]:
-        """GloVe's P(k | a), P(k | b) and their ratio for each probe k, counted and fitted."""
+        """Gives the ratios of co-occurrence probabilities from which GloVe is derived.
+
+        Args:
+            a: A word of a GloVe run.
+            b: The word to contrast it with.
+            probes: The context words k.
+
+        Returns:
+            A `Ratio` for each probe. It is a dict with the `word`, the probabilities by the
+            corpus's `counts`, and those that the `model` has fitted. Each of the two has P(k | a)
+            as `given_a`, P(k | b) as `given_b`, and their `ratio`, which is None if its divisor is
+            0.
+
+        Example:
+            >>> glove = jaxemb.train("glove", "corpus.txt")
+            >>> solid, gas = glove.ratios("ice", "steam", ["solid", "gas"])
+            >>> list(solid["counts"])
+            ['given_a', 'given_b', 'ratio']
+        """
         probes = [probes] if isinstance(probes, str) else list(probes)
         shares, weights = ability(self._weights, "context_shares", "ratios")
         first, second, *rows = map(self._lexicon.listed.row, (a, b, *probes))
@@ -483,13 +711,31 @@ class Model(Words):
         overwrite: bool = False,
         **options: Any,
     ) -> Path:
-        """Writes the vectors for another tool, or with "hf" or "elmo" the whole model.
+        """Writes the vectors, or the whole model, for another tool.
 
-        Without `format`, the suffix of `out` decides. A contextual model gives each word its mean
-        over `corpus`, or else its vector as a text by itself. `options` are the command's flags.
+        Args:
+            out: The file or folder to write.
+            format: "word2vec", "word2vec-binary", "glove", "npz", "safetensors" or "projector" for
+                a table of vectors, or "hf", "sentence-transformers", "model2vec" or "elmo" for a
+                model. By default the suffix of `out` decides.
+            corpus: Text over which a contextual model averages each word's vectors. Without it,
+                each word is embedded as a text by itself.
+            lenient: Whether to carry on past invalid bytes and bad records.
+            overwrite: Whether to replace `out`.
+            **options: The command's other flags, with underscores, such as `dim` and `dtype`.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            >>> model.export("vectors.bin").name
+            'vectors.bin'
         """
         options |= {"lenient": lenient, "overwrite": overwrite}
         return export_model(self._lexicon, self._weights, out, format, corpus, **options).path
+
+    def _facts(self) -> dict[str, str]:
+        return facts_of(self.info(), self.summary)
 
     @property
     def _is_contextual(self) -> bool:

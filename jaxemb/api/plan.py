@@ -38,15 +38,35 @@ def plan(
     estimate: bool = False,
     stand_in: bool = False,
 ) -> dict[str, Any]:
-    """Whether a run fits some TPUs or NVIDIA cards, by compiling its step. None is needed.
+    """Says whether a run fits some TPUs or NVIDIA GPUs, by compiling its step without them.
 
     Args:
-        config: A TOML file of settings, with model and corpus, or one for fine-tuning.
+        config: A TOML file of settings, with `model` and `corpus`, or one for fine-tuning.
         topology: Such as "v5e-8" or "h100-8", in place of the file's.
         corpus: In place of the file's.
         estimate: Whether to do without the accelerator's compiler. Memory is then rough.
-        stand_in: Whether to leave the corpus unread, and plan for a large one with max_vocab
+        stand_in: Whether to leave the corpus unread, and plan for a large one with `max_vocab`
             words. One on a bucket or in TFDS is never read.
+
+    Returns:
+        A dict with these keys.
+
+        - `fits` says whether the run does, and if not, `advice` lists what to change.
+        - `bytes_per_device` is the memory that a chip needs, and `bytes_available` is what it has.
+          `state_bytes_per_device` is the share of the weights and the optimiser. JAX takes 75% of a
+          GPU's memory unless `XLA_PYTHON_CLIENT_MEM_FRACTION` is set, and `fits` allows for that.
+        - `flops_per_step` counts the matrix products over all chips, with any that gradient
+          checkpointing repeats.
+        - `bytes_sent_per_device` is for one step, if each exchange goes round a ring.
+        - `settings`, `steps` and `parameters` are what the run would come to on `devices` chips of
+          the `topology`.
+        - `compiler` is "gpu", "tpu" or "estimate", and `estimated` is whether it is the last.
+          `corpus` is "read" or "stand-in".
+
+    Example:
+        >>> found = jaxemb.plan("run.toml", topology="h100-1", estimate=True)
+        >>> found["devices"], found["compiler"]
+        (1, 'estimate')
     """
     chosen = {"topology": topology, "corpus": corpus, "out": os.devnull}  # Nothing is written.
     experiment = read_experiment(local_path(config), chosen)

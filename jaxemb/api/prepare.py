@@ -31,7 +31,11 @@ def prepare(
         **settings: The command's flags, with underscores. GPT and BERT need `model`.
 
     Returns:
-        `out`, and the numbers of `tokens` and of distinct ones, `vocab_size`.
+        A dict with `out`, the number of `tokens`, and that of distinct ones as `vocab_size`.
+
+    Example:
+        >>> list(jaxemb.prepare("corpus.txt", out="prepared", workers=1))
+        ['out', 'tokens', 'vocab_size']
     """
     options = PrepareOptions.from_options(settings)
     given = {name: value for name, value in settings.items() if value is not None}

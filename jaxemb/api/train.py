@@ -73,6 +73,13 @@ def train(
         overwrite: Whether to replace a finished run in `out`, or one that was started another way.
         progress: Whether to show progress on stderr.
         **settings: The command's flags, with underscores. They override all others.
+
+    Returns:
+        The `Model`. Its `summary` tells how training ended.
+
+    Example:
+        >>> model = jaxemb.train("word2vec", "corpus.txt", out="runs/mine", window=10)
+        >>> model.neighbors("king", top=5)
     """
     in_memory = init if isinstance(init, Model) else None
     settings["init"] = init if in_memory is None else repr(init)

@@ -20,10 +20,22 @@ except ImportError:  # The name can still be imported, and `transform` still wor
 
 
 class Vectorizer(TransformerMixin, BaseEstimator):
-    """Gives a vector for each text, in a Pipeline. It learns nothing from the texts.
+    """A scikit-learn transformer that gives a vector for each text. It learns nothing from them.
 
-    `source` is a Model, or whatever `load` takes. The rest is as in `Model.embed`. A pipeline that
-    is saved, or sent to other processes, holds only the name, so give one for that.
+    Args:
+        source: A `Model`, or whatever `load` takes. Give a name if the pipeline will be saved or
+            sent to other processes, since it then holds only that.
+        normalize: Whether to scale each vector to length 1.
+        pool: As for `Model.embed`, except that "word" is not allowed.
+        layer: The one layer to read.
+        tokenizer: As for `Model.embed`.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> from sklearn.pipeline import make_pipeline
+        >>> vectorizer = jaxemb.Vectorizer("runs/w2v", normalize=True)
+        >>> pipeline = make_pipeline(vectorizer, LogisticRegression())
+        >>> pipeline.fit(["the king", "the river"], ["person", "place"]).predict(["a queen"])
     """
 
     def __init__(
@@ -39,12 +51,35 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         self.normalize = normalize
 
     def fit(self, X: Iterable[Text], y: Any = None) -> "Vectorizer":
+        """Loads the model and checks the options.
+
+        Args:
+            X: Texts, which are ignored.
+            y: Labels, which are ignored.
+
+        Returns:
+            The vectorizer itself.
+
+        Example:
+            >>> vectorizer = jaxemb.Vectorizer("runs/w2v").fit(["the king"])
+        """
         self.__dict__.pop("_loaded", None)  # Its files may have changed.
         self._embed([])
         return self
 
     def transform(self, X: Iterable[Text]) -> Float[np.ndarray, "N D"]:
-        """`X` has raw texts or lists of words, or is a table whose one column has them."""
+        """Turns texts into vectors.
+
+        Args:
+            X: N raw texts or lists of words, or a table whose one column has them.
+
+        Returns:
+            A float32 array [N, D].
+
+        Example:
+            >>> jaxemb.Vectorizer(model).transform(["the king", "a river"]).shape == (2, model.dim)
+            True
+        """
         if getattr(X, "ndim", 1) == 2:
             shape = np.asarray(X).shape
             if shape[1] != 1:
@@ -53,6 +88,18 @@ class Vectorizer(TransformerMixin, BaseEstimator):
         return self._embed(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names the columns that `transform` gives.
+
+        Args:
+            input_features: It is ignored.
+
+        Returns:
+            An array of D names.
+
+        Example:
+            >>> jaxemb.Vectorizer(model).get_feature_names_out()[:2].tolist()
+            ['vector0', 'vector1']
+        """
         return np.array([f"vector{n}" for n in range(self._embed([]).shape[1])], object)
 
     def _embed(self, texts: Iterable[Text]) -> Float[np.ndarray, "N D"]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxemb import terminal
-from jaxemb.evaluation.report import table
+from jaxemb.evaluation.report.table import comparison as comparison
+from jaxemb.evaluation.report.table import scores as scores
 from jaxemb.terminal import harmless, padded
 
 _SHOWN_OF_A_PASSAGE = 160  # Characters.
@@ -89,46 +90,6 @@ def before_and_after(summary: Mapping[str, Any]) -> list[str]:
     rows = [(name, score(value), score(after.get(name))) for name, value in before.items()]
     heading = "validation", "before", f"after (step {summary['best_step']:,})"
     return ["", *terminal.table([heading, *rows], "<>>")]
-
-
-def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    width = max(10, *(len(row["metric"]) for row in rows))
-
-    def line(metric: str, row: Mapping[str, Any], name: str) -> str:
-        coverage = f"{row['covered']:,}/{row['total']:,}"
-        return f"{metric:<{width}} {score(row['score']):>9} {coverage:>15}  {name}"
-
-    lines = [f"{'metric':<{width}} {'score':>9} {'covered':>15}  file"]
-    for row in rows:
-        lines.append(line(row["metric"], row, row["file"] + _method(row)))
-        lines += [line("", part, f"  {part['section']}") for part in row.get("sections", ())]
-    return lines
-
-
-def _method(row: Mapping[str, Any]) -> str:
-    if "mode" in row:
-        return f" ({row['mode']})"
-    if "threshold" in row:
-        return " (layer {layer}, threshold {threshold:.4f}, from {chosen_on})".format_map(row)
-    return " (context {context}, stride {stride})".format_map(row) if "stride" in row else ""
-
-
-def comparison(rows: table.Rows, about: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    def cell(row: Mapping[str, Any]) -> str:
-        if row["score"] is None:
-            return "n/a "
-        spread = " [{:.3f}, {:.3f}]".format(*row["interval"]) if row["interval"] else ""
-        return f"{row['score']:.3f}{spread}{'*' if row['standing'] in ('best', 'tied') else ' '}"
-
-    columns = [["", "", "model", *rows]]
-    for heading, found in zip(table.headings(rows), zip(*rows.values(), strict=True), strict=True):
-        columns.append([*(f"{line} " for line in heading), *map(cell, found)])
-    for key, name in (("parameters", "parameters"), ("words_per_second", "words/s")):
-        columns.append(["", "", name, *(_value(one[key] or "") for one in about.values())])
-    aligned = [padded(column, right=number > 0) for number, column in enumerate(columns)]
-    lines = ["  ".join(line).rstrip() for line in zip(*aligned, strict=True)]
-    key = "Brackets are 95% intervals. * is the best, and any whose gap to it may be noise."
-    return [*filter(None, lines), *(["", key] if columns[3:] else []), *table.notes(rows)]
 
 
 def moves(found: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -1,4 +1,10 @@
-"""From a corpus to batches. With `jaxemb.training`, this is the training kit."""
+"""From a corpus to batches. With `jaxemb.training`, this is the kit for models of your own.
+
+Example:
+    >>> corpus = jaxemb.data.prepare("corpus.txt")
+    >>> jaxemb.data.windows(corpus, length=5, batch_size=32)(0).shape
+    (32, 5)
+"""
 
 from typing import TYPE_CHECKING
 

@@ -24,13 +24,20 @@ _NEIGHBOURS = 1024  # Windows that overlap are read together, and then shuffled.
 
 @dataclass(frozen=True)
 class Batches:
-    """`batches(step)` is that step's batch: NumPy arrays whose first axis is the examples.
+    """The batches of a run, as a function of the step. `windows` and `Batches.of` make one.
 
     Attributes:
-        read: The batches of some steps within one epoch, with axes [step, example, ...].
+        read: From a range of steps within one epoch to their batches [step, example, ...].
+        steps_per_epoch: How many steps see each example once.
+        tokens_per_step: What the reported speed is worked out from.
         size: The number of examples if each host reads them all, and None if only its own share.
         steps_alike: How many steps from a given one on have its shapes, if those vary.
         digest: Tells the data from other data, when a run is resumed.
+
+    Example:
+        >>> batches = jaxemb.data.windows(jaxemb.data.prepare("corpus.txt"), length=5, batch_size=8)
+        >>> batches.read(range(3)).shape
+        (3, 8, 5)
     """
 
     read: Callable[[range], Any]
@@ -41,11 +48,37 @@ class Batches:
     digest: str = ""
 
     def __call__(self, step: int) -> Any:
+        """Reads one batch.
+
+        Args:
+            step: Its step, from 0.
+
+        Returns:
+            NumPy arrays whose first axis is the examples.
+
+        Example:
+            >>> corpus = jaxemb.data.prepare("corpus.txt")
+            >>> jaxemb.data.windows(corpus, length=5, batch_size=8)(7).shape
+            (8, 5)
+        """
         return jax.tree.map(lambda array: array[0], self.read(range(step, step + 1)))
 
     @classmethod
     def of(cls, batch_at: Callable[[int], Any]) -> "Batches":
-        """From a function of the step, which gives every host the whole batch."""
+        """Makes batches from a function of the step, which gives every host the whole batch.
+
+        Args:
+            batch_at: From a step to an array [B, ...], or a tuple or dict of them, always in the
+                same shapes. It must depend on the step alone, so seed any randomness with it.
+
+        Returns:
+            The `Batches`.
+
+        Example:
+            >>> import numpy as np
+            >>> jaxemb.data.Batches.of(lambda step: np.random.default_rng(step).random((8, 3))).size
+            8
+        """
 
         def read(steps: range) -> Any:
             found = [jax.tree.map(np.asarray, batch_at(step)) for step in steps]
@@ -66,6 +99,7 @@ class Batches:
         return cls(read, _NO_EPOCHS, max(array.size for array in arrays), len(arrays[0]))
 
     def check_divides(self, devices: int) -> None:
+        """:meta private:"""
         if self.size and self.size % devices:
             raise JaxembError(
                 f"A batch of {self.size:,} examples does not divide over {devices} devices. "
@@ -73,7 +107,21 @@ class Batches:
             )
 
     def map(self, function: Callable[[Any], Any]) -> "Batches":
-        """`function` takes the batches of several steps at once."""
+        """Transforms every batch as it is read.
+
+        Args:
+            function: It takes the batches of several steps at once, as [step, example, ...].
+
+        Returns:
+            New `Batches`.
+
+        Example:
+            >>> corpus = jaxemb.data.prepare("corpus.txt")
+            >>> batches = jaxemb.data.windows(corpus, length=5, batch_size=8)
+            >>> contexts, targets = batches.map(lambda ids: (ids[..., :-1], ids[..., -1]))(0)
+            >>> contexts.shape, targets.shape
+            ((8, 4), (8,))
+        """
         return dataclasses.replace(self, read=lambda steps: function(self.read(steps)))
 
 
@@ -140,10 +188,25 @@ class Windows(NamedTuple):
 def windows(
     corpus: Corpus, *, length: int, batch_size: int, seed: int = 0, stride: int = 1
 ) -> Batches:
-    """Shuffled runs of `length` tokens. `batches(step)` is an array [batch_size, length] of ids.
+    """Cuts a corpus into shuffled windows of token ids.
 
-    The corpus is one stream, with `</s>` after each line and `<unk>` for a rare word. An epoch has
-    a window for every `stride` tokens, and windows drawn at random fill its last batch.
+    The corpus is one stream, with `</s>` after each line and `<unk>` for a rare word.
+
+    Args:
+        corpus: From `prepare`.
+        length: The tokens in a window.
+        batch_size: The windows in a batch. Windows drawn at random fill an epoch's last batch.
+        seed: That of the shuffling.
+        stride: An epoch has a window for every so many tokens.
+
+    Returns:
+        `Batches`, in which `batches(step)` is an int32 array [batch_size, length].
+
+    Example:
+        >>> corpus = jaxemb.data.prepare("corpus.txt")
+        >>> batches = jaxemb.data.windows(corpus, length=5, batch_size=32)
+        >>> batches(0).shape
+        (32, 5)
     """
     for name, value in {"length": length, "batch_size": batch_size, "stride": stride}.items():
         if not isinstance(value, numbers.Integral) or value < 1:
@@ -176,9 +239,27 @@ def padded_windows(
     offset: int = 0,
     accumulate: int = 1,
 ) -> Batches:
-    """Like `windows`, as this host's Windows of stored ids. An epoch has each exactly once.
+    """Cuts a corpus as `windows` does, but pads, so that an epoch has each window exactly once.
 
-    They are padded to divide over the devices and micro-batches, and start `offset` tokens on.
+    Each host reads only its own share. `corpus`, `length`, `batch_size`, `seed` and `stride` are as
+    for `windows`.
+
+    Args:
+        hardware: What a `ModelSpec`'s `job` is given. Batches are padded to divide over its
+            devices.
+        offset: How many tokens later each window starts.
+        accumulate: The micro-batches of gradient accumulation, over which a batch divides too.
+
+    Returns:
+        `Batches` of `Windows` tuples. Their `tokens` [B, length] are stored ids, for
+        `Corpus.as_tokens`, and `real` [B] is False for padding.
+
+    Example:
+        >>> from jaxemb.distributed.parallel import Hardware
+        >>> corpus, hardware = jaxemb.data.prepare("corpus.txt"), Hardware("cpu", devices=4)
+        >>> batch = jaxemb.data.padded_windows(corpus, hardware, length=5, batch_size=6, seed=0)(0)
+        >>> batch.tokens.shape, int(batch.real.sum())
+        ((8, 5), 6)
     """
     shuffle = _shuffle(corpus, batch_size, seed, stride)
 

@@ -41,42 +41,93 @@ class CorpusSummary:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Tokenised text: a stream of ids on disk, and the `vocabulary` that spells them."""
+    """Tokenised text, as a stream of ids on disk. `jaxemb.data.prepare` makes one.
+
+    Attributes:
+        path: The file of ids.
+        vocabulary: The tokenizer, with `words`, `counts` and `ids`, a dict from word to id.
+        summary: Has the numbers of `tokens` and of `unknown` ones, and that of `ids`, which counts
+            the line ends too.
+        counts: The file of co-occurrences, once a model has counted them.
+        index: Whatever else a model has derived from the ids.
+        moves_to: Where `path` goes once a run has started.
+        prepared: The folder that has the ids, if they are not in `path`.
+        prepared_ids: What reads them from that folder.
+
+    Example:
+        >>> corpus = jaxemb.data.prepare(["the cat saw the dog"], min_count=1)
+        >>> corpus.summary.tokens, corpus.vocabulary.ids["the"]
+        (5, 0)
+    """
 
     path: Path
     vocabulary: Vocabulary
     summary: CorpusSummary
-    counts: Path | None = None  # The file of co-occurrences, once a model has counted them.
-    index: Any = None  # Whatever else a model has derived from the ids.
-    moves_to: Path | None = None  # Where `path` goes once a run has started.
-    prepared: str | None = None  # The folder that has the ids, if they are not in `path`.
+    counts: Path | None = None
+    index: Any = None
+    moves_to: Path | None = None
+    prepared: str | None = None
     prepared_ids: "Ids | None" = None
 
     @property
     def ids(self) -> "Ids":
+        """:meta private:"""
         return self.prepared_ids or LocalIds(self.path, self.moves_to)
 
     def take(self, positions: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
-        """The ids at some positions. Before the corpus's start they are LINE_END."""
+        """The ids at some positions. Before the corpus's start they are LINE_END.
+
+        :meta private:
+        """
         return np.where(positions < 0, LINE_END, self.ids.take(positions))
 
     def on_ring(self, starts: Int[np.ndarray, "*B"], length: int) -> Int[np.ndarray, "*B T"]:
-        """`length` ids from each start. After the corpus's end comes its beginning."""
+        """`length` ids from each start. After the corpus's end comes its beginning.
+
+        :meta private:
+        """
         return self.take((starts[..., None] + np.arange(length)) % self.summary.ids)
 
     def blocks(self, size: int = 0) -> Iterator[Int[np.ndarray, " N"]]:
-        """All the ids in order, `size` at a time."""
+        """Reads all the stored ids in order. `as_tokens` turns them into the vocabulary's.
+
+        Args:
+            size: How many to read at a time, or 0 for a default.
+
+        Returns:
+            An iterator over integer arrays [size], of which the last may be shorter.
+
+        Example:
+            >>> corpus = jaxemb.data.prepare(["the cat saw the dog"], min_count=1)
+            >>> [len(ids) for ids in corpus.blocks(4)]
+            [4, 2]
+        """
         size = size or _IDS_AT_ONCE * (32 if self.prepared else 1)  # A request takes a while.
         for start in range(0, self.summary.ids, size):
             yield self.ids.read(start, min(size, self.summary.ids - start))
 
     def as_words(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
-        """Puts the markers' own ids in place of UNKNOWN and LINE_END."""
+        """Puts the markers' own ids in place of UNKNOWN and LINE_END.
+
+        :meta private:
+        """
         unknown, end = (self.vocabulary.ids[word] for word in (UNKNOWN_WORD, LINE_END_WORD))
         return np.where(ids <= UNKNOWN, unknown, np.where(ids == LINE_END, end, ids))
 
     def as_tokens(self, ids: Int[np.ndarray, "*N"]) -> Int[np.ndarray, "*N"]:
-        """The vocabulary's own id for each stored one."""
+        """Turns stored ids, which have marks for line ends and rare words, into the vocabulary's.
+
+        Args:
+            ids: Stored ids in any shape, from `blocks` or `padded_windows`.
+
+        Returns:
+            The rows of `vocabulary.words`, in the same shape.
+
+        Example:
+            >>> corpus = jaxemb.data.prepare(["the cat the"], min_count=2)
+            >>> [corpus.vocabulary.words[id_] for id_ in corpus.as_tokens(next(corpus.blocks()))]
+            ['the', '<unk>', 'the', '</s>']
+        """
         if self.summary.lines is None:
             return ids & ID_MASK
         if not {UNKNOWN_WORD, LINE_END_WORD} <= self.vocabulary.ids.keys():
@@ -84,12 +135,16 @@ class Corpus:
         return self.as_words(ids)
 
     def with_markers(self) -> "Corpus":
-        """The corpus as a language model sees it, with a word for every id."""
+        """The corpus as a language model sees it, with a word for every id.
+
+        :meta private:
+        """
         line_ends = self.summary.ids - self.summary.tokens
         vocabulary = self.vocabulary.with_markers(unknown=self.summary.unknown, line_ends=line_ends)
         return dataclasses.replace(self, vocabulary=vocabulary)
 
     def has_two_words_on_a_line(self) -> bool:
+        """:meta private:"""
         before = np.array([LINE_END])
         for ids in self.blocks():
             ids = np.concatenate([before, ids[ids != UNKNOWN]])

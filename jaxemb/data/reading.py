@@ -77,11 +77,30 @@ def prepare(
     lenient: bool = False,
     progress: bool = True,
 ) -> Corpus:
-    """Tokenises whatever `jaxemb.train` takes as a corpus, with its settings of the same names.
+    """Tokenises a corpus into a temporary file of ids, which lasts as long as the result does.
 
-    The ids are in a temporary file, which lasts as long as the result does. Its `vocabulary` has
-    the words by falling count, and then `<unk>` and `</s>`. For a validation set or a trained
-    model's text, give the `vocabulary` of that corpus or model: its tokenizer and ids are kept.
+    Args:
+        corpus: Whatever `jaxemb.train` takes.
+        tokenizer: The name or the file of a tokenizer, as for `jaxemb.train`.
+        min_count: Words that are rarer than this are out of vocabulary.
+        max_vocab: The most words to keep.
+        vocabulary: That of another corpus or of a model, whose tokenizer and ids are then used.
+            Give it for a validation set, or to train a model further.
+        text_field: The field or fields of a record that hold its text.
+        token_separator: What separates tokens that are already cut.
+        encoding: That of the files.
+        data_dir: Where to find a corpus "tfds:NAME[:SPLIT]".
+        lenient: Whether to keep invalid bytes as escapes, and skip bad records.
+        progress: Whether to show progress on stderr.
+
+    Returns:
+        A `Corpus`. A new vocabulary has the words by falling count, and then `<unk>` and `</s>`.
+
+    Example:
+        >>> corpus = jaxemb.data.prepare(["The cat saw the dog", "the cat"], min_count=2)
+        >>> corpus.vocabulary.words
+        ['the', 'cat', '<unk>', '</s>']
+        >>> valid = jaxemb.data.prepare(["the dog"], vocabulary=corpus.vocabulary)
     """
     named = {n: v for n, v in locals().items() if n not in ("corpus", "vocabulary", "progress")}
     given = {name: value for name, value in named.items() if value != getattr(TrainConfig, name)}

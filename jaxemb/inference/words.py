@@ -18,7 +18,16 @@ from jaxemb.io.records import token_of
 from jaxemb.progress import Meter
 from jaxemb.tokenizers.words import PHRASE_JOINT
 from jaxemb.trained import StaticModel
-from jaxemb.vectors.queries import Move, Neighbor, Query, moves, nearest, oddest_first, shared_words
+from jaxemb.vectors.queries import (
+    Move,
+    Neighbor,
+    Neighbors,
+    Query,
+    moves,
+    nearest,
+    oddest_first,
+    shared_words,
+)
 from jaxemb.vectors.table import VectorTable, folded_rows
 
 _WHOLE_WORD = regex.compile(r"\w[\w'.-]*")
@@ -168,24 +177,33 @@ class Words:
 
     @functools.cached_property
     def words(self) -> list[str]:
-        """Every word, in the order of `vectors`: for a trained model, the commonest first."""
+        """Every word, in the order of `vectors`. A trained model has the commonest first.
+
+        Example:
+            >>> len(model.words) == len(model.vectors)
+            True
+        """
         return list(self)  # A copy, so that sorting it cannot mislabel the rows.
 
     @property
     def vectors(self) -> Float[np.ndarray, "V D"]:
+        """The read-only float32 table [V, D], with a row for each of `words`.
+
+        Example:
+            >>> model.vectors.shape == (len(model), model.dim)
+            True
+        """
         return self._lexicon.table.vectors
 
     @functools.cached_property
     def counts(self) -> Counter[str] | None:
         """How often each word occurred in the training text.
 
-        Returns:
-            A `collections.Counter` in the order of `words`. It is None if the source records no
-            counts, as most vector files and published models do not.
+        It is a `collections.Counter` in the order of `words`, or None if the source records no
+        counts, as most vector files and published models do not.
 
         Example:
             >>> model.counts.most_common(2)
-            [('the', 53012), ('of', 48790)]
         """
         table = self._lexicon.listed
         if table.counts is None or not table.counts.any():
@@ -194,15 +212,14 @@ class Words:
 
     @functools.cached_property
     def phrases(self) -> list[str]:
-        """The words that join several, such as `new_york`.
+        """The words that join several, such as `new_york`, in the order of `words`.
 
-        Returns:
-            Those that `--phrases` found, in the order of `words`. For a vector file that records
-            no tokenizer, the words with an underscore or a space inside.
+        They are those that `--phrases` found. For a vector file that records no tokenizer, they are
+        the words with an underscore or a space inside.
 
         Example:
-            >>> model.phrases[:2]
-            ['united_states', 'new_york']
+            >>> jaxemb.Model.from_vectors(["city", "new_york"], [[1, 0], [1, 1]]).phrases
+            ['new_york']
         """
         if not (tokenizer := self._lexicon.listed.tokenizer):
             return list(filter(_PHRASE.search, self))
@@ -253,11 +270,29 @@ class Words:
         minus: Terms = (),
         method: str = "add",
     ) -> Any:
-        """The other words with the largest cosine to `word`, as (word, score).
+        """Finds the nearest words by cosine similarity.
 
-        Answers should also be near `plus` and far from `minus`, by their sum or with "mul" by
-        3CosMul. A vector may stand for any word. For a list as `word`, each gets its own answers,
-        and an unknown one gets none, with a warning that offers near spellings.
+        Args:
+            word: A word or a vector [D]. In a list of N, or an array [N, D], each is its own query.
+            top: How many words to give.
+            plus: Words or vectors that the answers should also be near.
+            minus: Those that they should be far from.
+            method: "add" for the cosine similarity to their sum, or "mul" for 3CosMul.
+
+        Returns:
+            A list of `Neighbor` tuples with a `word` and a `score`, the nearest first, which prints
+            as a table. The query's own words are left out. N queries give N lists, and one that is
+            out of vocabulary gets an empty list and a warning.
+
+        Raises:
+            UnknownWordError: If a single word, or any of `plus` and `minus`, is out of vocabulary.
+
+        Example:
+            >>> words, vectors = ["ice", "snow", "fire"], [[1, 0], [4, 3], [0, 1]]
+            >>> jaxemb.Model.from_vectors(words, vectors).neighbors("ice")
+             score  word
+            0.8000  snow
+            0.0000  fire
         """
         plus, minus = _listed(plus), _listed(minus)
         if not (each := _listed(word)) and (plus or minus):
@@ -267,37 +302,85 @@ class Words:
         self._vectors_of(plus + minus)  # Every query needs these, so an unknown one is an error.
         asked = [([one, *plus], minus) for one in each]
         found = (self._search if _is_one(word) else self._search_known)(asked, top, method)
-        return found[0] if _is_one(word) else found
+        return Neighbors(found[0]) if _is_one(word) else found
 
     def analogy(self, a: Terms, b: Terms, c: Terms, top: int = 10, *, method: str = "add") -> Any:
-        """The best answers to "a is to b as c is to what?", as (word, score).
+        """Answers "a is to b as c is to what?".
 
-        For three lists, each question gets its own answers. One with an unknown word gets none.
+        Args:
+            a: A word or a vector [D], or a list of N for as many questions.
+            b: Likewise.
+            c: Likewise.
+            top: How many answers to give.
+            method: "add" for 3CosAdd, or "mul" for 3CosMul.
+
+        Returns:
+            A list of `Neighbor` tuples, as from `neighbors`. N questions give N lists, and one with
+            a word that is out of vocabulary gets an empty list.
+
+        Example:
+            >>> words, vectors = ["man", "woman", "king", "queen"], [[1, 0], [1, 1], [3, 0], [3, 3]]
+            >>> jaxemb.Model.from_vectors(words, vectors).analogy("man", "woman", "king", top=1)
+             score  word
+            1.0000  queen
         """
         columns = [*map(_listed, (a, b, c))]
         if len({*map(len, columns)}) > 1:
             raise JaxembError("An analogy takes three words, or three lists of one length.")
         asked = [([y, z], [x]) for x, y, z in zip(*columns, strict=True)]
         if all(map(_is_one, (a, b, c))):
-            return self._search(asked, top, method)[0]
+            return Neighbors(self._search(asked, top, method)[0])
         return self._search_known(asked, top, method)
 
     def odd_one_out(self, words: Iterable[str]) -> list[Neighbor]:
-        """The words as (word, cosine to their mean), with the one that fits least first."""
+        """Ranks words by how well they fit among the others.
+
+        Args:
+            words: Three words or more.
+
+        Returns:
+            A `Neighbor` for each, whose `score` is its cosine similarity to their mean. The one
+            that fits least is first.
+
+        Example:
+            >>> words, vectors = ["ice", "snow", "fire"], [[1, 0], [4, 1], [0, 1]]
+            >>> jaxemb.Model.from_vectors(words, vectors).odd_one_out(words)[0].word
+            'fire'
+        """
         if len(listed := _listed(words)) < 3:
             raise JaxembError("It takes at least three words for one of them to be odd.")
-        return oddest_first(listed, self._vectors_of(listed))
+        return Neighbors(oddest_first(listed, self._vectors_of(listed)))
 
     def moved(self, other: "Words", top: int = 10, *, restrict: int = 10_000) -> list[Move]:
-        """The words whose vectors differ most in `other`, once the two are aligned.
+        """Finds the words whose vectors differ most in another model, once the two are aligned.
 
-        Only the `restrict` commonest of their shared words count, or all if it is 0.
+        Args:
+            other: The other model, such as one trained on later text.
+            top: How many words to give.
+            restrict: How many of the commonest shared words count, or 0 for all.
+
+        Returns:
+            A `Move` for each, the furthest first. It is a dict with the `word`, the cosine
+            similarity of its two vectors as `score`, and its nearest words here and in `other` as
+            `before` and `after`.
+
+        Example:
+            >>> list(model.moved(jaxemb.load("runs/w2v"), top=5)[0])
+            ['word', 'score', 'before', 'after']
         """
         tables = self._lexicon.to_search(), other._lexicon.to_search()
         return moves(*tables, shared_words(*tables, restrict), top)
 
     def to_gensim(self) -> Any:
-        """A copy of `words` and `vectors` as gensim's KeyedVectors, with any counts."""
+        """Copies the words, the vectors and any counts for gensim, which must be installed.
+
+        Returns:
+            A `gensim.models.KeyedVectors`.
+
+        Example:
+            >>> model.to_gensim().index_to_key == model.words
+            True
+        """
         try:
             from gensim.models import KeyedVectors
         except ImportError:

@@ -185,10 +185,29 @@ def sampled_softmax_loss(
     log_chances: Float[Array, " S"],
     is_target: Bool[Array, "B S"],
 ) -> Float[Array, " B"]:
-    """log(exp(y_t) + sum of exp(y_w) / chance_w over the sampled w other than t) - y_t.
+    """Estimates the cross-entropy from the target's logit and those of S sampled words.
 
-    The sum is an unbiased estimate of the other words' part in the softmax's denominator. With
-    every word sampled at chance 1, the loss is the exact cross-entropy.
+    It is `log(exp(y_t) + sum(exp(y_w) / chance_w)) - y_t`, with the sum over the sampled w other
+    than the target t. That sum is an unbiased estimate of the other words' part in the softmax's
+    denominator. With every word sampled at chance 1, the loss is exact.
+
+    Args:
+        target_logits: Those of each example's target [B].
+        sampled_logits: Those of the sampled words [B, S].
+        log_chances: The log of each one's chance of being sampled [S].
+        is_target: Where a sampled word is the example's own target [B, S].
+
+    Returns:
+        Each example's loss [B].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> log_chances, is_target = jnp.log(jnp.full(3, 1 / 333)), jnp.zeros((1, 3), bool)
+        >>> loss = jaxemb.sampled_softmax_loss(
+        ...     jnp.zeros(1), jnp.zeros((1, 3)), log_chances, is_target
+        ... )
+        >>> round(float(loss[0]), 3)  # log 1000
+        6.908
     """
     others = jnp.where(is_target, -jnp.inf, sampled_logits - log_chances[None, :])
     logits = jnp.concatenate([target_logits[:, None], others], axis=1)

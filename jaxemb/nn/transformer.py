@@ -100,13 +100,28 @@ class Transformer(nn.Module, kw_only=True):
 
     @classmethod
     def from_config(cls, config: Any, vocab_size: int = 0) -> Self:
-        """The module that `train` makes of these settings."""
+        """Makes the module that `train` would make.
+
+        Args:
+            config: A `GPTConfig` or a `BERTConfig`.
+            vocab_size: The number of tokens.
+
+        Returns:
+            The module.
+
+        Example:
+            >>> jaxemb.GPT.from_config(jaxemb.GPTConfig(dim=32, layers=1, heads=2), 1000).dim
+            32
+        """
         shape = config.shape(vocab_size)
         return module_from(cls, config, **shape._asdict(), vocab_size=shape.rows)
 
     @property
     def init_scale(self) -> float:
-        """The papers' 0.02 at their width, and at any other what keeps a layer's gain the same."""
+        """The papers' 0.02 at their width, and at any other what keeps a layer's gain the same.
+
+        :meta private:
+        """
         return 0.02 * (768 / self.dim) ** 0.5
 
     def setup(self) -> None:
@@ -124,12 +139,14 @@ class Transformer(nn.Module, kw_only=True):
 
     @nn.nowrap
     def embed(self, tokens: Int[ArrayLike, "B T"], position_ids: Any = None) -> States:
+        """:meta private:"""
         rows = self.position_rows(tokens, position_ids)
         positions = jnp.take(self.position_table, rows, axis=0, mode="clip")
         return jnp.take(self.token_table, tokens, axis=0) + positions
 
     @nn.nowrap
     def position_rows(self, tokens: Int[ArrayLike, "B T"], position_ids: Any) -> Any:
+        """:meta private:"""
         length = jnp.shape(tokens)[1]
         if position_ids is None and length > self.positions:
             raise ValueError(f"{length} tokens do not fit {self.positions} positions.")
@@ -139,7 +156,10 @@ class Transformer(nn.Module, kw_only=True):
     def through_blocks(
         self, x: States, attention_mask: Any, keys: DropoutKeys, only: Any = None
     ) -> list[Array]:
-        """The input and each block's output. The last is one row of just the tokens at `only`."""
+        """The input and each block's output. The last is one row of just the tokens at `only`.
+
+        :meta private:
+        """
         attention = SelfAttention(self.causal, self.attention_dropout, self.fused_attention)
         states = [drop_each(fork(keys, self.layers), x, self.dropout)]
         for index in range(self.layers):
@@ -153,13 +173,17 @@ class Transformer(nn.Module, kw_only=True):
 
     @nn.nowrap
     def token_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
+        """:meta private:"""
         if self.has_variable("params", OUTPUT):
             return self.get_variable("params", OUTPUT).logits(states)
         return project(states, self.token_table, self.dtype, jnp.float32)
 
     @nn.nowrap
     def in_block(self, index: int, function: Callable[..., Any], *inputs: Any) -> Any:
-        """`function(block, *inputs)`, which is traced once for all the blocks."""
+        """`function(block, *inputs)`, which is traced once for all the blocks.
+
+        :meta private:
+        """
         block = self.block[index]
         if self.is_initializing() or self.is_mutable_collection("intermediates"):
             return function(block, *inputs)
@@ -169,21 +193,40 @@ class Transformer(nn.Module, kw_only=True):
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> dict[str, Any]:
+        """Draws untrained parameters. It can be the `init` of `jaxemb.training.dense`.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The dict that `apply` takes as "params".
+
+        Example:
+            >>> import jax
+            >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+            >>> jax.eval_shape(module.initial_params, jax.random.key(0))["tokens"].shape
+            (1000, 32)
+        """
         return dict(self.init(key, jnp.zeros((1, 1), jnp.int32))["params"])
 
     @nn.nowrap
     def param_shapes(self) -> dict[str, Any]:
+        """:meta private:"""
         shapes = jax.eval_shape(self.clone(layers=1).initial_params, jax.random.key(0))
         return shapes | {f"block_{index}": shapes["block_0"] for index in range(self.layers)}
 
     @nn.nowrap
     def table(self, name: str, rows: int) -> Float[Array, "rows D"]:
+        """:meta private:"""
         first = nn.initializers.normal(self.init_scale)
         return self.param(name, first, (rows, self.dim), jnp.float32)
 
     @nn.nowrap
     def sinusoids(self, key: PRNGKeyArray) -> Float[Array, "positions D"]:
-        """Positions start as these, so that attention can find a neighbour from the first."""
+        """Positions start as these, so that attention can find a neighbour from the first.
+
+        :meta private:
+        """
         columns = jnp.arange(self.dim, dtype=jnp.float32)[None, :]
         rates = float(4 * self.positions) ** -((columns - columns % 2) / self.dim)
         angles = jnp.arange(self.positions, dtype=jnp.float32)[:, None] * rates

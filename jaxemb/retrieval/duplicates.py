@@ -10,13 +10,15 @@ import itertools
 import logging
 import numbers
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxemb import terminal
 from jaxemb.errors import JaxembError
 from jaxemb.progress import Meter
+from jaxemb.results import Listing, first_few
 from jaxemb.retrieval.cells import Rows, partition
 from jaxemb.retrieval.collection import Collection
 from jaxemb.retrieval.columns import Columns
@@ -39,6 +41,14 @@ class Group(NamedTuple):
     ids: list[str]
     score: float
     texts: list[str]
+
+
+class Groups(Listing[Group]):
+    _columns: ClassVar = {"score": ">", "size": ">", "ids": "<", "first text": "<"}
+
+    def _cells(self, item: Group) -> tuple[str, ...]:
+        text = terminal.shortened(item.texts[0], indent=40)
+        return f"{item.score:.3f}", f"{len(item.ids):,}", first_few(item.ids, 3), text
 
 
 def check_threshold(threshold: Any) -> None:
@@ -218,4 +228,4 @@ def _groups(
     for members in np.split(grouped, np.flatnonzero(np.diff(leaders[grouped], prepend=-1)))[1:]:
         own = [texts.setdefault(text, text) for text in map(collection.text, members)]
         groups.append(Group(list(map(collection.id, members)), float(scores[members].min()), own))
-    return sorted(groups, key=lambda group: (-group.score, -len(group.ids)))
+    return Groups(sorted(groups, key=lambda group: (-group.score, -len(group.ids))))

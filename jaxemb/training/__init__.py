@@ -1,4 +1,17 @@
-"""Learners, and the loop that fits them. With `jaxemb.data`, this is the training kit."""
+"""Learners, and the loop that fits them. With `jaxemb.data`, this is the training kit.
+
+`dense` makes a learner of any loss and optax optimiser, and `sparse` makes one for embedding
+tables. `fit` runs either, with several devices, checkpoints and logs.
+
+Example:
+    >>> import jax.numpy as jnp, optax
+    >>> def loss(params, batch, key):
+    ...     return ((batch - params["mean"]) ** 2).sum(), len(batch)
+    >>> learner = jaxemb.training.dense(lambda key: {"mean": jnp.zeros(())}, loss, optax.sgd(0.5))
+    >>> state = jaxemb.training.fit(learner, lambda step: jnp.array([2.0, 4.0]), steps=2)
+    >>> float(state.params["mean"])
+    3.0
+"""
 
 from typing import TYPE_CHECKING
 

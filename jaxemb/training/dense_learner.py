@@ -32,7 +32,20 @@ Loss = Callable[..., tuple[Any, Any] | Sums]
 
 
 class Keys(NamedTuple):
-    """A step's randomness. None of it depends on how the batch is split."""
+    """A step's random keys, which do not depend on how the batch is split over devices.
+
+    A loss gets them in place of one key if `dense` has `example_keys=True`.
+
+    Attributes:
+        shared: One key for the whole step, such as for drawing negative samples.
+        examples: A key for each of this device's examples [B], such as for dropout.
+
+    Example:
+        >>> import jax
+        >>> keys = jaxemb.training.Keys(jax.random.key(0), jax.random.split(jax.random.key(1), 4))
+        >>> jax.vmap(jax.random.normal)(keys.examples).shape
+        (4,)
+    """
 
     shared: PRNGKeyArray
     examples: Key[Array, " B"]
@@ -48,19 +61,31 @@ def dense(
     example_keys: bool = False,
     sharding: Sharding | None = None,
 ) -> Learner:
-    """A learner that takes one optimiser step for each batch, however the batch is split.
+    """Makes a learner that takes one optimiser step for each batch, however the batch is split.
 
     Args:
         init: From a key to the parameters, as a dict.
-        loss: `loss(params, batch, key)` gives the total and the count of one device's examples.
-            The gradient is that of all totals over all counts. It may instead give a dict of such
-            pairs, which are all logged. The loss is "loss", or else the sum of all like "a_loss".
+        loss: `loss(params, batch, key)` gives the total and the count of one device's examples, so
+            a sum and not a mean. The gradient is that of all totals over all counts. To log more,
+            it may give a dict of such pairs. The loss is then the one named "loss", or else the sum
+            of all that are named like "masked_loss". `key` is new for each step and device, and
+            None in validation. Give it to Flax as `rngs={"dropout": key}`, with `deterministic=key
+            is None`.
         optimizer: Any of optax's.
-        accumulate: Gradient accumulation: a device takes its share in so many equal micro-batches.
-            With None, each entry of the first axis is one.
+        accumulate: The number of equal micro-batches for gradient accumulation. With None, each
+            entry of the batch's first axis is one.
         constants: Large read-only arrays, which `loss` gets as keyword arguments.
-        example_keys: Whether `loss` gets Keys in place of one key.
-        sharding: How the state is sharded over the devices (FSDP).
+        example_keys: Whether `loss` gets `Keys` in place of one key.
+        sharding: How the state is sharded over the devices (FSDP). `dense_adamw` chooses it.
+
+    Returns:
+        A `Learner`, for `fit`.
+
+    Example:
+        >>> import functools, optax
+        >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> loss = functools.partial(jaxemb.gpt_loss, module)
+        >>> learner = jaxemb.training.dense(module.initial_params, loss, optax.lion(3e-4))
     """
     if not isinstance(optimizer, optax.GradientTransformation):
         raise JaxembError("optimizer must be one of optax's, such as optax.adamw(3e-3).")
@@ -164,10 +189,30 @@ def dense_adamw(
     scale_updates: Callable[[Params], Params] | None = None,
     **options: Any,
 ) -> Learner:
-    """`dense` with the config's AdamW, schedule, gradient accumulation and sharding.
+    """Makes a `dense` learner with a config's AdamW, schedule, gradient accumulation and FSDP.
 
-    `gathers_itself` is for the Sharding. `scale_updates` sees whole matrices, so with it the state
-    is not sharded. `options` are for `dense`.
+    Args:
+        config: A `DenseConfig`, with its automatic settings chosen.
+        hardware: What a `ModelSpec`'s `job` is given.
+        init: As for `dense`.
+        loss: As for `dense`.
+        steps: The length of the learning rate schedule.
+        gathers_itself: Says by its name whether a parameter reaches `loss` as shards, for the
+            module to gather when it needs them.
+        scale_updates: From the optimiser's updates to those that are applied. It sees whole
+            matrices, so with it the state is not sharded.
+        **options: Further arguments of `dense`.
+
+    Returns:
+        A `Learner`, for a `Job`.
+
+    Example:
+        >>> import functools
+        >>> from jaxemb.distributed.parallel import Hardware
+        >>> config, hardware = jaxemb.training.DenseConfig(learning_rate=1e-3), Hardware("cpu", 1)
+        >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> init, loss = module.initial_params, functools.partial(jaxemb.gpt_loss, module)
+        >>> learner = jaxemb.training.dense_adamw(config, hardware, init, loss, steps=1000)
     """
     sharding = None
     if hardware.devices > 1 and not scale_updates:

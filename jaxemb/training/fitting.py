@@ -32,11 +32,24 @@ log = logging.getLogger(__name__)
 
 
 class TrainState(NamedTuple):
-    """`params` are NumPy arrays: those of the last step, or with validation of the best one.
+    """What `fit` returns.
 
-    `loss` is the mean over the last few steps. `summary` has that over the last epoch, the speed,
-    and any best validation result. If step 0 was measured too, its `before` and `after` are the
-    results of that step and of the best one.
+    Attributes:
+        params: NumPy arrays, which are those of the last step, or with validation of the best one.
+        step: The step that training reached.
+        loss: The mean over the last few steps.
+        summary: Has `steps`, the `loss` over the last epoch, `seconds`, `tokens_per_second` and
+            `devices`. Validation adds `best_step` and its results, such as `valid_loss`. If step 0
+            was measured too, `before` and `after` are the results of that step and of the best one.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> def loss(params, batch, key):
+        ...     return ((batch - params["x"]) ** 2).sum(), len(batch)
+        >>> learner = jaxemb.training.dense(lambda key: {"x": jnp.zeros(())}, loss, optax.sgd(0.5))
+        >>> state = jaxemb.training.fit(learner, lambda step: jnp.array([2.0, 4.0]), steps=2)
+        >>> state.step, list(state.summary)
+        (2, ['steps', 'loss', 'seconds', 'tokens_per_second', 'devices'])
     """
 
     params: Params
@@ -64,22 +77,46 @@ def fit(
 ) -> TrainState:
     """Trains from the newest checkpoint in `out` to `steps`. It ends as an unbroken run would.
 
+    It refuses an `out` that began with another seed, other batches, other `initial_params` or other
+    shapes. It cannot see a change to the loss or the learning rate, so after one give a new `out`
+    or `overwrite=True`.
+
     Args:
         learner: From `dense` or `sparse`.
         batches: `batches(step)` gives arrays whose first axis is the examples, which the devices
             share. It must depend on nothing but the step.
         steps: The step at which to stop. A later call may give a later one.
-        out: The run directory, here or on gs://, or a Run that the caller holds.
-        seed: Of the keys that `init` and the loss get.
-        devices: How many to use, or which. By default all, and a CPU is one.
-        validation: How to measure on held-out data. The best checkpoint is kept.
+        out: The run directory, here or on gs://. It gets metrics.jsonl, TensorBoard's log and
+            Orbax's checkpoints. `jaxemb.load` does not open it, since only your script knows the
+            model.
+        seed: That of the keys that `init` and the loss get.
+        devices: How many to use, or which. By default all are used, and a CPU is one.
+        validation: A `Validation`, which measures on held-out data. The best checkpoint is kept.
         initial_params: Parameters to take in place of `init`'s, by their top-level names.
-        checkpoint_every: In steps. By default, every two minutes.
-        steps_per_call: Between two looks at the loss. By default, those of a few seconds.
+        checkpoint_every: In steps. By default there is one every two minutes.
+        steps_per_call: The steps between two looks at the loss. By default, those of a few seconds.
         tensorboard: Whether to write the log for TensorBoard as well as metrics.jsonl.
         profile: How many steps to trace for TensorBoard's profiler.
         overwrite: Whether to start again, whatever run is in `out`.
         progress: Whether to show progress on stderr.
+
+    Returns:
+        A `TrainState`.
+
+    Example:
+        >>> import jax, optax
+        >>> corpus = jaxemb.data.prepare("corpus.txt")
+        >>> def init(key):
+        ...     return {"words": 0.1 * jax.random.normal(key, (len(corpus.vocabulary), 16))}
+        >>> def loss(params, pairs, key):
+        ...     logits = params["words"][pairs[:, 0]] @ params["words"].T
+        ...     losses = optax.softmax_cross_entropy_with_integer_labels(logits, pairs[:, 1])
+        ...     return losses.sum(), len(pairs)
+        >>> learner = jaxemb.training.dense(init, loss, optax.adamw(3e-3))
+        >>> batches = jaxemb.data.windows(corpus, length=2, batch_size=32)
+        >>> state = jaxemb.training.fit(learner, batches, steps=20, out="runs/bigram")
+        >>> jaxemb.Model.from_vectors(corpus.vocabulary, state.params["words"]).dim
+        16
     """
     config = RunConfig(
         steps=steps,

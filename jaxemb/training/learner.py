@@ -43,36 +43,80 @@ class Steps(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """How a model's state is made and moved on. `dense` and `sparse` each make one.
+    """How a model's state is made and updated. `dense` and `sparse` each make one.
 
-    `advance(state, constants, batches, steps)` is one device's view. Its batches have axes
-    [step, example, ...], of which the first `steps.number` are real, and all devices must return
-    the same state and sums. `constants` are read-only arrays too large to compile in. With
-    several `shards`, a device sees and returns only its own shard of each matrix of the state.
+    Attributes:
+        init: From a key to the state, which has `params` and `opt_state`.
+        advance: `advance(state, constants, batches, steps)` takes some steps on one device. Its
+            batches have axes [step, example, ...], of which the first `steps.number` are real. All
+            devices must return the same state and sums.
+        constants: Read-only arrays that are too large to compile in.
+        shards: If it is over 1, a device sees and returns only its own shard of each matrix.
+        unshard: From a device's shards to the parameters as a loss takes them.
+        rows: Those of each table, without any that `init` adds for equal shards.
+        steps_per_round: The devices' states may differ within a round of so many steps, counted
+            from an epoch's start.
+        is_sparse: Whether a step updates only some rows.
+
+    Example:
+        >>> import functools, optax
+        >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> loss = functools.partial(jaxemb.gpt_loss, module)
+        >>> jaxemb.training.dense(module.initial_params, loss, optax.sgd(0.1)).is_sparse
+        False
     """
 
     init: Callable[[PRNGKeyArray], State]
     advance: Callable[[State, Any, Any, Steps], tuple[State, Sums]]
     constants: Any = ()
     shards: int = 1
-    # From a device's shards to the parameters as a loss takes them.
     unshard: Callable[[Params], Params] = lambda params: params
-    rows: int | None = None  # Of each table. `init` adds any that equal shards need.
-    steps_per_round: int = 1  # Counted from an epoch's start. In between, the devices may differ.
+    rows: int | None = None
+    steps_per_round: int = 1
     is_sparse: bool = False
 
     def shapes(self) -> State:
+        """Works out the shapes of the state, without allocating it.
+
+        Returns:
+            The state's `params` and `opt_state`, with a `jax.ShapeDtypeStruct` for each array.
+
+        Example:
+            >>> import functools, optax
+            >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+            >>> loss = functools.partial(jaxemb.gpt_loss, module)
+            >>> learner = jaxemb.training.dense(module.initial_params, loss, optax.sgd(0.1))
+            >>> learner.shapes().params["tokens"].shape
+            (1000, 32)
+        """
         return jax.eval_shape(self.init, jax.random.key(0))
 
 
 class Job(NamedTuple):
-    """The arguments of `fit` for one run. The host waits after about `steps_per_call` steps."""
+    """The arguments of `fit` for one run, which a `ModelSpec`'s `job` returns.
+
+    Attributes:
+        learner: From `dense`, `dense_adamw` or `sparse`.
+        batches: The `jaxemb.data.Batches`.
+        steps: The step at which to stop.
+        steps_per_call: About how many steps the devices take before the host waits for them.
+        untrained_loss: A run that ends well above this has diverged.
+
+    Example:
+        >>> import functools, optax
+        >>> corpus = jaxemb.data.prepare("corpus.txt")
+        >>> module = jaxemb.GPT(vocab_size=len(corpus.vocabulary), dim=32, layers=1, heads=2)
+        >>> loss = functools.partial(jaxemb.gpt_loss, module)
+        >>> learner = jaxemb.training.dense(module.initial_params, loss, optax.adamw(3e-4))
+        >>> batches = jaxemb.data.windows(corpus, length=17, stride=16, batch_size=8)
+        >>> job = jaxemb.training.Job(learner, batches, steps=3 * batches.steps_per_epoch)
+    """
 
     learner: Learner
     batches: Batches
     steps: int
     steps_per_call: int | None = None
-    untrained_loss: float = math.inf  # A run that ends well above it has diverged.
+    untrained_loss: float = math.inf
 
 
 def checked_params(params: Any) -> Params:

@@ -48,7 +48,22 @@ class Rule(NamedTuple):
 
 
 def sgd(learning_rate: optax.ScalarOrSchedule) -> Rule:
-    """Subtracts the gradients at rate / max(1, 0.3 * rate * h)."""
+    """Makes the rule of stochastic gradient descent, for `sparse`.
+
+    It applies each example's own gradient, as word2vec does. A row that comes often in one batch
+    would overshoot, so its learning rate r is divided by `max(1, 0.3 * r * h)`. Its load h is by
+    default the number of its uses.
+
+    Args:
+        learning_rate: A number or an optax schedule.
+
+    Returns:
+        The rule.
+
+    Example:
+        >>> import optax
+        >>> rule = jaxemb.training.sgd(optax.linear_schedule(0.05, 0.0, transition_steps=2000))
+    """
 
     def update(table: Table, totals: None, rows: RowGradients, step: Array) -> tuple[Table, None]:
         return _subtract(table, rows, _at(learning_rate, step), LOAD_BOUND), None
@@ -59,10 +74,21 @@ def sgd(learning_rate: optax.ScalarOrSchedule) -> Rule:
 def adagrad(
     learning_rate: optax.ScalarOrSchedule, first_totals: ArrayLike = 0.1, bound: float = 1
 ) -> Rule:
-    """Subtracts each gradient at min(rate / sqrt(t), 1 / (bound h)).
+    """Makes the rule of Adagrad, for `sparse`.
 
-    A value's total t starts at its column's `first_totals`, and adds up its squared gradients.
-    A schedule may give a learning rate for each column.
+    A value's total t adds up its squared gradients. Each gradient is applied at the rate
+    `min(learning_rate / sqrt(t), 1 / (bound * h))`, where h is the row's load, as for `sgd`.
+
+    Args:
+        learning_rate: A number or an optax schedule, which may give one for each column [D].
+        first_totals: What t starts at, as a number or one for each column [D].
+        bound: How hard the learning rate of a frequent row is limited.
+
+    Returns:
+        The rule.
+
+    Example:
+        >>> rule = jaxemb.training.adagrad(0.05, first_totals=1.0)
     """
 
     def init(table: Table) -> Table:
@@ -79,9 +105,19 @@ def adagrad(
 
 
 def rowwise_adagrad(learning_rate: optax.ScalarOrSchedule) -> Rule:
-    """Adagrad with one total for a row, which adds up the mean square of its gradients.
+    """Makes the rule of Adagrad with one total for each row, for `sparse`.
 
-    A row's first step has the length of the learning rate in each value, whatever the loss's scale.
+    The total adds up the mean square of the row's gradients, so the state is [V, 1]. A row's first
+    step has the size of the learning rate in each value, whatever the scale of the loss.
+
+    Args:
+        learning_rate: A number or an optax schedule.
+
+    Returns:
+        The rule.
+
+    Example:
+        >>> rule = jaxemb.training.rowwise_adagrad(0.1)
     """
 
     def update(

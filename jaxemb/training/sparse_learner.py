@@ -40,16 +40,24 @@ Table = Float[Array, "V D"]
 
 
 class RowProblem(NamedTuple):
-    """One step's work. Each dictionary but the last is keyed by the name of a table.
+    """One step's work for `sparse`. Each dict but the last is keyed by the name of a table.
 
     Attributes:
-        ids: The rows that learn, in any shape. They may repeat, and must be in range.
-        losses: Each example's loss, given those rows.
-        examples: What the summed loss is divided by in the log. By default, their number.
-        loads: For each id, how steeply its gradient changes as its row moves, given the
-            gradients and the losses. The rule bounds the row's learning rate by it. By default, 1.
+        ids: The rows that learn, in any shape. They may repeat, and must be in range, which is not
+            checked on the device.
+        losses: From those rows [..., D] to each example's loss [B].
+        examples: What the summed loss is divided by in the log. By default it is their number.
+        loads: For each id, how steeply its gradient changes as its row moves, given the gradients
+            and the losses. The rule bounds the row's learning rate by it. By default it is 1.
         rate_scales: For the tables that it names, each row's share of the learning rate.
         read_only: Further rows for `losses`, each as a table's name and ids. They do not learn.
+
+    Example:
+        >>> import numpy as np
+        >>> ids = {"words": np.array([4, 8]), "contexts": np.array([15, 16])}
+        >>> problem = jaxemb.training.RowProblem(
+        ...     ids, lambda rows: ((rows["words"] - rows["contexts"]) ** 2).sum(axis=1)
+        ... )
     """
 
     ids: dict[str, Int[Array, "..."]]
@@ -75,16 +83,40 @@ def sparse(
     shards: int = 1,
     settle: Callable[..., Params] | None = None,
 ) -> Learner:
-    """A learner for `init`'s tables, whose step costs the same however large they are.
+    """Makes a learner for embedding tables, whose step costs the same however large they are.
 
     Args:
         init: From a key to a dict of tables [rows, width].
-        problem: `problem(batch, key)` says which rows one device's examples use, and their loss.
-        rule: `sgd`, `adagrad` or `rowwise_adagrad`.
+        problem: `problem(batch, key)` gives a `RowProblem`, which says which rows one device's
+            examples use, and their loss.
+        rule: From `sgd`, `adagrad` or `rowwise_adagrad`.
         constants: Large read-only arrays, which `problem` and `settle` get as keyword arguments.
-        local_steps: Those of a round, which each device takes alone (local SGD).
+        local_steps: The steps of a round, which each device takes alone before a merge (local SGD).
         shards: 1, or the number of devices if they take no rounds and the tables are equally long.
         settle: `settle(before, after, first_step)` gives the tables at the end of each round.
+
+    Returns:
+        A `Learner`, for `fit`.
+
+    Example:
+        This is skip-gram with one neighbour and five negative samples.
+
+        >>> import jax, jax.numpy as jnp
+        >>> corpus = jaxemb.data.prepare("corpus.txt")
+        >>> shape, signs = (len(corpus.vocabulary), 64), jnp.array([[1, -1, -1, -1, -1, -1]])
+        >>> def init(key):
+        ...     return {"words": 0.1 * jax.random.normal(key, shape), "contexts": jnp.zeros(shape)}
+        >>> def losses(rows):  # [B, 64] and [B, 6, 64]
+        ...     scores = jnp.einsum("bd,bkd->bk", rows["words"], rows["contexts"])
+        ...     return -jax.nn.log_sigmoid(signs * scores).sum(axis=1)
+        >>> def problem(pairs, key):
+        ...     noise = jax.random.randint(key, (len(pairs), 5), 0, shape[0])
+        ...     ids = {"words": pairs[:, 0], "contexts": jnp.column_stack([pairs[:, 1], noise])}
+        ...     return jaxemb.training.RowProblem(ids, losses)
+        >>> learner = jaxemb.training.sparse(init, problem, jaxemb.training.sgd(0.05))
+        >>> batches = jaxemb.data.windows(corpus, length=2, batch_size=32)
+        >>> round(jaxemb.training.fit(learner, batches, steps=1).loss, 3)  # 6 log 2
+        4.159
     """
     if not isinstance(rule, Rule):
         raise JaxembError("rule must be jaxemb.training.sgd(...) or adagrad(...), and not optax's.")

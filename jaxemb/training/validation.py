@@ -22,10 +22,18 @@ from jaxemb.training.sharding import Placement
 
 
 class Scorer(NamedTuple):
-    """How a model is measured on held-out text.
+    """How a model is measured on held-out text. `Scorer.of` makes one from a loss.
 
-    `measure(params, batch)` is one device's view, with no exchange between devices. The `batches`
-    of a corpus all have one shape [example, ...], and between them hold each token once.
+    Attributes:
+        measure: `measure(params, batch)` gives a dict of totals and counts for one device's
+            examples, with no exchange between devices.
+        batches: From a corpus to batches of one shape [example, ...], which between them hold each
+            token once.
+
+    Example:
+        >>> scorer = jaxemb.training.Scorer.of(lambda params, ids, key: (0.0, 1), length=5)
+        >>> next(iter(scorer.batches(jaxemb.data.prepare("valid.txt")))).tokens.shape
+        (256, 5)
     """
 
     measure: Callable[[Params, Any], Sums]
@@ -33,7 +41,23 @@ class Scorer(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, *, length: int, stride: int = 1, batch_size: int = 256) -> Self:
-        """The `loss` that `dense` takes, over every window of a corpus once. Its key is None."""
+        """Makes a scorer that takes a loss over every window of a corpus once.
+
+        Args:
+            loss: As for `dense`. It gets windows of ids [1, length], and None as its key.
+            length: The tokens in a window.
+            stride: The step between windows.
+            batch_size: How many windows are scored at once.
+
+        Returns:
+            The `Scorer`.
+
+        Example:
+            >>> import functools
+            >>> module, variables = gpt.flax()
+            >>> loss, context = functools.partial(jaxemb.gpt_loss, module), module.positions
+            >>> scorer = jaxemb.training.Scorer.of(loss, length=context + 1, stride=context)
+        """
 
         def measure(params: Params, batch: Windows) -> Sums:
             each = jax.vmap(lambda row: as_sums(loss(params, row[None], None)))(batch.tokens)
@@ -44,30 +68,64 @@ class Scorer(NamedTuple):
 
 
 class Validation(NamedTuple):
-    """`measure(params)` gives a dict with the held-out "loss", `every` so many steps.
+    """When and how `fit` measures on a validation set, and when it stops early.
 
-    Training stops after `patience` measurements without a new best, unless that is 0.
+    Attributes:
+        measure: From the parameters to a dict of means, such as `{"loss": 3.2}`.
+        every: The steps between measurements.
+        patience: Training stops after so many measurements without a new best, unless it is 0.
+        goal: The name of the mean to raise. By default, "loss" is to be lowered.
+        has_perplexity: Whether to report the exponential of the loss too.
+        takes_shards: Whether `measure` gets the parameters sharded, as the steps have them.
+        from_the_start: Whether step 0 is measured too, and so can be the best.
+        prefers_last: Whether only step 0 can be kept in place of the last step.
+
+    Example:
+        >>> def measure(params):
+        ...     return {"loss": (params["mean"] - 3.0) ** 2}
+        >>> validation = jaxemb.training.Validation(measure, every=500, patience=3)
     """
 
     measure: Callable[[Params], Means]
     every: int
     patience: int = 0
-    goal: str | None = None  # The measure to raise, or else the loss is to be lowered.
+    goal: str | None = None
     has_perplexity: bool = False
-    takes_shards: bool = False  # Whether it is given the parameters as the steps have them.
-    from_the_start: bool = False  # Whether step 0 is measured too, and so can be the best.
-    prefers_last: bool = False  # Whether only step 0 can be kept in place of the last step.
+    takes_shards: bool = False
+    from_the_start: bool = False
+    prefers_last: bool = False
 
     @classmethod
     def of(cls, scorer: Scorer, corpus: Corpus, *, every: int, patience: int = 0) -> Self:
-        """For a validation set that was prepared with the training text's vocabulary."""
+        """Makes the validation of a scorer on held-out text.
+
+        Args:
+            scorer: A `Scorer`.
+            corpus: The validation set, prepared with the training text's vocabulary.
+            every: The steps between measurements.
+            patience: Training stops after so many measurements without a new best, unless it is 0.
+
+        Returns:
+            The `Validation`, for `fit`.
+
+        Example:
+            >>> import functools
+            >>> module, variables = gpt.flax()
+            >>> loss = functools.partial(jaxemb.gpt_loss, module)
+            >>> scorer = jaxemb.training.Scorer.of(loss, length=5)
+            >>> valid = jaxemb.data.prepare("valid.txt", vocabulary=gpt.vocabulary)
+            >>> validation = jaxemb.training.Validation.of(scorer, valid, every=500, patience=3)
+        """
         totals = functools.cache(
             lambda: held_out_totals(scorer, corpus, parallel.devices_for_answers())
         )
         return cls(lambda params: means_of(totals()(params)), every, patience)
 
     def means(self, params: Params) -> Means:
-        """What `measure` gives, as Python's numbers."""
+        """What `measure` gives, as Python's numbers.
+
+        :meta private:
+        """
         found, needed = self.measure(params), self.goal or "loss"
         if not isinstance(found, dict) or needed not in found or any(map(np.ndim, found.values())):
             raise JaxembError(f"measure must return a dict of means, such as {{{needed!r}: 3.2}}.")

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypedDict
+from typing import ClassVar, NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxemb.batching import batches_by_size
 from jaxemb.errors import JaxembError, check_choice
+from jaxemb.results import Listing
 from jaxemb.vectors.options import METHODS
 from jaxemb.vectors.table import VectorTable, unit
 
@@ -23,6 +24,13 @@ log = logging.getLogger(__name__)
 class Neighbor(NamedTuple):
     word: str
     score: float
+
+
+class Neighbors(Listing[Neighbor]):
+    _columns: ClassVar = {"score": ">", "word": "<"}
+
+    def _cells(self, item: Neighbor) -> Sequence[str]:
+        return f"{item.score:.4f}", str(item.word)
 
 
 class Query(NamedTuple):

@@ -18,11 +18,24 @@ from jaxemb.nn.transformer import ACTIVATIONS, States, Transformer, layer_norm
 class BERT(Transformer, kw_only=True):
     """BERT (Devlin et al. 2019), with its pooler and both heads of pre-training.
 
-    The defaults are BERT-base's. `attention_mask` is True for text and False for padding, or has
-    segment ids for texts that share a row. `segments` are the token type ids.
+    The defaults are BERT-base's. `vocab_size`, `dim`, `layers`, `heads`, `hidden`, `positions`,
+    `activation`, `pre_norm`, `norm_epsilon`, `dropout`, `attention_dropout`, `fused_attention`,
+    `remat`, `dtype` and `longest_sum` are as for `GPT`. Dropout is off unless `apply` gets
+    `deterministic=False` and `rngs={"dropout": key}`.
 
-    `architecture` may also be "distilbert", "mpnet", "roberta" or "xlm-roberta". The last three
-    count positions from `position_offset`, which is one past the id of their padding token.
+    Attributes:
+        segments: The number of token types.
+        architecture: "bert", "distilbert", "mpnet", "roberta" or "xlm-roberta".
+        position_offset: Where the last three start to count positions, which is one past the id of
+            their padding token.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.BERT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> tokens = jnp.array([[4, 8, 15, 16]])
+        >>> logits, pair_logits = module.apply(module.init(jax.random.key(0), tokens), tokens)
+        >>> logits.shape, pair_logits.shape
+        ((1, 4, 1000), (1, 2))
     """
 
     causal: ClassVar[bool] = False
@@ -33,6 +46,7 @@ class BERT(Transformer, kw_only=True):
 
     @property
     def variant(self) -> Variant:
+        """:meta private:"""
         return VARIANTS[self.architecture]
 
     def setup(self) -> None:
@@ -61,9 +75,29 @@ class BERT(Transformer, kw_only=True):
         deterministic: bool = True,
         keys: DropoutKeys = None,
     ) -> tuple[Float[Array, "B M V"], Float[Array, "B 2"] | None]:
-        """The logits of the tokens at the positions `masked` (default: all), and of the pair.
+        """Predicts masked tokens, and whether the second sentence follows the first.
 
-        Label 0 is a true next sentence, and 1 a random one. Without `pairs`, that head is not run.
+        Args:
+            tokens: Ids [B, T].
+            attention_mask: True for text and False for padding [B, T], or segment ids for texts
+                that are packed into one row.
+            segments: The token type ids [B, T].
+            masked: The positions to predict [B, M]. By default all T are.
+            pairs: Whether to run the next-sentence head.
+            deterministic: Whether dropout is off.
+            keys: A dropout key for each row [B], in place of Flax's. They turn dropout on.
+
+        Returns:
+            The logits of the tokens [B, M, V], and those of the pair [B, 2] or None. Label 0 is a
+            true next sentence, and 1 a random one.
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> module = jaxemb.BERT(vocab_size=1000, dim=32, layers=1, heads=2)
+            >>> tokens = jnp.array([[4, 8, 15, 16]])
+            >>> variables = module.init(jax.random.key(0), tokens)
+            >>> module.apply(variables, tokens, masked=jnp.array([[2]]))[0].shape
+            (1, 1, 1000)
         """
         dropout: Any = {"deterministic": deterministic, "keys": keys}
         states = self.states(tokens, attention_mask, segments=segments, **dropout)[-1]
@@ -84,7 +118,27 @@ class BERT(Transformer, kw_only=True):
         keys: DropoutKeys = None,
         only: Any = None,
     ) -> list[Array]:
-        """The embeddings, then each block's output."""
+        """Gives the hidden states of every layer.
+
+        `tokens`, `attention_mask`, `segments`, `deterministic` and `keys` are as for a call.
+
+        Args:
+            position_ids: Each token's position in its own text [B, T].
+            only: If it is given, the last layer is worked out for just the tokens at these
+                positions.
+
+        Returns:
+            A list of `layers + 1` arrays [B, T, D], which are the embeddings and then each block's
+            output.
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> module = jaxemb.BERT(vocab_size=1000, dim=32, layers=1, heads=2)
+            >>> tokens = jnp.array([[4, 8, 15, 16]])
+            >>> variables = module.init(jax.random.key(0), tokens)
+            >>> [layer.shape for layer in module.apply(variables, tokens, method="states")]
+            [(1, 4, 32), (1, 4, 32)]
+        """
         keys = module_keys(self, jnp.shape(tokens)[0], deterministic, keys)
         segments = jnp.zeros_like(tokens) if segments is None else segments
         x = self.embed(tokens, position_ids)
@@ -95,15 +149,36 @@ class BERT(Transformer, kw_only=True):
         return self.through_blocks(self.input_norm(x), attention_mask, keys, only)
 
     def pooled(self, states: States) -> Float[Array, "B D"]:
+        """Applies the pooler to each row's first token.
+
+        Args:
+            states: The last layer [B, T, D].
+
+        Returns:
+            A vector for each row [B, D].
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> module = jaxemb.BERT(vocab_size=1000, dim=32, layers=1, heads=2)
+            >>> tokens = jnp.array([[4, 8, 15, 16]])
+            >>> variables = module.init(jax.random.key(0), tokens)
+            >>> last = module.apply(variables, tokens, method="states")[-1]
+            >>> module.apply(variables, last, method="pooled").shape
+            (1, 32)
+        """
         return self.pooler_activation(self.pooler(states[:, 0]))
 
     @nn.nowrap
     def pooler_activation(self, x: Array) -> Array:
+        """:meta private:"""
         return jax.nn.relu(x) if self.variant.relu_pooler else jnp.tanh(x)
 
     @nn.nowrap
     def position_rows(self, tokens: Int[ArrayLike, "B T"], position_ids: Any) -> Any:
-        """With an offset, a padding token has the row of its id, and is not counted in its text."""
+        """With an offset, a padding token has the row of its id, and is not counted in its text.
+
+        :meta private:
+        """
         position_ids = super().position_rows(tokens, position_ids)
         if not self.position_offset:
             return position_ids
@@ -115,9 +190,11 @@ class BERT(Transformer, kw_only=True):
 
     @nn.nowrap
     def sinusoids(self, key: PRNGKeyArray) -> Float[Array, "rows D"]:
+        """:meta private:"""
         return jnp.pad(super().sinusoids(key), ((self.position_offset, 0), (0, 0)))
 
     def masked_logits(self, states: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
+        """:meta private:"""
         hidden, bias = self.masked_head(states)
         logits = self.token_logits(hidden)
         return logits + jnp.broadcast_to(bias, logits.shape)

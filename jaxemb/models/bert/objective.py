@@ -30,11 +30,30 @@ def mask_tokens(
     rate: float = 0.15,
     word_starts: Bool[ArrayLike, " T"] | None = None,
 ) -> tuple[Int[Array, " T"], Bool[Array, " T"]]:
-    """Corrupts one sequence (Devlin et al. 2019, section 3.1). `jax.vmap` gives a batch.
+    """Masks one sequence (Devlin et al. 2019, section 3.1). `jax.vmap` gives a batch.
 
-    `rate` of the eligible tokens are picked, and at least one if any is eligible. A pick becomes
-    `mask_id` (80%), becomes one of `word_ids` (10%), or stays. Given `word_starts`, the pieces of a
-    word are picked together. Returns the corrupted tokens and the picks.
+    A picked token becomes `mask_id` (80%), becomes one of `word_ids` (10%), or stays.
+
+    Args:
+        key: A random key.
+        tokens: Ids [T].
+        eligible: Which of them may be picked [T].
+        mask_id: The id of the mask token.
+        word_ids: The ids from which a random replacement is drawn.
+        rate: The share of the eligible tokens to pick. At least one is, if any is eligible.
+        word_starts: Where each word starts [T], for whole-word masking.
+
+    Returns:
+        The corrupted tokens [T], and which were picked [T].
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> tokens, words = jnp.arange(100, 120), jnp.arange(5, 1000)
+        >>> inputs, picked = jax.jit(jaxemb.mask_tokens)(
+        ...     jax.random.key(0), tokens, tokens >= 5, mask_id=4, word_ids=words
+        ... )
+        >>> inputs.shape, int(picked.sum())
+        ((20,), 3)
     """
     tokens, eligible = jnp.asarray(tokens), jnp.asarray(eligible, bool)
     order_key, fate_key, stranger_key = jax.random.split(key, 3)
@@ -68,9 +87,26 @@ def _fill(sizes: Int[Array, " W"], room: Int[Array, ""], runs: int) -> Bool[Arra
 
 
 class BERTBatch(NamedTuple):
-    """Corrupted `inputs`, and for a fixed number of slots in each row what is to be predicted.
+    """What `bert_loss` takes. Each row has M slots for the tokens that are to be predicted.
 
-    Without `is_random`, which labels the pairs, there is no next-sentence loss.
+    Attributes:
+        inputs: The corrupted ids [B, T].
+        positions: Where each slot's token is [B, M].
+        targets: The original ids there [B, M].
+        loss_mask: Which slots are in use [B, M].
+        attention_mask: As for a call of `BERT`.
+        segments: The token type ids [B, T].
+        is_random: Whether each second sentence is a random one [B]. Without it, there is no
+            next-sentence loss.
+
+    Example:
+        >>> import numpy as np
+        >>> batch = jaxemb.BERTBatch(
+        ...     inputs=np.array([[2, 8, 4, 3]]),
+        ...     positions=np.array([[2]]),
+        ...     targets=np.array([[15]]),
+        ...     loss_mask=np.array([[True]]),
+        ... )
     """
 
     inputs: Int[Any, "B T"]
@@ -83,9 +119,28 @@ class BERTBatch(NamedTuple):
 
 
 def bert_loss(module: BERT, params: Params, batch: BERTBatch, key: Any = None) -> Sums:
-    """Each loss and accuracy as a total and a count. The loss is the sum of the two means.
+    """Sums the losses of masked-token and next-sentence prediction.
 
-    A `key`, or one for each row, turns dropout on.
+    Args:
+        module: A `BERT`.
+        params: Its parameters.
+        batch: A `BERTBatch`.
+        key: A random key, or one for each row, which turns dropout on.
+
+    Returns:
+        A dict of totals and counts, as `jaxemb.training.dense` takes it. It has `masked_loss` and
+        `masked_accuracy`, and for a batch of pairs `next_sentence_loss`, `next_sentence_accuracy`
+        and `random_pairs`. Training lowers the sum of the two mean losses.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.BERT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> inputs, positions = jnp.array([[4, 4, 4, 4]]), jnp.array([[0, 1, 2, 3]])
+        >>> batch = jaxemb.BERTBatch(inputs, positions, jnp.array([[8, 15, 16, 23]]), inputs == 4)
+        >>> params = module.init(jax.random.key(0), inputs)["params"]
+        >>> total, count = jaxemb.bert_loss(module, params, batch)["masked_loss"]
+        >>> int(count), round(float(total / count))  # About log 1000.
+        (4, 7)
     """
     outputs: Any = module.apply(
         {"params": params},

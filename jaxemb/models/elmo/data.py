@@ -22,11 +22,22 @@ _NARROWEST_SCORED, _WIDEST_SCORED = 64, 1024
 
 
 class ELMoBatch(NamedTuple):
-    """Of each `scored` pair of neighbours, each direction predicts one from the other.
+    """What `elmo_loss` takes. `ELMoBatch.of` makes one.
 
-    The rows that a device takes at once keep their distinct words in `distinct`, end to end, for
-    the encoder to read once: the short words, and then any long ones. `slots` count through both,
-    and a line end's is START.
+    Of each scored pair of neighbours, each direction predicts one word from the other.
+
+    Attributes:
+        distinct: The distinct words of the rows that a device takes at once, for the encoder to
+            read once. The short words come first, and then any long ones in an array of their own.
+        slots: Each token's place [B, T + 1], counted through all of `distinct`. A line end's is 0.
+        targets: Each token's id in the softmax [B, T + 1].
+        scored: Which pairs of neighbours count [B, T].
+
+    Example:
+        >>> import numpy as np
+        >>> module, ids = jaxemb.ELMo(vocab_size=1000, encoder="words"), np.array([[4, 8, 15]])
+        >>> jaxemb.ELMoBatch.of(module, ids, ids).scored.tolist()
+        [[True, True]]
     """
 
     distinct: list[Any]  # Each is [*B, K], and for spellings has a further axis.
@@ -36,7 +47,23 @@ class ELMoBatch(NamedTuple):
 
     @classmethod
     def of(cls, module: ELMo, words: Int[Any, "B T1 ..."], ids: Int[Any, "B T1"]) -> "ELMoBatch":
-        """From rows without padding: the `words` as a call takes them, and the softmax's `ids`."""
+        """Makes a batch of rows without padding.
+
+        Args:
+            module: The `ELMo`.
+            words: The words as a call takes them [B, T + 1, ...].
+            ids: Their ids in the softmax [B, T + 1].
+
+        Returns:
+            The `ELMoBatch`.
+
+        Example:
+            >>> import numpy as np
+            >>> module = jaxemb.ELMo(vocab_size=1000)
+            >>> words, lengths = module.spell([["the", "river", "bank"]])
+            >>> jaxemb.ELMoBatch.of(module, words, np.array([[4, 8, 15]])).slots.shape
+            (1, 3)
+        """
         forms = np.concatenate([module.ends(), np.reshape(words, (-1, *words.shape[2:]))])
         slots = 2 + np.arange(ids.size, dtype=np.int32).reshape(ids.shape)
         return cls([forms[None]], slots, ids, np.ones((len(ids), ids.shape[1] - 1), bool))

@@ -46,8 +46,29 @@ class Softmax(nn.Module):
 class ELMo(nn.Module, kw_only=True):
     """A stack of LSTMs in each direction (Peters et al. 2018, section 3.1), at the paper's size.
 
-    The stacks share the encoder and the softmax, and neither sees the other. A word is its spelling
-    or, with `encoder="words"`, its id. Only `logits` and that encoder need `vocab_size`.
+    The stacks share the encoder and the softmax, and neither sees the other. Dropout is off unless
+    `apply` gets `deterministic=False` and `rngs={"dropout": key}`.
+
+    Attributes:
+        vocab_size: The number of words V. Only `logits` and the encoder "words" need it.
+        dim: The width D of a layer, of which each direction has half.
+        cells: The size of each LSTM's cell, before its projection.
+        layers: The number of LSTMs L in each stack.
+        skip: Whether each LSTM above the first has a residual connection.
+        cell_clip: The bound on a cell's values, or 0 for none.
+        projection_clip: The bound on an LSTM's outputs, or 0 for none.
+        encoder: "characters" to read a word's spelling, or "words" to look up its id.
+        word_length: The length of a spelling, in bytes with its two marks.
+        char_dim: The length of a byte's vector.
+        filters: The character CNN, as pairs of a width and a number of filters.
+        activation: That of the CNN.
+        highways: The number of highway layers after it.
+        dropout: The rate for each LSTM's input and the last one's output.
+        dtype: The type of the matrix products, for mixed precision.
+
+    Example:
+        >>> module = jaxemb.ELMo(dim=16, cells=8, layers=1, filters=((2, 8),), highways=0)
+        >>> words, lengths = module.spell([["the", "river", "bank"], ["hello"]])
     """
 
     vocab_size: int = 0
@@ -68,7 +89,19 @@ class ELMo(nn.Module, kw_only=True):
 
     @classmethod
     def from_config(cls, config: ELMoConfig, vocab_size: int = 0) -> Self:
-        """The module that `train` makes of these settings."""
+        """Makes the module that `train` would make.
+
+        Args:
+            config: An `ELMoConfig`.
+            vocab_size: The number of words.
+
+        Returns:
+            The module.
+
+        Example:
+            >>> jaxemb.ELMo.from_config(jaxemb.ELMoConfig(dim=16), vocab_size=1000).dim
+            16
+        """
         return module_from(cls, config, vocab_size=vocab_size, filters=config.filter_shapes)
 
     def setup(self) -> None:
@@ -89,9 +122,25 @@ class ELMo(nn.Module, kw_only=True):
     def __call__(
         self, words: Int[_Ids, "B T ..."], lengths: Int[_Ids, " B"], *, deterministic: bool = True
     ) -> Layers:
-        """The 2L + 1 representations as L + 1 layers, which are zero past each row's length.
+        """Gives each word's vector at every layer.
 
-        Layer 0 is the encoder's vector twice. The others are forward and backward side by side.
+        Args:
+            words: Spellings [B, T, word_length] from `spell`, or ids [B, T] for the encoder
+                "words".
+            lengths: The number of words in each row [B].
+            deterministic: Whether dropout is off.
+
+        Returns:
+            The layers [B, T, L + 1, D], which are zero past each row's length. Layer 0 is the
+            encoder's vector twice, and the others are forward and backward side by side.
+
+        Example:
+            >>> import jax
+            >>> module = jaxemb.ELMo(dim=16, cells=8, layers=1, filters=((2, 8),), highways=0)
+            >>> words, lengths = module.spell([["the", "river", "bank"], ["hello"]])
+            >>> layers, _ = jax.jit(module.init_with_output)(jax.random.key(0), words, lengths)
+            >>> layers.shape
+            (2, 3, 2, 16)
         """
         return self.carry_on(words, lengths, None, deterministic=deterministic)[0]
 
@@ -103,7 +152,26 @@ class ELMo(nn.Module, kw_only=True):
         *,
         deterministic: bool = True,
     ) -> tuple[Layers, Memories]:
-        """Like a call, but from the memories that the batch before left, and with its own."""
+        """Reads a batch from the LSTM states that the one before left, as AllenNLP's ELMo does.
+
+        `words`, `lengths` and `deterministic` are as for a call.
+
+        Args:
+            memories: What the call before returned, or None to start from zero.
+
+        Returns:
+            The layers [B, T, L + 1, D], and the new memories, one for each LSTM layer.
+
+        Example:
+            >>> import functools, jax
+            >>> module = jaxemb.ELMo(dim=16, cells=8, layers=1, filters=((2, 8),), highways=0)
+            >>> words, lengths = module.spell([["the", "river", "bank"], ["hello"]])
+            >>> variables = {"params": jax.eval_shape(module.initial_params, jax.random.key(0))}
+            >>> carry_on = functools.partial(module.apply, method="carry_on")
+            >>> layers, memories = jax.eval_shape(carry_on, variables, words, lengths, None)
+            >>> layers.shape, len(memories)
+            ((2, 3, 2, 16), 1)
+        """
         (batch, length), last = words.shape[:2], jnp.asarray(lengths)[:, None]
         vectors = self.encode(words.reshape(-1, *words.shape[2:])).reshape(batch, length, -1)
         ends = jnp.broadcast_to(self.encode(self.ends()), (batch, 2, self.dim // 2))
@@ -125,7 +193,10 @@ class ELMo(nn.Module, kw_only=True):
         return jnp.where((positions < last)[..., None, None], jnp.stack(layers, axis=2), 0), kept
 
     def encode(self, words: Int[_Ids, "N ..."]) -> Float[Array, "N D"]:
-        """Each word's vector, without context."""
+        """Each word's vector, without context.
+
+        :meta private:
+        """
         return self.tokens(jnp.asarray(words))
 
     def read(
@@ -138,6 +209,8 @@ class ELMo(nn.Module, kw_only=True):
         """Runs each direction over its own inputs, which are in the order that it reads them.
 
         Gives the inputs and each layer's outputs, and the memories after every step.
+
+        :meta private:
         """
         rule = Rule(self.cell_clip, self.projection_clip, self.dtype)
         outputs, kept = [inputs], []
@@ -150,15 +223,41 @@ class ELMo(nn.Module, kw_only=True):
         return [*outputs[:-1], self._drop(keys, self.layers, outputs[-1])], kept
 
     def logits(self, features: Float[Array, "*B D"]) -> Float[Array, "*B V"]:
-        """Of the word that a direction reads next, from its half of the last layer."""
+        """Predicts the word that a direction reads next.
+
+        Args:
+            features: That direction's half of the last layer [..., D / 2].
+
+        Returns:
+            The logits [..., V].
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> module, forward = jaxemb.ELMo(vocab_size=1000, dim=64), jnp.ones((1, 32))
+            >>> module.init_with_output(jax.random.key(0), forward, method="logits")[0].shape
+            (1, 1000)
+        """
         return self.softmax(features)
 
     def softmax_rows(self, ids: Int[Array, " S"]) -> tuple[Float[Array, "S D"], Float[Array, " S"]]:
+        """:meta private:"""
         return self.softmax.rows(ids)
 
     @nn.nowrap
     def spell(self, sentences: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
-        """The `words` and `lengths` of a call."""
+        """Turns sentences into the arguments of a call.
+
+        Args:
+            sentences: B lists of words.
+
+        Returns:
+            The spellings [B, T, word_length], padded to the longest sentence, and the lengths [B].
+
+        Example:
+            >>> words, lengths = jaxemb.ELMo().spell([["the", "river", "bank"], ["hello"]])
+            >>> words.shape, lengths.tolist()
+            ((2, 3, 50), [3, 1])
+        """
         if any(isinstance(words, str) for words in sentences):
             raise TypeError("A sentence is a list of words, not a string.")
         lengths = np.array([len(words) for words in sentences], np.int32)
@@ -169,19 +268,36 @@ class ELMo(nn.Module, kw_only=True):
 
     @nn.nowrap
     def ends(self) -> Int[np.ndarray, "2 ..."]:
-        """The words that stand before and after a sentence."""
+        """The words that stand before and after a sentence.
+
+        :meta private:
+        """
         if self.encoder == "words":
             return self.vocab_size + np.arange(2, dtype=np.int32)
         return spell(list(ENDS), self.word_length)
 
     @nn.nowrap
     def blank_memories(self, rows: int) -> Memories:
+        """:meta private:"""
         sizes = (self.cells, self.dim // 2)
         return [Memory(*(jnp.zeros((2, rows, size), jnp.float32) for size in sizes))] * self.layers
 
     @nn.nowrap
     def initial_params(self, key: PRNGKeyArray) -> dict[str, Any]:
-        """With the softmax, which `init` alone does not reach."""
+        """Draws untrained parameters, with the softmax, which `init` alone does not reach.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The dict that `apply` takes as "params".
+
+        Example:
+            >>> import jax
+            >>> module = jaxemb.ELMo(vocab_size=1000, dim=16, cells=8, filters=((2, 8),))
+            >>> jax.eval_shape(module.initial_params, jax.random.key(0))["softmax"]["weights"].shape
+            (1000, 8)
+        """
 
         def touch_all(module: ELMo) -> Any:
             lstms = [lstm() for layer in module.lstms for lstm in layer]
@@ -199,16 +315,41 @@ def _take(rows: Float[Array, "B T D"], positions: Int[Array, "B S"]) -> Float[Ar
 
 
 class ScalarMix(nn.Module, kw_only=True):
-    """gamma * sum over j of softmax(weights)[j] * h_j (Peters et al. 2018, eq. 1).
+    """A learnt mix of layers, `gamma * sum(softmax(weights)[j] * h[j])` (Peters et al., eq. 1).
 
-    It starts as the mean of the layers. With `normalize`, each h_j is first standardised by itself,
-    so that no result depends on the rest of the batch.
+    It starts as the mean of the layers.
+
+    Attributes:
+        normalize: Whether each layer's vector is first standardised by itself, so that no result
+            depends on the rest of the batch.
+
+    Example:
+        >>> import flax.linen as nn, jax, jax.numpy as jnp
+        >>> tagger = nn.Sequential([jaxemb.ScalarMix(), nn.Dense(5)])
+        >>> layers = jnp.ones((2, 3, 2, 16))  # As ELMo gives them.
+        >>> logits, variables = jax.jit(tagger.init_with_output)(jax.random.key(0), layers)
+        >>> logits.shape
+        (2, 3, 5)
     """
 
     normalize: bool = False
 
     @nn.compact
     def __call__(self, layers: Float[ArrayLike, "*B L D"]) -> Float[Array, "*B D"]:
+        """Mixes the layers.
+
+        Args:
+            layers: An array [..., L, D].
+
+        Returns:
+            Their weighted sum [..., D].
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> layers = jnp.array([[1.0, 2.0], [3.0, 6.0]])
+            >>> jaxemb.ScalarMix().init_with_output(jax.random.key(0), layers)[0].tolist()
+            [2.0, 4.0]
+        """
         layers = jnp.asarray(layers)
         weights = self.param("weights", nn.initializers.zeros, layers.shape[-2:-1], jnp.float32)
         gamma = self.param("gamma", nn.initializers.ones, (), jnp.float32)

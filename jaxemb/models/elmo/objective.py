@@ -25,10 +25,29 @@ def elmo_loss(
     *,
     sampling: tuple[Sampler, PRNGKeyArray] | None = None,
 ) -> Sums:
-    """-log P(t_k | t_<k) and -log P(t_k | t_>k), and as the loss their mean (Peters et al., 3.1).
+    """Sums the cross-entropy of each word in both directions (Peters et al. 2018, section 3.1).
 
-    Each is a total and a count. A `key`, or one for each row, turns dropout on.
-    Without `sampling`, the softmax is exact.
+    Args:
+        module: An `ELMo` with a `vocab_size`.
+        params: Its parameters, from `initial_params`.
+        batch: An `ELMoBatch`.
+        key: A random key, or one for each row, which turns dropout on.
+        sampling: A sampler and a key for a sampled softmax. Without them, the softmax is exact.
+
+    Returns:
+        A dict of totals and counts, as `jaxemb.training.dense` takes it. It has `forward`,
+        `backward`, and their mean as `loss`.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> module = jaxemb.ELMo(vocab_size=1000, dim=16, cells=8, layers=1, encoder="words")
+        >>> ids = np.array([[4, 8, 15, 16]])
+        >>> batch = jaxemb.ELMoBatch.of(module, ids, ids)
+        >>> params = jax.jit(module.initial_params)(jax.random.key(0))
+        >>> loss = jax.jit(jaxemb.elmo_loss, static_argnums=0)
+        >>> total, count = loss(module, params, batch)["loss"]
+        >>> int(count), round(float(total / count))  # About log 1000.
+        (3, 7)
     """
     apply: Any = functools.partial(module.apply, {"params": params})
     features = predicting_features(module, params, batch, row_keys(key, len(batch.slots)))

@@ -22,9 +22,29 @@ def glove_loss(
     x_max: float = 100.0,
     alpha: float = 0.75,
 ) -> Float[Array, "*B"]:
-    """f(X) (w.w~ + b + b~ - log X)^2 for each pair (Pennington et al. 2014, eq. 8).
+    """Gives each pair's weighted squared error (Pennington et al. 2014, eq. 8).
 
-    A count of 0 is padding: its loss and its gradients are 0.
+    It is `f(count) * (word @ context + word_bias + context_bias - log(count)) ** 2`, where
+    `f(count) = min(1, count / x_max) ** alpha`.
+
+    Args:
+        word: The words' vectors [B, D].
+        context: Their contexts' vectors [B, D].
+        word_bias: The words' biases [B].
+        context_bias: The contexts' biases [B].
+        count: How often each pair co-occurs [B]. A count of 0 is padding, with no loss or gradient.
+        x_max: The count from which a pair has its full weight.
+        alpha: The exponent of the weight below that count.
+
+    Returns:
+        The losses [B].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> vectors, biases, counts = jnp.zeros((2, 32)), jnp.zeros(2), jnp.array([250.0, 0.0])
+        >>> losses = jaxemb.glove_loss(vectors, vectors, biases, biases, counts)
+        >>> [round(loss, 2) for loss in losses.tolist()]  # The first is log(250) ** 2.
+        [30.49, 0.0]
     """
     products = jnp.vecdot(word, context)
     if max(map(jnp.ndim, (word_bias, context_bias, count))) > products.ndim:

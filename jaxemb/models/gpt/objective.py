@@ -24,10 +24,26 @@ def gpt_loss(
     *,
     loss_mask: Bool[ArrayLike, "B ..."] | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The sum of -log P(u_i | u_<i) (Radford et al. 2018, eq. 1), and the number of its terms.
+    """Sums the cross-entropy of each token given those before it (Radford et al. 2018, eq. 1).
 
-    Each token after the first is a target, where `loss_mask` is True. A `key`, or one for each
-    row, turns dropout on.
+    Args:
+        module: A `GPT`.
+        params: Its parameters.
+        tokens: Ids [B, T + 1]. Each one after the first is a target.
+        key: A random key, or one for each row, which turns dropout on.
+        loss_mask: Which targets count [B, T]. By default all do.
+
+    Returns:
+        The total loss and the number of targets, as `jaxemb.training.dense` takes them.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.GPT(vocab_size=1000, dim=32, layers=1, heads=2)
+        >>> tokens = jnp.array([[4, 8, 15, 16, 23]])
+        >>> params = module.init(jax.random.key(0), tokens[:, :-1])["params"]
+        >>> total, count = jaxemb.gpt_loss(module, params, tokens)
+        >>> int(count), round(float(total / count))  # About log 1000.
+        (4, 7)
     """
     tokens = jnp.asarray(tokens)
     inputs, targets = tokens[:, :-1], tokens[:, 1:]

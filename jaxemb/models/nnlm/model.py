@@ -17,10 +17,26 @@ _MAX_WORD_LENGTH = 1.6  # Longer rows would start the logits far from the unigra
 
 
 class NNLM(nn.Module, kw_only=True):
-    """y = b + W x + U tanh(d + H x), where x joins the context's rows of C (Bengio et al., eq. 1).
+    """The neural language model of Bengio et al. (2003), `y = b + W x + U tanh(d + H x)`.
 
-    W exists only with `direct`. With `tie`, U is C itself, after a linear map if `hidden` is not
-    `dim`. Products are taken in `dtype`, and weights and results are float32.
+    x joins the context's rows of the table C. Dropout is off unless `apply` gets
+    `deterministic=False` and `rngs={"dropout": key}`.
+
+    Attributes:
+        vocab_size: The number of words V.
+        dim: The length of a word's vector.
+        window: The number of context words N.
+        hidden: The width of the tanh layer.
+        direct: Whether there are direct connections W.
+        tie: Whether U is C itself, after a linear map if `hidden` is not `dim`.
+        dropout: The rate for x and the tanh layer.
+        dtype: The type of the matrix products. The weights and results stay in float32.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.NNLM(vocab_size=1000, dim=32, window=3, hidden=32)
+        >>> module.init(jax.random.key(0), jnp.array([[4, 8, 15]]))["params"]["words"].shape
+        (1000, 32)
     """
 
     vocab_size: int
@@ -34,7 +50,19 @@ class NNLM(nn.Module, kw_only=True):
 
     @classmethod
     def from_config(cls, config: NNLMConfig, vocab_size: int) -> Self:
-        """The module that `train` makes of these settings."""
+        """Makes the module that `train` would make.
+
+        Args:
+            config: An `NNLMConfig`.
+            vocab_size: The number of words.
+
+        Returns:
+            The module.
+
+        Example:
+            >>> jaxemb.NNLM.from_config(jaxemb.NNLMConfig(dim=32), vocab_size=1000).dim
+            32
+        """
         return module_from(cls, config, vocab_size=vocab_size)
 
     def setup(self) -> None:
@@ -53,10 +81,26 @@ class NNLM(nn.Module, kw_only=True):
     def __call__(
         self, context: Int[Array | np.ndarray, "*B N"], *, deterministic: bool = True
     ) -> Float[Array, "*B V"]:
-        """The logits of the next word."""
+        """Predicts the next word.
+
+        Args:
+            context: The ids of the words before it [..., N].
+            deterministic: Whether dropout is off.
+
+        Returns:
+            The logits [..., V].
+
+        Example:
+            >>> import jax, jax.numpy as jnp
+            >>> module = jaxemb.NNLM(vocab_size=1000, dim=32, window=3, hidden=32)
+            >>> context = jnp.array([[4, 8, 15]])
+            >>> module.apply(module.init(jax.random.key(0), context), context).shape
+            (1, 1000)
+        """
         return self.logits(self.features(context, deterministic=deterministic))
 
     def logits(self, features: Float[Array, "*B F"]) -> Float[Array, "*B V"]:
+        """:meta private:"""
         weights = jnp.concatenate(self.output_tables, axis=-1)
         logits = product("...f,vf->...v", features, weights, self.dtype)
         return logits + jnp.broadcast_to(self.bias, logits.shape)
@@ -64,7 +108,10 @@ class NNLM(nn.Module, kw_only=True):
     def features(
         self, context: Int[Array | np.ndarray, "*B N"], *, deterministic: bool = True
     ) -> Float[Array, "*B F"]:
-        """What the softmax sees: the tanh layer, followed by x if there are direct connections."""
+        """What the softmax sees: the tanh layer, followed by x if there are direct connections.
+
+        :meta private:
+        """
         joined = jnp.take(self.words, context, axis=0).reshape(*context.shape[:-1], -1)
         joined = self._drop(joined.astype(self.dtype), deterministic)
         hidden = self._drop(jnp.tanh(self.layer(joined)), deterministic)
@@ -73,7 +120,10 @@ class NNLM(nn.Module, kw_only=True):
         return jnp.concatenate([hidden, joined], axis=-1) if self.direct else hidden
 
     def outputs(self, ids: Int[Array, " S"]) -> tuple[Float[Array, "S F"], Float[Array, " S"]]:
-        """The softmax's weights and biases for some words only."""
+        """The softmax's weights and biases for some words only.
+
+        :meta private:
+        """
         rows = [jnp.take(table, ids, axis=0) for table in self.output_tables]
         return jnp.concatenate(rows, axis=-1).astype(self.dtype), jnp.take(self.bias, ids)
 

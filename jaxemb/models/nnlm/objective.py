@@ -33,10 +33,27 @@ def nnlm_loss(
     loss_mask: Bool[ArrayLike, " B"] | None = None,
     sampling: tuple[Sampler, PRNGKeyArray] | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The sum of -log P(w_t | w_(t-n+1), ..., w_(t-1)), and the number of its terms.
+    """Sums the cross-entropy of each n-gram's last word, given the words before it.
 
-    Each row's last word is its target. A `key`, or one for each row, turns dropout on. Without
-    `sampling`, the softmax is exact.
+    Args:
+        module: An `NNLM`.
+        params: Its parameters.
+        ngrams: Ids [B, window + 1].
+        key: A random key, or one for each row, which turns dropout on.
+        loss_mask: Which rows count [B]. By default all do.
+        sampling: A sampler and a key for a sampled softmax. Without them, the softmax is exact.
+
+    Returns:
+        The total loss and the number of targets, as `jaxemb.training.dense` takes them.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.NNLM(vocab_size=1000, dim=32, window=3, hidden=32)
+        >>> ngrams = jnp.array([[4, 8, 15, 16]])
+        >>> params = module.init(jax.random.key(0), ngrams[:, :-1])["params"]
+        >>> total, count = jaxemb.nnlm_loss(module, params, ngrams)
+        >>> int(count), round(float(total / count))  # About log 1000.
+        (1, 7)
     """
     apply: Any = functools.partial(module.apply, {"params": params})
     contexts, targets = jnp.asarray(ngrams)[:, :-1], jnp.asarray(ngrams)[:, -1]

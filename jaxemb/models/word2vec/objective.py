@@ -29,12 +29,23 @@ class Paths(NamedTuple):
 
 
 class Word2VecTerms(NamedTuple):
-    """Which terms a block's loss has, and how much each weighs.
+    """Which terms the loss of a block of T tokens has, and how much each weighs.
 
     Attributes:
-        context: `context[j, i]` is the weight of token i in the context of token j.
-        signs: +1 or -1 for each of a token's own outputs, and 0 for padding.
-        noise: `noise[j, k]` is the weight of noise word k each time that token j is predicted.
+        context: An array [T, T], in which `context[j, i]` is the weight of token i in the context
+            of token j.
+        signs: +1 or -1 for each of a token's L own outputs, and 0 for padding [T, L]. L is 1 for
+            negative sampling, and a path's length for hierarchical softmax.
+        noise: An array [T, K], in which `noise[j, k]` is the weight of negative sample k each time
+            that token j is predicted.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> terms = jaxemb.Word2VecTerms(
+        ...     context=1 - jnp.eye(3),  # Each token is context for the two others,
+        ...     signs=jnp.ones((3, 1)),  # is predicted through one output row of its own,
+        ...     noise=jnp.ones((3, 2)),  # and is set against both negative samples.
+        ... )
     """
 
     context: Float[Array, "T T"]
@@ -51,15 +62,33 @@ def word2vec_loss(
     whole_gradient: bool = False,
     dtype: Any = jnp.float32,
 ) -> Float[Array, ""]:
-    """The summed loss of one block (Mikolov et al. 2013b, eq. 3 and 4).
+    """Sums the loss of one block of T tokens (Mikolov et al. 2013b, eq. 3 and 4).
 
-    `outputs` has N = T * L + K rows: each token's own, then the noise words'. In "skipgram" mode
-    each context word predicts the token, and in "cbow" mode their mean does.
+    Args:
+        inputs: The tokens' input vectors [T, D].
+        outputs: The output vectors [T * L + K, D], which are each token's own and then those of the
+            negative samples.
+        terms: The `Word2VecTerms`.
+        mode: "skipgram", in which each context word predicts the token, or "cbow", in which their
+            mean does.
+        whole_gradient: Whether each of CBOW's n context words gets the mean's whole gradient, and
+            not 1/n of it. That is no longer the loss's derivative, but it is the C tool's update,
+            and gives better analogies.
+        dtype: The type to which the factors of matrix products are rounded.
 
-    With `whole_gradient`, each of CBOW's n context words gets the mean's whole gradient instead of
-    1/n of it. That is no longer the loss's derivative, but it is the reference's update.
+    Returns:
+        The total, as a scalar.
 
-    The factors of matrix products are rounded to `dtype`.
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> module = jaxemb.Word2Vec(vocab_size=1000, dim=32)
+        >>> tokens, noise = jnp.array([4, 8, 15]), jnp.array([16, 23])
+        >>> inputs, variables = module.init_with_output(jax.random.key(0), tokens)
+        >>> outputs = variables["params"]["outputs"][jnp.concatenate([tokens, noise])]
+        >>> terms = jaxemb.Word2VecTerms(1 - jnp.eye(3), jnp.ones((3, 1)), jnp.ones((3, 2)))
+        >>> loss = jax.jit(jaxemb.word2vec_loss)(inputs, outputs, terms)
+        >>> round(float(loss), 3)  # Six pairs of three coin tosses, so 18 log 2.
+        12.477
     """
     length, depth = terms.signs.shape
     if mode == "skipgram":
