@@ -42,7 +42,7 @@ def duplicates(
             A document without an id has its position from 0.
         threshold: The lowest score of a duplicate. By default it is 0.9, and unless a sentence
             model reads both texts whole, they must also share 80% of their words.
-        text_field: The field of a record that holds its text.
+        text_field: The field or fields of a record that hold its text.
         id_field: The field that holds its id, if that is neither `_id` nor `id`.
         encoding: That of the corpus.
         source_encoding: That of the words in a vector file.

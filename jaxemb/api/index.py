@@ -218,7 +218,7 @@ def index(
         corpus: Files, or a list or a pandas column of texts. Each record, row or line is a
             document. Its id is its `_id` or `id`, or else its position from 0.
         out: The folder to write.
-        text_field: The field of a record that holds its text.
+        text_field: The field or fields of a record that hold its text.
         id_field: The field that holds its id, if that is neither `_id` nor `id`.
         encoding: That of the corpus.
         source_encoding: That of the words in a vector file.

@@ -307,7 +307,7 @@ class Model(Words, Described):
             layer: As for `embed`.
             tokenizer: As for `embed`.
             prompt: As for `embed`.
-            text_field: The field of a record that holds its text.
+            text_field: The field or fields of a record that hold its text.
             encoding: That of the file.
             lenient: Whether to keep invalid bytes as escapes.
             overwrite: Whether to replace `out`.
@@ -456,7 +456,7 @@ class Model(Words, Described):
             restrict: Analogies are asked and answered among this many first words, or all if it is
                 0.
             stride: The step between GPT's windows, for `perplexity`.
-            text_field: The field of a record that holds its text.
+            text_field: The field or fields of a record that hold its text.
             encoding: That of the files.
             lenient: Whether to keep invalid bytes as escapes, and skip bad records.
             **columns: As for `predict`.
@@ -527,7 +527,7 @@ class Model(Words, Described):
             layer: The layer to read. By default it is the last, or in a model of four or more
                 layers the one before.
             plot: An SVG file in which to draw the first two principal components.
-            text_field: The field of a record that holds its text.
+            text_field: The field or fields of a record that hold its text.
             encoding: That of the file.
             lenient: Whether to keep invalid bytes as escapes, and skip bad records.
             overwrite: Whether to replace `plot`.
@@ -637,7 +637,7 @@ class Model(Words, Described):
         Dropout is off unless `apply` gets `deterministic=False` and `rngs={"dropout": key}`.
 
         Returns:
-            The module and `{"params": ...}`. For a retriever or a vector file, the module is an
+            The module, and a dict with its "params". For a retriever or a vector file, it is an
             `nn.Embed`.
 
         Example:
@@ -660,7 +660,7 @@ class Model(Words, Described):
         Args:
             a: A word of a GloVe run.
             b: The word to contrast it with.
-            probes: The context words k.
+            probes: The context words k. Of several, any that are out of vocabulary are left out.
 
         Returns:
             A `Ratio` for each probe. It is a dict with the `word`, the probabilities by the

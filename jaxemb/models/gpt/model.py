@@ -92,8 +92,8 @@ class GPT(Transformer, kw_only=True):
             tokens: Ids [B, T].
             attention_mask: Segment ids [B, T], for texts that are packed into one row.
             position_ids: Each token's position in its own text [B, T].
-            only: If it is given, the last layer is worked out for just the tokens at these
-                positions.
+            only: S positions, counted through the rows end to end. The last layer is then worked
+                out for just those tokens, as [1, S, D].
 
         Returns:
             A list of `layers + 1` arrays [B, T, D], which are the embeddings and then each block's

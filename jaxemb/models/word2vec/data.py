@@ -110,6 +110,7 @@ class BlockFeed:
         # UNKNOWN and LINE_END, being -2 and -1, look up the two zeros at the end.
         self.keep = np.append(keep, [0, 0]).astype(np.float32)
         self.noise = Noise.from_counts(counts, config.ns_exponent)
+        # The batch size is rounded up to whole blocks.
         self.blocks_per_step = math.ceil(config.batch_size / length / streams)
         self.batch_size = self.blocks_per_step * length * streams
         noise_words = 0 if config.hierarchical_softmax else max(length, config.negative)
