@@ -33,6 +33,12 @@ VARIANTS: dict[str, Settings] = {
     "Skip-gram, hierarchical": {"mode": "skipgram", "hierarchical_softmax": True},
     "CBOW, hierarchical": {"mode": "cbow", "hierarchical_softmax": True},
 }
+_CENTRE = """
+import sys, jaxemb
+model = jaxemb.load(sys.argv[1])
+centred = jaxemb.Model.from_vectors(model.words, model.vectors - model.vectors.mean(axis=0))
+centred.export(sys.argv[2], overwrite=True)
+"""
 # The shorter runs that lie on a curve of quality against time, with the race that ends it.
 SHORTER = {"Skip-gram": (1, 2), "GloVe": (2, 5)}
 
@@ -108,7 +114,9 @@ def _glove(name: str, inputs: Inputs, changes: Settings, millions: int | None = 
         OURS: lambda out, chosen: _ours("glove", corpus(), out, chosen, "glove"),
         "Stanford": lambda out, chosen: stanford_commands(programs, corpus(), out, chosen),
     }
-    return _race(name, inputs, tools, _settings("glove-wikipedia.toml") | changes, ENGLISH)
+    return _race(
+        name, inputs, tools, _settings("glove-wikipedia.toml") | changes, ENGLISH, centres=True
+    )
 
 
 def _ours(model: str, corpus: Path, out: Path, settings: Settings, format: str) -> list[Command]:
@@ -126,12 +134,22 @@ def _race(
     tools: Mapping[str, Tool],
     settings: Settings,
     exams: Mapping[str, tuple[str, str]],
+    *,
+    centres: bool = False,
 ) -> Race:
+    """With `centres`, the vectors are scored less their mean too, which cosines depend on."""
+
     def side(who: str) -> Side:
         def lap(folder: Path, seed: int) -> Lap:
             out = folder / f"{who}.txt"  # Whatever its format, which is found by content.
             cost = measure(tools[who](out, settings | {"seed": seed}))
-            return Lap(cost, scores=scores(out, exams, inputs.data / "eval"))
+            found = scores(out, exams, inputs.data / "eval")
+            if centres:
+                centred = out.with_suffix(".npz")
+                subprocess.run([sys.executable, "-c", _CENTRE, out, centred], check=True)
+                again = scores(centred, exams, inputs.data / "eval")
+                found |= {f"{exam}, centred": score for exam, score in again.items()}
+            return Lap(cost, scores=found)
 
         return lap
 
