@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -26,6 +26,7 @@ from jaxemb.config import (
     TrainConfig,
     is_tokenizer_file,
 )
+from jaxemb.data.compounds import Cuts
 from jaxemb.data.corpus import ID_MASK, Corpus, CorpusSummary, renumber, write_ids
 from jaxemb.data.counting import TokenCounter, no_words
 from jaxemb.data.passages import DOCUMENT_END, Passage, Seams, Spool, chunk_batches, chunks, spooled
@@ -35,6 +36,7 @@ from jaxemb.data.sources import CorpusLike, Source, open_source
 from jaxemb.errors import JaxembError, suggest
 from jaxemb.io import hub
 from jaxemb.io.buckets import readable_path
+from jaxemb.io.fields import Fields
 from jaxemb.io.paths import PathLike
 from jaxemb.io.reading import Decoding
 from jaxemb.progress import Meter, abbreviate
@@ -45,6 +47,7 @@ from jaxemb.tokenizers.words import (
     get_tokenizer,
     separated_by,
     subword_tokenizer,
+    tokenizer_to_train,
 )
 
 if TYPE_CHECKING:
@@ -67,7 +70,7 @@ def prepare(
     min_count: int = 5,
     max_vocab: int | None = None,
     vocabulary: Vocabulary | None = None,
-    text_field: str | None = None,
+    text_field: Fields | None = None,
     token_separator: str | None = None,
     encoding: str = "utf-8",
     data_dir: PathLike | None = None,
@@ -217,7 +220,7 @@ class Reader(NamedTuple):
     def read_held_out(self, source: Source, path: Path, vocabulary: Vocabulary) -> Corpus:
         """Reads text with a model's own vocabulary."""
         if not self.config.running_text:
-            counter, summary = _count(source, path, vocabulary.tokenizer, None)
+            counter, summary = _count(source, path, vocabulary.tokenizer_of_text, None)
             return _finish(Corpus(path, vocabulary, summary), counter, self.config.reads_spellings)
         corpus = self._read_subwords(source, path, vocabulary.tokenizer, None)
         if corpus.summary.tokens - corpus.summary.unknown < _FEWEST_HELD_OUT:
@@ -255,7 +258,13 @@ class Reader(NamedTuple):
         if is_tokenizer_file(name):
             given = given_subwords(name)
             return subword_tokenizer(adapted(given, running) if running else given)
-        return get_tokenizer(name) if not running and name in TOKENIZER_NAMES else None
+        if running or name not in TOKENIZER_NAMES:
+            return None
+        if (prepared := self._prepared(source)) and prepared.has_raw_text:
+            theirs = prepared.vocabulary.tokenizer  # It has the rules of the day it was prepared.
+            if theirs.name == name and not theirs.separator:
+                return theirs
+        return tokenizer_to_train(name)
 
     def _learn_tokenizer(self, spool: Spool, name: str, meter: Meter) -> Tokenizer:
         from jaxemb.tokenizers.subwords import train_subwords
@@ -340,7 +349,7 @@ def build_corpus(
             write_ids(path, Corpus(path, own, summary, prepared_ids=prepared.ids()).blocks())
             prepared = None
     else:
-        counter, summary = _count(source, path, tokenizer, meter)
+        counter, summary = _count(source, path, tokenizer, meter, earlier.ids if earlier else ())
         counter.check_segmented(source.name)
     phrases = join_phrases(path, counter, tokenizer.phrases, search)
     if not (counter.has_raw_text or earlier or tokenizer.separator):
@@ -365,7 +374,7 @@ def build_corpus(
 
 
 def _count(
-    source: Source, path: Path, tokenizer: Tokenizer, meter: Meter | None
+    source: Source, path: Path, tokenizer: Tokenizer, meter: Meter | None, kept: Container[str] = ()
 ) -> tuple[TokenCounter, CorpusSummary]:
     """Writes provisional ids, since the words' ranks are not known before the end."""
     counter, digest = TokenCounter(tokenizer), hashlib.sha256()
@@ -374,6 +383,8 @@ def _count(
     if not counter.tokens:
         raise no_words(source.name)
     digest.update(json.dumps(list(counter.ids)).encode())
+    (cuts := Cuts(counter, tokenizer, kept)).rewrite(path)
+    size += cuts.growth
     return counter, CorpusSummary(counter.tokens, counter.lines, size, digest.hexdigest())
 
 
