@@ -6,10 +6,15 @@ OLDEST := $(VENV)-oldest
 # The test tools are large, so only the modules that get imported are compiled to bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-accelerators test-oldest gpu-compiler skypilot lint format
+.PHONY: demo docs test test-slow test-all test-accelerators test-oldest gpu-compiler skypilot lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxemb demo
+
+# A broken link or a bad docstring is a warning, and -W makes that an error.
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build -W --fresh-env --quiet --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo "Open build/site/index.html in a browser."
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
@@ -47,9 +52,13 @@ $(VENV)/.installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[all,dev,peers]'
+$(VENV)/.installed-docs: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[docs]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,docs,peers]'
+	touch $@ $(VENV)/.installed $(VENV)/.installed-docs
 
 # Only what compiling needs of the cuda extra. It is kept apart, or every test's process would load it.
 $(VENV)/.installed-cuda: $(VENV)/.installed-dev
@@ -68,7 +77,7 @@ $(OLDEST)/.installed: pyproject.toml requirements.txt | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct requirements.txt \
 		--output-file $(OLDEST)/oldest.txt
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/oldest.txt \
-		--editable '.[all,dev]'
+		--editable '.[dev]'
 	touch $@
 
 # For the tests that ask SkyPilot's own parsers. It has an environment of its own, since it pins much.

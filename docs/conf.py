@@ -1,7 +1,7 @@
 """Sphinx's settings. The source folder is the repository's, so links work there as on the site."""
 
-import argparse
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,11 @@ CONTENTS = {
     "Project": "design survey ../CONTRIBUTING ../CHANGELOG ../README.zh",
 }
 
+sys.path.append(str(Path(__file__).with_name("reference")))
+
 project, release, root_doc = "jaxemb", __version__, "README"
 include_patterns = ["*.md", "docs/**"]
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinxarg.ext"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "generated"]
 default_role, smartquotes = "code", False  # Or the two hyphens of a flag would become a dash.
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 autodoc_member_order, autodoc_typehints = "bysource", "none"

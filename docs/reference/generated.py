@@ -1,0 +1,81 @@
+"""The directives that write the reference, from `--help` and from the docstrings."""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from sphinx.util.docutils import SphinxDirective
+
+from jaxemb import models
+from jaxemb.cli.arguments import Command, add_arguments
+from jaxemb.cli.commands import COMMANDS, train_for
+
+_INHERITS_ITS_METHODS = ("Model",)
+
+
+class CommandLine(SphinxDirective):
+    def run(self) -> list[Any]:
+        lines: list[str] = []
+        for name, command in COMMANDS.items():
+            if name != "train":
+                lines += _command(name, command)
+            for model in models.BUILT_IN if name == "train" else ():
+                lines += _command(f"train {model}", train_for(model, models.names()))
+        return self.parse_text_to_nodes("\n".join(lines), allow_section_headings=True)
+
+
+class PublicNames(SphinxDirective):
+    required_arguments = 1
+
+    def run(self) -> list[Any]:
+        package = importlib.import_module(self.arguments[0])
+        lines = _heading(package.__name__, "-")
+        things = {name: getattr(package, name) for name in package.__all__}
+        # Functions come first, since most readers need only those.
+        for name in sorted(things, key=lambda name: (name[0].isupper(), name != "Model", name)):
+            lines += _public_name(f"{package.__name__}.{name}", things[name])
+        return self.parse_text_to_nodes("\n".join(lines), allow_section_headings=True)
+
+
+def _command(name: str, command: Command) -> Iterator[str]:
+    add_arguments(parser := argparse.ArgumentParser(f"jaxemb {name}", add_help=False), command)
+    formatter = parser._get_formatter()
+    yield from _heading(name, "-")
+    yield from (_text(f"{command.summary[0].upper()}{command.summary[1:]}."), "")
+    yield from (".. code-block:: sh", "", textwrap.indent("\n".join(command.examples), "   "), "")
+    for group in parser._action_groups:
+        if group._group_actions:
+            yield from (f".. rubric:: {group.title}", "")
+        for action in group._group_actions:
+            help = formatter._expand_help(action) if action.help else "\\ "
+            yield from (f"``{formatter._format_action_invocation(action)}``", f"   {_text(help)}", "")
+
+
+def _public_name(name: str, thing: Any) -> Iterator[str]:
+    if inspect.isfunction(inspect.unwrap(thing)):
+        yield from (f".. autofunction:: {name}", "")
+    elif inspect.isclass(thing):
+        # A config's fields are the flags of its command, and would make a signature of a page.
+        is_config = dataclasses.is_dataclass(thing) and name.endswith("Config")
+        yield f".. autoclass:: {name}{'(**settings)' * is_config}"
+        yield from () if is_config or issubclass(thing, tuple) else ["   :members:"]
+        yield from ["   :inherited-members:"] * (thing.__name__ in _INHERITS_ITS_METHODS)
+        yield ""
+
+
+def _heading(title: str, line: str) -> list[str]:
+    return [title, line * len(title), ""]
+
+
+def _text(help: str) -> str:
+    return re.sub(r"([*|_])", r"\\\1", help)
+
+
+def setup(app: Any) -> None:
+    app.add_directive("command-line", CommandLine)
+    app.add_directive("public-names", PublicNames)
