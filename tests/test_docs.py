@@ -1,6 +1,6 @@
 """The manual's examples run as they are written, on made-up files and with tiny settings."""
 
-import math
+import functools
 import re
 import shlex
 import shutil
@@ -12,21 +12,15 @@ from pathlib import Path
 import pytest
 
 import jaxemb
+from experiments.benchmarks import chart
 from jaxemb import models
 from jaxemb.cli.main import parse_args
+from jaxemb.config import read_settings
 from jaxemb.io import hub
 from tests.helpers import ROOT, install_model, manual_blocks
 from tests.stored import make
 
 PAGES = {path.name: path for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
-UNTRAINED_LOSSES = {
-    "word2vec.md": pytest.approx(6 * 3 * math.log(2)),  # Six pairs of three coin tosses.
-    "glove.md": pytest.approx(math.log(250) ** 2, rel=0.02),
-    "nnlm.md": pytest.approx(math.log(1000), rel=0.05),
-    "elmo.md": pytest.approx(math.log(5)),
-    "gpt.md": pytest.approx(math.log(1000), rel=0.15),
-    "bert.md": pytest.approx(math.log(1000), rel=0.15),
-}
 # The first needs real corpora, and the second has the commands of README.md.
 ONLY_PARSED = ("benchmarks.md", "README.zh.md")
 
@@ -53,6 +47,7 @@ FILES = {
     **{f"scifact/qrels/{split}.tsv": "q\td0\t1\nq\td1\t1\n" for split in ("train", "test")},
     "stsb.csv": "the king,a man,4\nthe bank,ice,1\nsolid water,ice,5\n",
     "abstracts.txt": "".join(f"the king is a man of {n} ice\n" for n in range(10)),
+    **dict.fromkeys(("tickets.csv", "inbox.csv"), LABELLED.replace("\t", ",")),
     "vocab.txt": "ice 9\nsteam 9\n",
     "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
     "experiments/gpt-paper.toml": (
@@ -62,9 +57,17 @@ FILES = {
 TINY = {"steps": 2, "devices": 1}
 
 
-def commands(page):
-    lines = "".join(manual_blocks(page, "sh")).replace("\\\n", "").splitlines()
+def commands(block):
+    lines = block.replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxemb ")]
+
+
+def examples(page):
+    """Each command's words and each Python block, in the order in which a reader meets them."""
+    blocks = re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", PAGES[page].read_text("utf-8"))
+    # tests/training/test_fitting.py runs the kit's scripts, and checks what they learn.
+    blocks = [one for one in blocks if (page, one[0]) != ("adding-a-model.md", "python")]
+    return [x for kind, text in blocks for x in (commands(text) if kind == "sh" else [text])]
 
 
 def tiny_settings(model):
@@ -136,51 +139,43 @@ def seventh_model(tmp_path, monkeypatch):
     sys.modules.pop("bigram", None)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 @pytest.mark.slow
-def test_the_commands_run(page, request, cli):
+def test_the_examples_run(page, request, cli, monkeypatch):
     if page in ONLY_PARSED:
-        assert all(parse_args(words).command == words[0] for words in commands(page))
+        assert all(parse_args(words).command == words[0] for words in examples(page))
         return
-    provide = request.getfixturevalue("desk")
+    provide, names, train = request.getfixturevalue("desk"), {}, jaxemb.train
     if page == "adding-a-model.md":
         request.getfixturevalue("seventh_model")
-    for words in map(made_tiny, commands(page)):
-        provide(words)
-        if "--out" in words and words[0] == "train":  # A page may show several ways to one run.
-            shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
-        if words[0] == "export":
-            words.append("--overwrite")
+    for example in examples(page):
+        if isinstance(example, str):
+            with monkeypatch.context() as patch:
+                patch.setattr(jaxemb, "train", functools.partial(train, **TINY), raising=False)
+                exec(example, names)
+            continue
+        provide(words := made_tiny(example))
         status, out, err = cli(*words)
         assert status == 0 and out, (words, err)
 
 
-@pytest.mark.parametrize("page", ["README.md", "finetuning.md", "migrating.md"])
-def test_the_python_examples_run(page, desk, monkeypatch):
-    [example], made = manual_blocks(page, "python"), []
-    for name in ("train", "finetune"):
-        verb = getattr(jaxemb, name)
-        monkeypatch.setattr(
-            jaxemb, name, lambda *a, verb=verb, **k: verb(*a, **k | TINY), raising=False
-        )
-    desk(["runs/elmo", "runs/mine"])
-    *body, last = example.strip().splitlines()
-    names = {"jaxemb": jaxemb, "texts": ["the king", "a man"], "labels": [0, 1], "made": made}
-    exec("\n".join([*body, f"made.append({last})"]), names)
-    assert len(made[0]) == 2  # Two texts, or two steps of a pipeline.
+def test_the_config_file_has_settings(tmp_path):
+    (file := tmp_path / "a.toml").write_text(*manual_blocks("training.md", "toml"))
+    assert read_settings(jaxemb.Word2VecConfig, {}, file=file)[0].dim == 300
 
 
-def test_the_example_of_search_runs(desk):
-    desk(["runs/mine"])
-    exec(manual_blocks("search.md", "python")[0], names := {"jaxemb": jaxemb})
-    assert "ice steam" in names["hits"][0].text
+def test_the_two_readmes_have_the_same_examples_and_links():
+    def parts(page):
+        text = re.sub(r" +# .*", "", PAGES[page].read_text("utf-8"))
+        return re.findall(r"(?s)```.*?```|\]\((?!README).*?\)", text)
+
+    assert parts("README.md") == parts("README.zh.md")
 
 
-@pytest.mark.parametrize("page", UNTRAINED_LOSSES)
-def test_the_example_of_the_parts_runs(page):
-    [example] = manual_blocks(page, "python")
-    exec(example, names := {})
-    assert names["loss"] == UNTRAINED_LOSSES[page]
+def test_the_chart_shows_the_benchmarks_figures():
+    drawn = (ROOT / "docs/chart.svg").read_text("utf-8")
+    for bar in chart.bars():
+        assert all(f"<!-- {text} -->" in drawn for text in (f"{bar.speed_up}x", bar.quality))
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -192,5 +187,5 @@ def test_links_and_paths_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
-    for path in re.findall(r"`([\w/]+/\w+\.py)`", text) if page != "adding-a-model.md" else ():
+    for path in re.findall(r"`([\w/]+/\w+\.py)`", text):
         assert (ROOT / path).exists() or (ROOT / "jaxemb" / path).exists(), path

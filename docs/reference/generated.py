@@ -53,7 +53,11 @@ def _command(name: str, command: Command) -> Iterator[str]:
             yield from (f".. rubric:: {group.title}", "")
         for action in group._group_actions:
             help = formatter._expand_help(action) if action.help else "\\ "
-            yield from (f"``{formatter._format_action_invocation(action)}``", f"   {_text(help)}", "")
+            yield from (
+                f"``{formatter._format_action_invocation(action)}``",
+                f"   {_text(help)}",
+                "",
+            )
 
 
 def _public_name(name: str, thing: Any) -> Iterator[str]:

@@ -48,7 +48,9 @@ def draw(path: Path) -> None:
 
     labels, speeds, qualities = zip(*bars()[::-1], strict=True)
     axes = (figure := Figure(figsize=(9, 3.1), layout="constrained")).subplots()
-    drawn = axes.barh(labels, speeds, 0.65, color=["#0072b2" if x >= 1 else "#d55e00" for x in speeds])
+    drawn = axes.barh(
+        labels, speeds, 0.65, color=["#0072b2" if x >= 1 else "#d55e00" for x in speeds]
+    )
     axes.bar_label(drawn, [f"{speed}x" for speed in speeds], padding=12)
     axes.axvline(1, color="#444", linewidth=1)
     axes.set(xlim=(0, 1.15 * max(speeds)), xticks=[1], xticklabels=["the peer"])
