@@ -32,27 +32,26 @@ WIC = "bank\tN\t1-1\tthe bank\ta bank\tT\nman\tN\t1-1\tthe man\ta man\tF\n" * 10
 DOCUMENTS = "".join(
     f'{{"_id": "d{n}", "text": "{line}"}}\n' for n, line in enumerate(TEXT.splitlines())
 )
-CORPORA = "corpus held-out train valid test texts new mine sessions walks 新闻"
+CORPORA = "corpus train valid test texts new sessions walks"
 FILES = {
     **{f"{name}.txt": TEXT for name in CORPORA.split()},
-    **{f"{name}.tsv": LABELLED for name in ("train", "dev", "test", "labelled", "reviews")},
+    "reviews.tsv": LABELLED,
     **{f"{name}.conll": "Ada B-PER\nleft O\n\n" * 9 for name in ("train", "dev")},
-    **dict.fromkeys(("wic/dev.data.txt", "WiC_dataset/dev.data.txt", "dev.data.txt"), WIC),
-    **{"train.data.txt": WIC.replace("the ", "of "), "dev.zh-zh.data": WIC},
-    **dict.fromkeys(("glove.6B.100d.txt", "cc.zh.300.bin"), "king" + " 0.5" * 8),
+    **dict.fromkeys(("WiC_dataset/dev.data.txt", "dev.zh-zh.data"), WIC),
+    "cc.zh.300.bin": "king" + " 0.5" * 8,
     "wordsim353.tsv": "king\tman\t9\nking\tice\t1\nice\twater\t7\n",
     "questions-words.txt": ": all\nman woman king bank\n",
     **dict.fromkeys(("corpus.jsonl", "scifact/corpus.jsonl"), DOCUMENTS),
     "scifact/queries.jsonl": '{"_id": "q", "text": "the king"}\n',
     **{f"scifact/qrels/{split}.tsv": "q\td0\t1\nq\td1\t1\n" for split in ("train", "test")},
     "stsb.csv": "the king,a man,4\nthe bank,ice,1\nsolid water,ice,5\n",
-    "abstracts.txt": "".join(f"the king is a man of {n} ice\n" for n in range(10)),
+    "held-out.txt": "".join(f"the king is a man of {n} ice\n" for n in range(30)),
     **dict.fromkeys(("tickets.csv", "inbox.csv"), LABELLED.replace("\t", ",")),
     "vocab.txt": "ice 9\nsteam 9\n",
-    "experiments/senses/bank.txt": (ROOT / "experiments/senses/bank.txt").read_text(),
-    "experiments/gpt-paper.toml": (
-        'model = "gpt"\ncorpus = "corpus.txt"\nout = "gs://b/run"\npreset = "tiny"'
-    ),
+    **{
+        name: (ROOT / name).read_text("utf-8")
+        for name in ("experiments/senses/bank.txt", "experiments/senses/apple.txt")
+    },
 }
 TINY = {"steps": 2, "devices": 1}
 
@@ -91,11 +90,9 @@ def made_tiny(words):
         "launch": ["--dry-run"],
         "plan": ["--estimate", "--topology=v5e-4"],
     }
-    words = [
-        "1" if before == "--layer" and word != "all" else word
-        for before, word in zip(["", *words], words, strict=False)
-    ]
-    return [*(word.replace("SOURCE", "runs/w2v") for word in words), *more.get(words[0], ())]
+    if "--layer" in words and "all" not in words:  # The stand-ins are shallow.
+        words[words.index("--layer") + 1] = "1"
+    return [*words, *more.get(words[0], ())]
 
 
 @pytest.fixture(scope="module")

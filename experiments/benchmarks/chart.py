@@ -51,9 +51,9 @@ def draw(path: Path) -> None:
     drawn = axes.barh(
         labels, speeds, 0.65, color=["#0072b2" if x >= 1 else "#d55e00" for x in speeds]
     )
-    axes.bar_label(drawn, [f"{speed}x" for speed in speeds], padding=12)
+    axes.bar_label(drawn, [f"{speed}x" for speed in speeds], padding=15)
     axes.axvline(1, color="#444", linewidth=1)
-    axes.set(xlim=(0, 1.15 * max(speeds)), xticks=[1], xticklabels=["the peer"])
+    axes.set(xlim=(0, 1.25 * max(speeds)), xticks=[1], xticklabels=["the peer"])
     axes.set_title("Speed on two CPU cores", fontsize=10, weight="bold", loc="left")
     right = axes.secondary_yaxis("right")
     right.set_ticks(range(len(labels)), qualities)
