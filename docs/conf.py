@@ -27,7 +27,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "gener
 default_role, smartquotes = "code", False  # Or the two hyphens of a flag would become a dash.
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 autodoc_member_order, autodoc_typehints = "bysource", "none"
-autodoc_inherit_docstrings = False
+autodoc_inherit_docstrings, napoleon_use_ivar, napoleon_attr_annotations = False, True, False
 
 html_theme, html_title, html_math_renderer = "furo", "jaxemb", "mathml"
 html_copy_source = html_show_copyright = html_show_sphinx = False

@@ -1,11 +1,9 @@
 """The directives that write the reference, from `--help` and from the docstrings."""
 
 import argparse
-import dataclasses
 import importlib
 import inspect
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +12,7 @@ from sphinx.util.docutils import SphinxDirective
 from jaxemb import models
 from jaxemb.cli.arguments import Command, add_arguments
 from jaxemb.cli.commands import COMMANDS, train_for
-
-_INHERITS_ITS_METHODS = ("Model",)
+from jaxemb.config import Settings
 
 
 class CommandLine(SphinxDirective):
@@ -47,7 +44,8 @@ def _command(name: str, command: Command) -> Iterator[str]:
     formatter = parser._get_formatter()
     yield from _heading(name, "-")
     yield from (_text(f"{command.summary[0].upper()}{command.summary[1:]}."), "")
-    yield from (".. code-block:: sh", "", textwrap.indent("\n".join(command.examples), "   "), "")
+    yield from (f"``{command.usage}``", "", ".. code-block:: sh", "")
+    yield from (*(f"   {example}" for example in command.examples), "")
     for group in parser._action_groups:
         if group._group_actions:
             yield from (f".. rubric:: {group.title}", "")
@@ -65,11 +63,19 @@ def _public_name(name: str, thing: Any) -> Iterator[str]:
         yield from (f".. autofunction:: {name}", "")
     elif inspect.isclass(thing):
         # A config's fields are the flags of its command, and would make a signature of a page.
-        is_config = dataclasses.is_dataclass(thing) and name.endswith("Config")
-        yield f".. autoclass:: {name}{'(**settings)' * is_config}"
-        yield from () if is_config or issubclass(thing, tuple) else ["   :members:"]
-        yield from ["   :inherited-members:"] * (thing.__name__ in _INHERITS_ITS_METHODS)
-        yield ""
+        is_config = issubclass(thing, Settings)
+        yield from (f".. autoclass:: {name}{'(**settings)' * is_config}", "")
+        for member in () if is_config else _documented_members(thing):
+            is_method = inspect.isroutine(getattr(thing, member))
+            yield from (f"   .. auto{'method' if is_method else 'property'}:: {member}", "")
+
+
+def _documented_members(kind: type) -> list[str]:
+    """Those with an example, which tests/test_docstrings.py demands of every public one."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("jaxemb.")]
+    names = dict.fromkeys(name for base in ours for name in vars(base))
+    public = (name for name in names if name == "__call__" or not name.startswith("_"))
+    return [name for name in public if "Example:" in (getattr(kind, name, None).__doc__ or "")]
 
 
 def _heading(title: str, line: str) -> list[str]:

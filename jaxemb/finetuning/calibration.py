@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017), and the expected calibration error that it lowers.
+"""Temperature scaling, and the expected calibration error that it lowers.
 
 All of a head's logits are divided by one number, so no prediction changes, and a score of 0.9 comes
 to mean that nine in ten such answers are right.
