@@ -66,7 +66,7 @@ def _public_name(name: str, thing: Any) -> Iterator[str]:
         is_config = issubclass(thing, Settings)
         yield from (f".. autoclass:: {name}{'(**settings)' * is_config}", "")
         for member in () if is_config else _documented_members(thing):
-            is_method = inspect.isroutine(getattr(thing, member))
+            is_method = callable(getattr(thing, member))
             yield from (f"   .. auto{'method' if is_method else 'property'}:: {member}", "")
 
 
