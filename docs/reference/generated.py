@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,12 @@ from jaxemb import models
 from jaxemb.cli.arguments import Command, add_arguments
 from jaxemb.cli.commands import COMMANDS, train_for
 from jaxemb.config import Settings
+
+_PARTS = {
+    "Training and using models": ("jaxemb.api", "jaxemb.errors"),
+    "Flax modules, losses and configs": ("",),
+}
+_FIRST = ("train", "finetune", "load", "Model")
 
 
 class CommandLine(SphinxDirective):
@@ -33,9 +40,17 @@ class PublicNames(SphinxDirective):
         package = importlib.import_module(self.arguments[0])
         lines = _heading(package.__name__, "-")
         things = {name: getattr(package, name) for name in package.__all__}
-        # Functions come first, since most readers need only those.
-        for name in sorted(things, key=lambda name: (name[0].isupper(), name != "Model", name)):
-            lines += _public_name(f"{package.__name__}.{name}", things[name])
+
+        def place(name: str) -> tuple[int, int, bool, str]:
+            home = getattr(things[name], "__module__", "")
+            part = next(n for n, homes in enumerate(_PARTS.values()) if home.startswith(homes))
+            return part, (*_FIRST, name).index(name), name[0].isupper(), name
+
+        parts = itertools.groupby(sorted(things, key=place), lambda name: place(name)[0])
+        for part, names in parts:
+            lines += _heading([*_PARTS][part], "~") if package.__name__ == "jaxemb" else []
+            for name in names:
+                lines += _public_name(f"{package.__name__}.{name}", things[name])
         return self.parse_text_to_nodes("\n".join(lines), allow_section_headings=True)
 
 
