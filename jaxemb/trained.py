@@ -75,10 +75,11 @@ class StaticModel(NamedTuple):
 
 
 class Head(NamedTuple):
-    """What a task adds to a model."""
+    """What a task adds to a model. A run that split its file has the checksums of its texts."""
 
     task: Task
     params: Params
+    trained_on: np.ndarray | None = None
 
 
 class Trained(NamedTuple, Generic[Config]):

@@ -14,7 +14,6 @@ from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.config import FinetuneConfig
 from jaxemb.finetuning.files.reading import ExamplesLike, TaskData, read_task
-from jaxemb.finetuning.files.splitting import fingerprints
 from jaxemb.io.paths import PathLike
 from jaxemb.progress import with_notices
 from jaxemb.runs.directory import RunRecord
@@ -122,7 +121,6 @@ def _fingerprints(source: "Pretrained", data: TaskData) -> dict[str, Any]:
         content = json.dumps([(example.texts, example.target) for example in examples.items])
         digest = hashlib.sha256(content.encode()).hexdigest()
         inputs[role] = {"name": examples.name, "examples": len(examples.items), "digest": digest}
-    inputs["dev"] |= {"held_out": fingerprints(data.dev)} if data.is_split else {}
     digest = checksum(source.trained.vocabulary.words, source.trained.params)
     inputs["source"] = {"name": source.name, "digest": digest}
     if len({*hosts.gather(" ".join(one["digest"] for one in inputs.values()))}) > 1:

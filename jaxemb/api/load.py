@@ -111,8 +111,7 @@ def tuned_model(
     weights = Weights(record.model, lambda: trained) if trained.config else None
     config = stored_settings(FinetuneConfig, record.config)
     backbone = weights.spec.backbone if weights else None
-    held_out = str(record.corpus.get("dev", {}).get("held_out", ""))
-    predictor = Predictor(backbone, trained, config, held_out) if trained.head else None
+    predictor = Predictor(backbone, trained, config) if trained.head else None
     parameters = count_parameters([trained.params, trained.head and trained.head.params])
     about: dict[str, Any] = {
         "model": record.model,

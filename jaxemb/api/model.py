@@ -749,7 +749,9 @@ class Model(Words, Described):
         if not _is_list(given):
             return self._unit_vectors([given])[0]
         check_not_table(given, "The texts")
-        if getattr(getattr(given, "dtype", None), "kind", "") == "f":
+        given = given if hasattr(given, "dtype") else list(given)
+        first = given[0] if isinstance(given, list) and given else given
+        if getattr(first, "ndim", 0) and getattr(first.dtype, "kind", "") == "f":
             return unit(np.asarray(given))
         vectors = self.embed(texts := list(map(token_of, given)))
         if not (self._is_contextual or self._lexicon.static):  # A listed word is never cut up.

@@ -53,7 +53,7 @@ def _check_replaceable(path: Path, mark: str, overwrite: bool) -> None:
     """The files of two kinds of model would mix, and a folder of other files may be anything."""
     if path.exists() and not path.is_dir():
         raise JaxembError(f"{path} is a file. Give the name of a folder.")
-    if not any(path.glob("[!.]*")):
+    if not any(path.glob("*")):
         return
     if not any(path.glob(mark)) or (mark != _RECORD and Run(path).exists()):
         raise JaxembError(f"{path} holds other files. Save to a new or empty folder.")

@@ -17,7 +17,7 @@ from jaxemb.finetuning.error_analysis import analyse, check_analysable
 from jaxemb.finetuning.files.examples import Example, Examples, Wanted
 from jaxemb.finetuning.files.labels import check_labels
 from jaxemb.finetuning.files.reading import ExamplesLike, read_examples
-from jaxemb.finetuning.files.splitting import held_out_of
+from jaxemb.finetuning.files.splitting import unseen_part
 from jaxemb.finetuning.files.unlabelled import Batch, read_batches
 from jaxemb.finetuning.predictions import Record, check_ranked, with_top, write_predictions
 from jaxemb.io.reading import Decoding
@@ -36,19 +36,14 @@ log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """Without `make_backbone`, the model is a table. `fingerprints` are of its held-out texts."""
+    """Without `make_backbone`, the model is a table."""
 
     def __init__(
-        self,
-        make_backbone: "MakeBackbone | None",
-        trained: Trained[Any],
-        config: FinetuneConfig,
-        fingerprints: str = "",
+        self, make_backbone: "MakeBackbone | None", trained: Trained[Any], config: FinetuneConfig
     ) -> None:
         assert trained.head
         self._make_backbone, self._trained, self._config = make_backbone, trained, config
-        self._task, self._head = trained.head
-        self._fingerprints = fingerprints
+        self._task, self._head, self._trained_on = trained.head
         self.body: Callable[[], Params] = lambda: trained.params  # They may be quantised.
 
     def about(self) -> dict[str, Any]:
@@ -101,8 +96,8 @@ class Predictor:
             log.warning(_SEEN, examples.name, "Its confident mistakes are still worth a look.")
         elif held_out:
             log.info(
-                "The model was trained on %s, so only its %s held-out examples are analysed. "
-                "--all-rows takes the rest too.",
+                "The model was trained on %s, so only the %s examples that it has not seen are "
+                "analysed. --all-rows takes the rest too.",
                 *(examples.name, f"{len(held_out.items):,}"),
             )
             examples = held_out
@@ -121,7 +116,7 @@ class Predictor:
         return examples
 
     def _held_out(self, examples: Examples) -> Examples | None:
-        return held_out_of(examples, self._fingerprints) if self._fingerprints else None
+        return None if self._trained_on is None else unseen_part(examples, self._trained_on)
 
     def _answered(
         self, batches: Iterator[Batch], top: int | None

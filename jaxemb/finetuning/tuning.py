@@ -25,6 +25,7 @@ from jaxemb.finetuning.config import FinetuneConfig, ForwardOptions, ResolvedFin
 from jaxemb.finetuning.embedding import table_text_backbone
 from jaxemb.finetuning.files.labels import class_weights
 from jaxemb.finetuning.files.reading import TaskData
+from jaxemb.finetuning.files.splitting import fingerprints
 from jaxemb.finetuning.job import Tuning, task_job
 from jaxemb.finetuning.model import TASK_SPECS, TaskModel
 from jaxemb.finetuning.sequences import Inputs
@@ -45,7 +46,11 @@ from jaxemb.vectors.table import Ngrams
 
 _PROBED = ("classify", "multilabel")
 _MAX_LENGTH = 512
-_TUNED_ROWS, _NGRAMS = "tuned_rows", "ngrams"  # Among the frozen parameters.
+_TUNED_ROWS, _NGRAMS, _TRAINED_ON = (
+    "tuned_rows",
+    "ngrams",
+    "trained_on",
+)  # Among the frozen parameters.
 _OF_A_TASK = (HEAD, "reader", "word_pooler", BAG)
 
 log = logging.getLogger(__name__)
@@ -83,12 +88,14 @@ def tune(
         dropouts = {"dropout": config.dropout, "attention_dropout": config.attention_dropout}
         trained = trained._replace(config=dataclasses.replace(trained.config, **dropouts))
 
+    seen = {_TRAINED_ON: fingerprints(data.training)} if data.is_split else {}
+
     def start_run() -> None:
         shape = trained.config and dataclasses.asdict(trained.config)
         about = {"task": dataclasses.asdict(task), "model": shape}
         attempt.start(source.model, requested, given, config, devices, inputs, about)
         trained.vocabulary.save(run.tokenizer)
-        _write_frozen(frozen, trained.ngrams, run.frozen)
+        _write_frozen(frozen | seen, trained.ngrams, run.frozen)
         if trained.pooling:
             write_pooling(trained.pooling, run.pooling)
         run.share(run.tokenizer, run.frozen, run.pooling)
@@ -130,7 +137,7 @@ def tune(
         summary["temperature"] = temperature
     result = {"summary": summary | counts | {"dev": latest}}
     hosts.on_first(lambda: run.finish(result))
-    return _with_head(trained._replace(params=_merged(frozen, best)), task, result), result
+    return _with_head(trained._replace(params=_merged(frozen | seen, best)), task, result), result
 
 
 def set_up(
@@ -200,7 +207,9 @@ def _task_and_head(
             labels = head.task.labels or labels
     elif task.name != "embed":
         start = "a linear probe on the frozen model" if is_probed else "random weights"
-        other = f"The model's {head.task.name} head does not fit this task. " if head else ""
+        other = (
+            f"The model's {head.task.name} head is not known to mean these labels. " if head else ""
+        )
         log.info("%sThe head starts afresh, from %s.", other, start)
     elif head:
         log.info(
@@ -299,13 +308,14 @@ def _with_head(trained: Trained[Any], task: Task, result: dict[str, Any] | None)
 
     A finished run's temperature goes into the head's weights, so that an export is calibrated too.
     """
-    if not TASK_SPECS[task.name].outputs(task):
-        return trained
     params = dict(trained.params)
+    trained_on = params.pop(_TRAINED_ON, None)
+    if not TASK_SPECS[task.name].outputs(task):
+        return trained._replace(params=params)
     own = {name: params.pop(name) for name in _OF_A_TASK if name in params}
     if temperature := result and result["summary"].get("temperature"):
         for name in own.keys() & {HEAD, BAG}:
             own[name] = own[name] | {
                 key: own[name][key] / temperature for key in ("weights", "bias")
             }
-    return trained._replace(params=params, head=Head(task, own))
+    return trained._replace(params=params, head=Head(task, own, trained_on))

@@ -150,7 +150,7 @@ def with_words_of(
     else:
         uses = Counter[str]()
         for word, count in counted(training).items():
-            if _rows(vocabulary, word) == [len(vocabulary)] and len(word) <= LONGEST_WORD:
+            if _needs_a_row(vocabulary, word) and len(word) <= LONGEST_WORD:
                 uses[_WORDS.normalize(word)] += count
         new = [word for word, count in uses.most_common() if count >= _FEWEST_USES]
         scale = trained.params["tokens"][:_SAMPLED_ROWS].std() or 1
@@ -163,6 +163,13 @@ def with_words_of(
         params={"tokens": np.concatenate([table.vectors, rows, unknown], dtype=np.float32)},
         vocabulary=dataclasses.replace(vocabulary, words=vocabulary.words + new, counts=counts),
     )
+
+
+def _needs_a_row(vocabulary: Vocabulary, word: str) -> bool:
+    """A term such as `IL-66` is not told from others by the one part that is known, its hyphen."""
+    are_unknown = [row == len(vocabulary) for row in _rows(vocabulary, word)]
+    is_term = bool(vocabulary.tokenizer.compounds) and not has_chinese(word)
+    return any(are_unknown) if is_term else all(are_unknown)
 
 
 def _row(vocabulary: Vocabulary, word: str) -> int:

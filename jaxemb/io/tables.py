@@ -97,23 +97,31 @@ def split_rows(lines: Iterable[str], separator: str, start: str) -> Iterator[Row
 
     Between tabs, quotation marks are text unless all in `start` stand where a CSV writer puts them.
     """
-    quotes = spans_lines = True
+    quotes, spans_lines, tabs = True, True, set[int]()
     if separator == "\t":
         quotes = has_only_csv_quotes(start)
-        is_even = len({line.count("\t") for line in start.split("\n") if line.strip()}) == 1
-        spans_lines = '"' in start and not (is_even and "\t" in start)
+        tabs = {line.count("\t") for line in start.split("\n") if line.strip()}
+        spans_lines = '"' in start and not (len(tabs) == 1 and "\t" in start)
     csv.field_size_limit(_LONGEST_CELL)
     source, again = enumerate(lines, 1), collections.deque[tuple[int, str]]()
 
     def following() -> tuple[int, str] | None:
         return again.popleft() if again else next(source, None)
 
+    def is_broken(line: str) -> bool:
+        """Past the start, a cell may be the first to hold a line end, and leaves too few tabs."""
+        ahead = [*filter(None, [following()])]
+        again.extendleft(ahead)
+        pair = (text for text in (line, *(text for _, text in ahead)) if text.strip())
+        return any(text.count("\t") < min(tabs, default=0) for text in pair)
+
     def quoted_row(place: str, line: str) -> Row:
         taken: list[tuple[int, str]] = []
+        may_span = spans_lines or is_broken(line)
 
         def continued() -> Iterator[str]:
             yield f"{line}\n"
-            while spans_lines and (more := following()):
+            while may_span and (more := following()):
                 taken.append(more)
                 yield f"{more[1]}\n"
 
@@ -121,7 +129,7 @@ def split_rows(lines: Iterable[str], separator: str, start: str) -> Iterator[Row
             return Row(place, _cells(continued(), separator))
         except csv.Error as error:
             again.extendleft(reversed(taken))
-            is_open = spans_lines and "end of data" in str(error)
+            is_open = may_span and "end of data" in str(error)
         try:
             tight = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)
             return Row(place, _cells([tight], separator))

@@ -97,4 +97,5 @@ def test_unit_vectors_and_the_matrix_are_scikit_learns(finished_run, cli, tmp_pa
         np.testing.assert_allclose(model.similarity(a, b)[-4:], expected, atol=1e-6)
     np.testing.assert_allclose(model.similarity(TEXTS[1], TEXTS), expected[:, 1], atol=1e-6)
     assert model.similarity(*TEXTS[:2]) == pytest.approx(expected[0, 1], abs=1e-6)
+    np.testing.assert_allclose(model.similarity(list(vectors), TEXTS[:2]), expected, atol=1e-6)
     assert model.similarity([], TEXTS).shape == (0, 4)

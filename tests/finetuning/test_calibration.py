@@ -60,4 +60,6 @@ def test_a_run_from_one_noisy_file_is_calibrated_and_knows_that_file(
         dev["total"],
         pytest.approx(dev["score"]),
     )
+    added = [(f"cat2 {n}", "CAT") for n in range(50)]
+    assert model.errors(rows + added)["examples"] == dev["total"] + 50
     assert model.errors(rows, all_rows=True)["examples"] == 2000 and "too high" in caplog.text

@@ -138,12 +138,28 @@ def test_a_long_file_is_streamed_and_read_as_a_short_one(tmp_path, request, name
     assert next(read_batches(path, wanted)).rows == batches[0].rows
 
 
+@pytest.mark.parametrize("columns", [["id", "text"], ["text", "id"]])
+def test_the_first_cell_with_a_line_end_may_come_late(tmp_path, small_batches, columns):
+    rows = [{"id": str(n), "text": "the cat" + "\nsat" * (n == 290)} for n in range(300)]
+    pd.DataFrame(rows)[columns].to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    batches = read_batches(tmp_path / "a.tsv", Wanted("classify", labelled=False, texts=1))
+    assert [row for one in batches for row in one.rows] == rows
+
+
+def test_a_named_index_and_a_text_like_the_header_are_kept(tmp_path):
+    wanted = Wanted("classify", labelled=False, texts=1, located=True)
+    frame = pd.DataFrame({"text": ["a cat", "text"]}, pd.Index(["x", "y"], name="id"))
+    assert [one.id for one in next(read_batches(frame, wanted)).examples.items] == ["x", "y"]
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert next(read_batches(tmp_path / "a.csv", wanted)).rows == frame.to_dict("records")
+
+
 @pytest.mark.slow
 def test_tagged_words_keep_their_rows_and_sets_their_lists(tuned_run, tmp_path):
     tagger = jaxemb.load(tuned_run("word2vec", "tag"))
     for name, text in (
         ("a.conll", "cat0\tO\ncat1\tO\n\ntea0\tO\n"),
-        ("a.csv", "sentence_id,word,pos\n1,cat0,N\n1,cat1,N\n2,tea0,N\n"),
+        ("a.csv", "sentence_id,word,pos\n1,cat0,N\n1,cat1\n2,tea0,N\n"),
     ):
         (tmp_path / name).write_text(text)
         tagger.predict(tmp_path / name, out=tmp_path / "b.csv", overwrite=True)

@@ -209,3 +209,11 @@ def test_an_export_has_the_dropout_that_it_was_trained_with(source, tmp_path):
         (jaxemb.load(source("bert")).export(tmp_path, "hf") / "config.json").read_text()
     )
     assert settings["hidden_dropout_prob"] == settings["attention_probs_dropout_prob"] == 0
+
+
+def test_a_new_term_gets_a_vector_although_its_hyphen_is_known():
+    vocabulary = jaxemb.data.prepare(["the well - known level"], min_count=1).vocabulary
+    table = jaxemb.Model.from_vectors(vocabulary, np.eye(len(vocabulary)))
+    rows = [(f"the {term} level", term) for term in ("TNF-α", "IFN-γ")] * 5
+    tuned = jaxemb.finetune(table, task="classify", train=rows, dev=rows, **made_up.STILL)
+    assert tuned.words[len(table) :] == ["tnf-α", "ifn-γ"]

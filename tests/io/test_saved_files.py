@@ -13,9 +13,9 @@ from jaxemb.evaluation.analogy import read_questions
 from jaxemb.evaluation.similarity import read_pairs
 from jaxemb.evaluation.wic import read_wic
 from jaxemb.finetuning.files.examples import Wanted
-from jaxemb.finetuning.files.reading import read_examples
 from jaxemb.io.reading import Decoding
 from jaxemb.tokenizers.files import read_subwords
+from tests.finetuning.made_up import read_examples
 from tests.helpers import make_corpus, stored_lines
 
 

@@ -172,6 +172,9 @@ def _data_set_table(name: str, split: str, wanted: Wanted) -> Table:
 
 def _items(given: Any, wanted: Wanted) -> Iterable[Any]:
     if hasattr(given, "columns") and hasattr(given, "to_dict"):  # pandas would yield the names.
+        index = {*getattr(getattr(given, "index", None), "names", ())} - {None, *given.columns}
+        if index and wanted.located:  # A named index holds ids.
+            given = given.reset_index([name for name in given.index.names if name in index])
         return given.to_dict("records")
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         raise JaxembError(f"Examples are a file or a list, not {type(given).__name__}.")

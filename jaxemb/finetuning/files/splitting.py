@@ -3,11 +3,13 @@
 import itertools
 import logging
 import random
-import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
+from jaxtyping import UInt32
 
 from jaxemb.errors import JaxembError
 from jaxemb.finetuning.files.examples import Example, Examples
@@ -17,7 +19,7 @@ Group = list[int]  # The numbers of examples that go to the same side.
 
 _SHARE, _SHARE_OF_FEW, _ENOUGH, _MOST = 0.1, 0.2, 100, 5000
 _FEWEST = 8  # Examples in all.
-_RECOGNISED = 0.9  # The share of the held-out texts by which their file is known again.
+_RECOGNISED = 0.9  # The share of the training texts by which their file is known again.
 
 log = logging.getLogger(__name__)
 
@@ -61,25 +63,21 @@ def hold_out(task: str, examples: Examples, seed: int) -> tuple[Examples, Exampl
     return training, _held_out(examples, [items[n] for n in sorted(held)])
 
 
-def fingerprints(examples: Examples) -> str:
-    """What a run keeps of its held-out examples, since it may be shared and their texts not."""
-    return "".join(sorted({*map(_fingerprint, examples.items)}))
+def fingerprints(examples: Examples) -> UInt32[np.ndarray, " N"]:
+    """What a run keeps of its training examples, since it may be shared and their texts not."""
+    return np.array([zlib.crc32(ascii(one.texts).encode()) for one in examples.items], np.uint32)
 
 
-def held_out_of(examples: Examples, stored: str) -> Examples | None:
-    """The part with these fingerprints, if they came from this file. Its labels may be mended."""
-    known = {*re.findall(".{8}", stored)}
-    found = [one for one in examples.items if _fingerprint(one) in known]
-    is_same = len({*map(_fingerprint, found)}) >= _RECOGNISED * len(known) > 0
-    return _held_out(examples, found) if is_same and len(found) < len(examples.items) else None
+def unseen_part(examples: Examples, trained_on: UInt32[np.ndarray, " M"]) -> Examples | None:
+    """Of a run's training file, the rows that were held out or are new. None for any other."""
+    is_seen = np.isin(own := fingerprints(examples), trained_on)
+    if is_seen.all() or np.isin(trained_on, own).mean() < _RECOGNISED:
+        return None
+    return _held_out(examples, list(itertools.compress(examples.items, ~is_seen)))
 
 
 def _held_out(examples: Examples, items: list[Example]) -> Examples:
     return examples._replace(name=f"{examples.name} (held out)", items=items)
-
-
-def _fingerprint(example: Example) -> str:
-    return f"{zlib.crc32(ascii(example.texts).encode()):08x}"
 
 
 def _labels(task: str, example: Example) -> Sequence[Any]:

@@ -132,7 +132,9 @@ def continued(table: Table, start: str, later: Iterable[str], wanted: Wanted) ->
         for row in rows:
             if not row.is_filled:
                 blanks += [] if is_wide and wanted.task == "tag" else [Row(row.place, [])]
-            elif not (table.header and row.trimmed().cells == table.header):
+            elif is_wide and row.trimmed().cells == table.header:
+                log.warning("%s, %s repeats the header, and is skipped.", table.name, row.place)
+            else:
                 yield from (*blanks, row)
                 blanks.clear()
         yield from () if is_wide else blanks
@@ -219,7 +221,8 @@ def _with_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
     if (titles := _count_titles(table, wanted)) > min(MOST_TITLES, len(rows) - 1):
         return table
     head = rows[titles].trimmed().cells
-    below = [row for row in rows[titles + 1 :] if row.cells != rows[titles].cells]
+    may_repeat = wanted.labelled or table.width > 1  # A lone text to predict may be any word.
+    below = [x for x in rows[titles + 1 :] if not (may_repeat and x.cells == rows[titles].cells)]
     is_known = wanted.header or _has_known_name(head, rows[titles + 1 :], wanted)
     # Pairs of texts have no column of labels for a name to stand out from.
     is_above_pairs = wanted.task == "embed" and head[1:] and _are_names_above_prose(head, below)

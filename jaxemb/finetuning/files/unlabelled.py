@@ -60,7 +60,8 @@ def _of_table(table: Table, wanted: Wanted) -> Iterator[Batch]:
         return
     by_word = wanted.task == "tag" and sentence_column(table) is not None
     if by_word or (wanted.task == "tag" and table.in_order):
-        table = a_sentence_a_row(table._replace(rows=[*table.rows, *table.rest], rest=()))
+        whole = [_filled_out(row, table) if by_word else row for row in (*table.rows, *table.rest)]
+        table = a_sentence_a_row(table._replace(rows=whole, rest=()))
     columns = choose_columns(table._replace(rows=table.filled_rows), wanted)
     convert, names, faults = row_converter(table, columns, wanted), _names(table, columns), []
 
@@ -89,6 +90,13 @@ def _of_table(table: Table, wanted: Wanted) -> Iterator[Batch]:
         yield Batch(examples, records, by_word, table.types)
     if faults:
         log.warning("%s bad rows have no prediction. %s.", f"{len(faults):,}", faults[0])
+
+
+def _filled_out(row: Row, table: Table) -> Row:
+    """A word's row may lack its last cells, or have spare empty ones."""
+    if row.fault or any(str(cell).strip() for cell in row.cells[table.width :]):
+        return row
+    return row._replace(cells=[*row.cells, *[""] * table.width][: table.width])
 
 
 def _names(table: Table, columns: Columns) -> list[str]:
