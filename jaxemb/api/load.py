@@ -75,8 +75,10 @@ def load_run(run: Run, record: RunRecord) -> Model:
         )
     if not (result := run.result()):
         what = "fine-tuning" if record.tuning else "training"
-        so_far = "This is its best" if record.tuning else "These are its vectors"
-        log.warning("%s has not finished %s. %s so far.", run, what, so_far)
+        so_far = "These are its vectors so far"
+        if record.tuning:
+            so_far = "This is its best so far, and its scores are not calibrated yet"
+        log.warning("%s has not finished %s. %s.", run, what, so_far)
     if record.tuning:
         from jaxemb.finetuning.tuning import read_tuned
 

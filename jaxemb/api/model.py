@@ -208,12 +208,12 @@ class Model(Words, Described):
         rotated = aligned(*tables, shared_words(*tables, restrict))
         return Model(Lexicon(rotated), {"model": "vectors"})
 
-    def similarity(self, a: Any, b: Any) -> Any:
+    def similarity(self, a: Any, b: Any = None) -> Any:
         """The cosine similarity of words or texts.
 
         Args:
             a: A word or a text, a list of N of those, or their vectors [N, D].
-            b: Likewise, with M of them.
+            b: Likewise, with M of them. Without it, a list is compared with itself.
 
         Returns:
             For two lists a matrix [N, M], in which a zero vector, such as that of a text with no
@@ -225,6 +225,7 @@ class Model(Words, Described):
             >>> model.similarity(["the king", "a river"], ["the queen", "a bank", "the sea"]).shape
             (2, 3)
         """
+        b = a if b is None and _is_list(a) else b
         if not (_is_list(a) or _is_list(b)):
             texts = [token_of(a), token_of(b)]
             is_read = self._is_contextual or (

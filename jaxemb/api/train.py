@@ -253,6 +253,7 @@ def _set_up(
     config: Any = attempt.settings(request.config)
     config = warm_start.inherit(config, parent, request.given) if parent else config
     corpus = dataclasses.replace(request, config=config).derive(corpus)
+    config = spec.resolve_update(config, corpus) if parent and parent.trained else config
     devices = attempt.devices(config.devices, spec.useful_cores(config, corpus))
     hardware = Hardware.of(devices)
     config = dataclasses.replace(spec.resolve(config, corpus, hardware), devices=len(devices))
@@ -325,7 +326,7 @@ def _fit(attempt: Attempt, request: Request, ready: _Ready) -> None:
     _check_learnt(job, summary, from_scratch=not config.warm_start)
     if new_parts := attempt.record.corpus.get("new_parts"):
         summary["new_parts"] = new_parts
-    if before := summary.get("before"):
+    if (before := summary.get("before")) and summary["best_step"]:
         name = ready.validation.goal or "loss"
         scores = before[name], summary["after"][name]
         log.info("The validation %s was %.4f before training, and is %.4f after.", name, *scores)

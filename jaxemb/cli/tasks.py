@@ -76,7 +76,9 @@ def predict(source: str, source_encoding: str, file: str, dtype: str, **options:
     found = load_source(source, source_encoding, options, dtype).predict(Name(file), **options)
     if options["out"] is None:
         return found, display.predictions(found)
-    empty = " {empty:,} of them have no text, and so no prediction." if found["empty"] else ""
+    empty = (
+        " {empty:,} of them are empty or damaged, and have no prediction." if found["empty"] else ""
+    )
     return found, [f"Wrote {{rows:,}} rows to {{out}}.{empty}".format_map(found)]
 
 

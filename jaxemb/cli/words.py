@@ -118,6 +118,8 @@ def vocab(phrases: bool, top: int | None, **source: Any) -> Result:
         raise JaxembError(f"--top must be at least 1, not {top}.")
     model = jaxemb.load(**source)
     words = model.phrases if phrases else model.words
+    if not words:
+        return [], [f"The model has no {'phrases' if phrases else 'list of words'}."]
     if not (counts := model.counts):
         return [{"word": word, "count": None} for word in words[:top]], words[:top]
     words, width = sorted(words, key=lambda word: -counts[word])[:top], len(str(counts.total()))

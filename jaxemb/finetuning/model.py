@@ -196,7 +196,9 @@ class TaskModel:
             return scores[self.spec.goal(task)] or 0
 
         sides = features(training.inputs.only(fitted)), features(dev.inputs.only(held_out))
-        probe = fit_probe(task, *sides, targets[fitted], encoder.activation, score)
+        probe = fit_probe(
+            task, *sides, targets[fitted], encoder.activation, score, self.show_progress
+        )
         return encoder.with_probe(probe)
 
     def predict(self, params: Params, encoded: Encoded) -> list[Record]:

@@ -72,7 +72,7 @@ def write_predictions(
     @functools.cache
     def renamed(names: tuple[str, ...]) -> list[str]:
         """`predicted` is always the model's, so an input column of that name gives way."""
-        return [free(name, names) if name in added else name for name in names]
+        return [free(name, names) if name.lower() in added else name for name in names]
 
     @functools.cache
     def free(name: str, taken: tuple[str, ...]) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import Bool, Float, Int
 
 from jaxemb.errors import JaxembError
@@ -52,6 +53,7 @@ def fit_probe(
     targets: np.ndarray,
     activation: Callable[[np.ndarray], np.ndarray],
     score: Callable[[np.ndarray], float],
+    show_progress: bool = False,
 ) -> LinearProbe:
     """The one whose logits for `dev` get the best `score`, over some penalties and two scalings."""
     centre, variances = features.mean(axis=0), features.var(axis=0)
@@ -63,9 +65,19 @@ def fit_probe(
         for scale in scales
         for found in logistic_regressions(task, activation((features - centre) * scale), targets)
     )
-    return max(
-        fits, key=lambda p: score(activation((dev - centre) * p.scale) @ p.weights.T + p.bias)
-    )
+    import scipy.optimize  # noqa: F401  # Only a BLAS that is loaded can be limited.
+
+    scored = []
+    # NumPy's and SciPy's threads spin as they wait, which takes minutes beside a busy core.
+    with (
+        threadpoolctl.threadpool_limits(1, "blas"),
+        Meter("linear probe", total=2 * len(_INVERSE_PENALTIES), visible=show_progress) as meter,
+    ):
+        for one in fits:
+            logits = activation((dev - centre) * one.scale) @ one.weights.T + one.bias
+            scored.append((score(logits), one))
+            meter.update(len(scored), f"{len(scored)} fits")
+    return max(scored, key=lambda pair: pair[0])[1]
 
 
 def subsample(targets: np.ndarray, rng: np.random.Generator) -> Int[np.ndarray, " M"]:

@@ -151,7 +151,7 @@ def set_up(
     show_progress: bool = False,
 ) -> Tuning:
     """A frozen model runs on `devices`, with `folder` for its states. `record` is to resume."""
-    task, head = _task_and_head(source.trained, data, config)
+    task, head = _task_and_head(source.trained, data, config, is_new=not record)
     if record and record.tuning:  # It is read and scored as it began.
         task = stored_settings(Task, record.tuning["task"])
     trained = source.trained._replace(head=None)
@@ -192,7 +192,7 @@ def read_tuned(run: Run, record: RunRecord, config: Any) -> Trained[Any]:
 
 
 def _task_and_head(
-    trained: Trained[Any], data: TaskData, config: FinetuneConfig
+    trained: Trained[Any], data: TaskData, config: FinetuneConfig, *, is_new: bool
 ) -> tuple[Task, Params]:
     """A transformer that has a head for this task and all these labels goes on with that head."""
     task, head, kept = data.task, trained.head, {}
@@ -205,13 +205,13 @@ def _task_and_head(
         kept, is_probed = head.params, head.task.linear_probe
         if task.name != "choice":  # Its labels only say how the file numbers its options.
             labels = head.task.labels or labels
-    elif task.name != "embed":
+    elif is_new and task.name != "embed":
         start = "a linear probe on the frozen model" if is_probed else "random weights"
         other = (
             f"The model's {head.task.name} head is not known to mean these labels. " if head else ""
         )
         log.info("%sThe head starts afresh, from %s.", other, start)
-    elif head:
+    elif is_new and head:
         log.info(
             "The model's %s head is not needed for embeddings, and is dropped.", head.task.name
         )

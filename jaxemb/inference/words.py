@@ -16,7 +16,7 @@ from jaxemb.inference.embedding import Embedder, embed_batches
 from jaxemb.inference.static import StaticEmbedder, engine_for
 from jaxemb.io.records import token_of
 from jaxemb.progress import Meter
-from jaxemb.tokenizers.words import PHRASE_JOINT
+from jaxemb.tokenizers.words import PHRASE_JOINT, has_chinese
 from jaxemb.trained import StaticModel
 from jaxemb.vectors.queries import (
     Move,
@@ -421,6 +421,8 @@ class Words:
             # A misspelt "e-mial" is an unknown word, not the known parts of one.
             if len(found.known) > 1 and (found.known.any() if " " in text else found.known.all()):
                 embedder.warn(found.known, found.cut)
+                if len(text.split()) == 1 and not has_chinese(text):
+                    log.warning("%s is out of vocabulary, and is read by its parts.", excerpt(text))
                 return found.vectors[0]
         return self[text]
 

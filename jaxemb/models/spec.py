@@ -61,6 +61,8 @@ class ModelSpec:
         module: `module(config, vocab_size)` gives the Flax module, for `Model.flax`.
         resolve: `resolve(config, corpus, hardware)` gives the config with defaults that suit the
             corpus and the devices. It raises if the corpus is unfit.
+        resolve_update: `resolve_update(config, corpus)` chooses settings before `resolve`, if
+            `--init` is a run of this same model.
         useful_cores: `useful_cores(config, corpus)` says how many cores a CPU run is worth
             splitting over. XLA spreads large products by itself.
         word_vectors: From the trained model to its vectors [V, D], if they are not `table`.
@@ -113,6 +115,7 @@ class ModelSpec:
 
     module: Callable[[Any, int], Any] | None = None
     resolve: Callable[[Any, Corpus, Hardware], Any] = lambda config, corpus, hardware: config
+    resolve_update: Callable[[Any, Corpus], Any] = lambda config, corpus: config
     useful_cores: Callable[[Any, Corpus], int] = lambda config, corpus: 1
     word_vectors: Callable[[Trained[Any]], Float[np.ndarray, "V D"]] | None = None
     ngrams: Callable[[Trained[Any]], Ngrams | None] | None = None

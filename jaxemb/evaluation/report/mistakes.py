@@ -64,11 +64,14 @@ class ErrorAnalysis(dict[str, Any]):
                 )
                 parts[-1].append(f"      {terminal.shortened(one['text'], indent=6)}")
         rows = [
-            ("left", "score under", "accuracy of the rest"),
+            ("left", "threshold", "accuracy of the rest"),
             *map(abstention_cells, self["abstention"]),
         ]
         parts.append(
-            ["If the least sure predictions are left to a person", *terminal.table(rows, ">>>")]
+            [
+                "If predictions with a score under a threshold are left to a person",
+                *terminal.table(rows, ">>>"),
+            ]
         )
         return [terminal.harmless(line) for part in parts for line in ("", *part)][1:]
 

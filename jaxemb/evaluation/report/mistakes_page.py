@@ -58,13 +58,17 @@ def _sections(found: ErrorAnalysis) -> Iterable[Element]:
             len({one[side] for one in confusions for side in ("truth", "predicted")})
             > _IN_THE_MATRIX
         ):
-            note += " These labels are those of the commonest confusions, and all are listed below."
-        yield _section("Confusion matrix", note, _tag("div", _matrix(confusions), class_="wide"))
+            note += " Only the most confused labels are drawn. The last section has every pair."
+        yield _section(
+            "Confusion matrix, without the right answers",
+            note,
+            _tag("div", _matrix(confusions), class_="wide"),
+        )
     if mistakes := found["mistakes"]:
         note = "The model is sure of these, so the file's label may be the one that is wrong."
         yield _section("The most confident mistakes", note, _examples(mistakes[:_SUREST]))
     left = _table(
-        ("Left to a person", "Score under", "Accuracy of the rest"),
+        ("Left to a person", "Threshold", "Accuracy of the rest"),
         map(abstention_cells, found["abstention"]),
     )
     note = "Calibrated scores lie on the diagonal. A larger dot stands for more predictions."

@@ -48,7 +48,9 @@ def choose_columns(table: Table, wanted: Wanted) -> Columns:
     if len(texts) not in _counts(wanted) or label in texts:
         raise _refusal(table, wanted)
     if not is_told and not table.in_order:
-        say_if_some_are_left(table, [texts[0], *sequels, *texts[1:]], label)
+        say_if_some_are_left(
+            table, [texts[0], *sequels, *texts[1:]], label, reads_label=wanted.labelled
+        )
     remembered = (
         "" if by_name else _spelt(table, texts),
         _spelt(table, [label]) if label is not None and (labels or table.header) else "",
@@ -229,12 +231,15 @@ def _label_among(columns: dict[int, list[str]], wanted: Wanted, *, has_texts: bo
     return found[0] if len(found) == 1 else None
 
 
-def say_if_some_are_left(table: Table, texts: list[int], label: int | None) -> None:
+def say_if_some_are_left(
+    table: Table, texts: list[int], label: int | None, *, reads_label: bool = True
+) -> None:
     left = set(range(table.width)) - {*texts, label}
     if table.header:
         left = {index for index in left if plain_name(table.header[index]) not in names.ASIDE}
     if left:
-        of_label = "" if label is None else f", and the label from {_spelt(table, [label])}"
+        is_read = reads_label and label is not None
+        of_label = f", and the label from {_spelt(table, [label or 0])}" if is_read else ""
         log.info(
             "%s: the text is read from column %s%s.", table.name, _spelt(table, texts), of_label
         )

@@ -46,8 +46,11 @@ class RetrieverConfig(TrainConfig):
         maximum=65_536,
         inherited=True,
     )
-    learning_rate: float = setting(
-        0.5, "initial learning rate of row-wise AdaGrad, which decays linearly to 0", above=0
+    learning_rate: float | None = setting(
+        None,
+        "initial learning rate of row-wise AdaGrad, which decays linearly to 0 (default: 0.5, or "
+        "less if --init is a retriever that has read more text than is new)",
+        above=0,
     )
     scale: float = setting(
         10.0,
@@ -72,6 +75,7 @@ class RetrieverConfig(TrainConfig):
 class ResolvedRetriever(Resolved, RetrieverConfig):
     batch_size: int
     dim: int
+    learning_rate: float
 
 
 CONFIG = RetrieverConfig

@@ -22,7 +22,7 @@ from jaxemb.models.spec import ModelSpec
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, Parent, Trained
 
-_BATCH_SIZE, _EPOCHS = 1024, 4.5
+_BATCH_SIZE, _EPOCHS, _LEARNING_RATE = 1024, 4.5, 0.5
 _LARGE = 100_000  # Passages or words. Narrower vectors then halve the memory and a search's time.
 _LEAST_STEPS, _STEPS_PER_CALL = 100, 16
 
@@ -38,7 +38,16 @@ def resolve(config: RetrieverConfig, corpus: Corpus, hardware: Hardware) -> Reso
     wanted = _EPOCHS * math.sqrt(corpus.index.lengths.mean() / epoch)
     config = with_default_epochs(config, wanted, least=least, most=_LEAST_STEPS)
     dim = 256 if max(passages, len(corpus.vocabulary)) > _LARGE else 512
-    return ResolvedRetriever.of(dataclasses.replace(config, batch_size=batch_size), dim=dim)
+    return ResolvedRetriever.of(
+        dataclasses.replace(config, batch_size=batch_size), dim=dim, learning_rate=_LEARNING_RATE
+    )
+
+
+def resolve_update(config: RetrieverConfig, corpus: Corpus) -> RetrieverConfig:
+    """At the full rate, many epochs of a little text undo what much text taught."""
+    vocabulary = corpus.vocabulary
+    new = vocabulary.new_counts.sum() / vocabulary.counts.sum()
+    return config.filled(learning_rate=float(_LEARNING_RATE * new**3))
 
 
 def job(config: ResolvedRetriever, corpus: Corpus, hardware: Hardware) -> training.Job:
@@ -81,6 +90,7 @@ SPEC = ModelSpec(
     job=job,
     table=lambda params: params["features"],
     resolve=resolve,
+    resolve_update=resolve_update,
     word_vectors=word_vectors,
     prepare=lambda _, corpus, place: dataclasses.replace(corpus, index=data.find_passages(corpus)),
     warm_start=warm_start,

@@ -33,6 +33,12 @@ def test_a_warm_start_keeps_the_old_words_directions_and_adds_new_ones(finished_
     np.testing.assert_allclose(unit(new[old.words]), unit(old.vectors), atol=1e-5)
 
 
+def test_a_little_new_text_hardly_moves_an_earlier_retriever():
+    old = jaxemb.train("retriever", topic_lines(400), steps=5, **SMALL)
+    new = jaxemb.train("retriever", topic_lines(40, seed=1), init=old, steps=20, **SMALL)
+    assert (unit(new[old.words]) * unit(old.vectors)).sum(axis=1).min() > 0.99
+
+
 @pytest.mark.parametrize("lines", [["one long document"], ["a", "b", "c d"]])
 def test_it_needs_two_documents(lines):
     with pytest.raises(JaxembError, match="needs at least two"):
