@@ -72,9 +72,9 @@ def arguments(task, **settings):
     return {"task": task, "learning_rate": 0.005, "encoder_dim": 16} | files | usual | settings
 
 
-def read_examples(given, wanted):
+def read_examples(given, wanted, encoding="utf-8"):
     """As training reads them, or without labels as `predict` does."""
     if wanted.labelled:
-        return reading.read_examples(given, wanted)
-    batches = unlabelled.read_batches(given, wanted)
+        return reading.read_examples(given, wanted, encoding)
+    batches = unlabelled.read_batches(given, wanted, encoding)
     return Examples("", [one for batch in batches for one in batch.examples.items])

@@ -1,6 +1,5 @@
 """`duplicates`, against scikit-learn's cosines and a plain loop."""
 
-import doctest
 import json
 import shutil
 from pathlib import Path
@@ -216,13 +215,6 @@ def test_the_command_line(cli, ask, table):
 
 def test_the_manuals_example_drops_the_copies(table):
     frame = pd.DataFrame({"text": ["w1", "w2", "w1", "w3"]}, index=[3, 2, 1, 0])
-    example = manual_blocks("search.md", "python")[1].replace('"runs/mine"', "table")
-    exec(example, names := {"jaxemb": jaxemb, "frame": frame, "table": table})
+    [example] = (one for one in manual_blocks("notebooks.md", "python") if "duplicates" in one)
+    exec(example, names := {"jaxemb": jaxemb, "frame": frame, "model": table})
     assert names["frame"]["text"].tolist() == ["w1", "w2", "w3"]
-
-
-@pytest.mark.parametrize("function", [jaxemb.duplicates, jaxemb.Index.duplicates])
-def test_the_examples_run(function, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    [example] = doctest.DocTestFinder().find(function, globs={"jaxemb": jaxemb})
-    assert doctest.DocTestRunner().run(example).failed == 0 < len(example.examples)

@@ -19,6 +19,7 @@ from jaxemb.runs.checkpoints import restore_params
 from jaxemb.runs.directory import Run
 from jaxemb.training import loop
 from tests.bucket_server import Handler
+from tests.finetuning import made_up
 from tests.helpers import topic_lines
 
 
@@ -153,6 +154,14 @@ def test_an_overwrite_that_fails_leaves_the_old_run(bucket, tmp_path, monkeypatc
         jaxemb.train("word2vec", topic_lines(50), devices=1, dim=5, overwrite=True, **settings)
     shutil.rmtree(tmp_path / "cache")
     assert names_in(bucket) == before and (jaxemb.load(f"{bucket}/run").vectors == old).all()
+
+
+def test_a_start_that_stays_the_best_comes_back_from_a_bucket(bucket, finished_run):
+    rows = made_up.examples("classify", 60, 0)
+    settings = {"task": "classify", "steps": 2, "learning_rate": 50.0, "devices": 1}
+    tuned = jaxemb.finetune(finished_run, train=rows, out=bucket, encoder_dim=4, **settings)
+    assert tuned.summary["best_step"] == 0
+    assert jaxemb.load(bucket).predict(rows) == tuned.predict(rows)
 
 
 def test_the_copies_used_longest_ago_make_room(bucket, monkeypatch):
