@@ -6,6 +6,7 @@ import shutil
 from http import HTTPStatus
 from unittest import mock
 
+import numpy as np
 import pytest
 import tensorstore
 
@@ -18,8 +19,8 @@ from jaxemb.runs.bucket import BucketRun
 from jaxemb.runs.checkpoints import restore_params
 from jaxemb.runs.directory import Run
 from jaxemb.training import loop
+from tests.api.test_validations import paired
 from tests.bucket_server import Handler
-from tests.finetuning import made_up
 from tests.helpers import topic_lines
 
 
@@ -156,12 +157,14 @@ def test_an_overwrite_that_fails_leaves_the_old_run(bucket, tmp_path, monkeypatc
     assert names_in(bucket) == before and (jaxemb.load(f"{bucket}/run").vectors == old).all()
 
 
-def test_a_start_that_stays_the_best_comes_back_from_a_bucket(bucket, finished_run):
-    rows = made_up.examples("classify", 60, 0)
-    settings = {"task": "classify", "steps": 2, "learning_rate": 50.0, "devices": 1}
-    tuned = jaxemb.finetune(finished_run, train=rows, out=bucket, encoder_dim=4, **settings)
-    assert tuned.summary["best_step"] == 0
-    assert jaxemb.load(bucket).predict(rows) == tuned.predict(rows)
+def test_a_start_that_stays_the_best_comes_back_from_a_bucket(bucket, tmp_path):
+    vectors = np.tile(np.eye(12), (3, 1)) / 10
+    start = jaxemb.Model.from_vectors([f"{x}{n}" for x in "abc" for n in range(12)], vectors)
+    settings = {"valid": paired(0), "steps": 100, "devices": 1, "init_rate": 1}
+    jaxemb.train("word2vec", paired(1) * 50, init=start, out=bucket, **settings)
+    saved = jaxemb.load(jaxemb.load(bucket).save(tmp_path / "saved"))
+    assert saved.summary["best_step"] == 0
+    np.testing.assert_allclose(saved.flax()[1]["params"]["inputs"], vectors, atol=1e-6)
 
 
 def test_the_copies_used_longest_ago_make_room(bucket, monkeypatch):
