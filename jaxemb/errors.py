@@ -130,6 +130,11 @@ def gist(message: object, limit: int = 300) -> str:
     return line if len(line) <= limit else f"{line[: limit // 2]}...{line[-limit // 2 :]}"
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows", for a noun that takes an s."""
+    return f"{count:,} {noun}{'s' * (int(count) != 1)}"
+
+
 def excerpt(text: str, limit: int = 60) -> str:
     """A user's text, quoted and cut short, so that it is safe to put in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "...")

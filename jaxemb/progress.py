@@ -107,7 +107,7 @@ class _Notices(LineHandler):
     """Warnings still go to the program's own handlers, if it has any, and then only to those."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and logging.root.handlers:
+        if record.levelno >= logging.WARNING and {*logging.root.handlers} - {logging.lastResort}:
             with tqdm.external_write_mode(file=sys.stderr):
                 logging.root.handle(record)
         else:
@@ -118,7 +118,7 @@ class _Notices(LineHandler):
 def logging_to(handler: logging.Handler) -> Iterator[None]:
     """Sends jaxemb's notices and warnings to `handler`, and not on to the root logger.
 
-    Orbax gives the root logger a handler, which would repeat each line.
+    A handler there would repeat each line.
     """
     logger = logging.getLogger("jaxemb")
     level, propagate = logger.level, logger.propagate
@@ -132,6 +132,21 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
         logger.propagate = propagate
         if logger.level == logging.INFO:  # Or else it was silenced meanwhile, as on a later host.
             logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def root_logger_spared() -> Iterator[None]:
+    """Stops Orbax from giving a bare root logger a handler, by lending it Python's fallback.
+
+    A handler that stayed would make the program's own `logging.basicConfig` do nothing.
+    """
+    if lent := not logging.root.handlers and logging.lastResort:
+        logging.root.addHandler(lent)
+    try:
+        yield
+    finally:
+        if lent:
+            logging.root.removeHandler(lent)
 
 
 def with_notices(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -9,7 +10,9 @@ import pytest
 
 from jaxemb import terminal
 from jaxemb.cli import display
+from jaxemb.errors import plural
 from jaxemb.progress import LineHandler, Meter, logging_to, with_notices
+from tests.helpers import environment
 
 log = logging.getLogger("jaxemb.test")
 CHINESE = "这家酒店的房间很干净" * 20
@@ -65,6 +68,23 @@ def test_notices_show_with_progress_and_nothing_shows_twice(capsys, caplog):
         with caplog.at_level(level, name):
             work()
         assert (capsys.readouterr().err, len(caplog.messages)) == ("", wanted)
+
+
+@pytest.mark.slow
+def test_training_leaves_a_programs_logging_for_it_to_set_up(tmp_path):
+    program = (
+        "import jaxemb, logging;"
+        "jaxemb.train('word2vec', ['a b c d'] * 50, out='run', dim=4, epochs=1);"
+        "jaxemb.load('run').flax(); print(logging.root.handlers)"
+    )
+    options = {"cwd": tmp_path, "env": environment(), "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-c", program], **options)
+    assert done.stdout == "[]\n" and "jaxemb: warning: Training took only" in done.stderr
+
+
+@pytest.mark.parametrize(("count", "wanted"), [(0, "0 rows"), (1, "1 row"), (2000, "2,000 rows")])
+def test_a_noun_agrees_with_its_count(count, wanted):
+    assert plural(count, "row") == wanted
 
 
 @pytest.mark.parametrize("text", [CHINESE, "the room was clean " * 20])

@@ -168,7 +168,9 @@ def _undisguised(value: Any) -> Any:
 # The arguments that several commands have.
 
 OVERWRITE = switch("--overwrite", "replace the output if it already exists")
-QUIET = switch("--quiet", "do not show progress", dest="progress", action="store_false")
+QUIET = switch(
+    "--quiet", "show no progress, only results and notices", dest="progress", action="store_false"
+)
 TEXT_FIELD = argument("--text-field", "FIELD", TEXT_FIELD_HELP, action=_MoreFields)
 ENCODING = argument(
     "--encoding", "ENCODING", "text encoding of FILE (default: utf-8)", default="utf-8"

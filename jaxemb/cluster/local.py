@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from jaxemb.cluster.launch import LINES_OF_A_CRASH, Launch, Report, last_error
 from jaxemb.distributed import hosts
-from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError
+from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError, plural
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -87,8 +87,8 @@ def run(launch: Launch) -> Report:
         signal.raise_signal(signals[0])
         raise KeyboardInterrupt  # The program's own handler returned, but the work is unfinished.
     raise JaxembError(
-        f"{outcome}, after {options.restarts} restart(s). Mend the cause or raise --restarts. "
-        "The same command resumes from the last checkpoint."
+        f"{outcome}, after {plural(options.restarts, 'restart')}. Mend the cause or raise "
+        "--restarts. The same command resumes from the last checkpoint."
     )
 
 
@@ -99,8 +99,8 @@ def card_shares(processes: int) -> list[Environment]:
     each, spare = divmod(len(cards), processes)
     if not each:
         raise JaxembError(
-            f"--processes is {processes}, and there are {len(cards)} GPU(s) to share. Lower it, "
-            "or set JAX_PLATFORMS=cpu. One process can drive all the GPUs."
+            f"--processes is {processes}, with only {plural(len(cards), 'GPU')} to share. "
+            "Lower it, or set JAX_PLATFORMS=cpu. One process can drive all the GPUs."
         )
     if spare:
         log.warning("%d GPU(s) stay idle, since each process must have equally many.", spare)

@@ -28,7 +28,7 @@ from jaxemb.cluster.launch import (
 )
 from jaxemb.cluster.upload import FOLDER, HOME, PYTHON, WHEEL, installing
 from jaxemb.distributed import hosts, topologies
-from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError
+from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError, plural
 from jaxemb.io.paths import cache
 from jaxemb.io.writing import atomic_file
 
@@ -122,7 +122,7 @@ def _state(status: str, reason: str) -> str:
 def _submit(launch: Launch, machines: Machines) -> Report:
     path, archive = _folder(launch) / "task.yaml", _folder(launch) / f"{FOLDER}.tar"
     upload, text = launch.upload, _task_file(launch, machines, archive)
-    inputs = f"{len(upload.files):,} input file(s)"
+    inputs = plural(len(upload.files), "input file")
     # Given only a secret's name, sky takes its value from the environment.
     flags = ["--yes", "--output=id", *[f"--secret={_TOKEN}"] * launch.options.send_hf_token]
     words = ["sky", "jobs", "launch", *flags, str(path)]

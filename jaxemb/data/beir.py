@@ -119,7 +119,7 @@ def _judged_queries(path: Path, judged: Judgements, decoding: Decoding) -> dict[
     unknown = [query for query in judged if query not in queries]
     check_known(unknown, len(judged), "queries", path, "They are left out.")
     if empty := sum(not text.strip() for text in queries.values()):
-        log.warning("%s: %d of the judged queries are empty, and score 0.", path, empty)
+        log.warning("%s lacks the text of %d of the judged queries. Each scores 0.", path, empty)
     return queries
 
 

@@ -11,7 +11,7 @@ from jaxemb.data import tfds
 from jaxemb.data.passages import Layout, checked_text, field_named, file_content, title_of
 from jaxemb.data.prepared import PreparedCorpus
 from jaxemb.data.sources import CorpusLike, open_source, peek
-from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt, plural
 from jaxemb.io import buckets
 from jaxemb.io.fields import Fields
 from jaxemb.io.paths import Name
@@ -87,7 +87,7 @@ def _documents(records: Records, layout: Layout, id_field: str | None) -> Iterat
                 log.info("There is no id field, so documents are numbered from 0. See --id-field.")
             yield Document(str(number) if id_ is None else id_, text)
     if skipped:
-        log.warning("%s bad records were skipped.", f"{skipped:,}")
+        log.warning("Skipped %s.", plural(skipped, "bad record"))
 
 
 def _id_and_text(

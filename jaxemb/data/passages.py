@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import regex
 
 from jaxemb.batching import batches_by_size
-from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt, plural
 from jaxemb.io.fields import Fields, are_several, as_one, names_in
 from jaxemb.io.paths import display_name
 from jaxemb.io.reading import BLOCK_SIZE, Decoding, Entry, entries, split_lines
@@ -306,9 +306,9 @@ def _texts(records: Records, name: str, layout: Layout) -> Records:
             value = " ".join([*title.splitlines(), *value.splitlines()])
         yield place, split(value) if split and isinstance(value, str) else value
     if skipped:
-        log.warning("%s: %s bad records were skipped.", name, f"{skipped:,}")
+        log.warning("Skipped %s of %s.", plural(skipped, "bad record"), name)
     if missing:
-        log.warning("%s: %s texts are missing, and count as empty.", name, f"{missing:,}")
+        log.warning("%s has %s, read as empty.", name, plural(missing, "missing text"))
 
 
 def _line(value: Any, place: str) -> Iterable[Passage]:

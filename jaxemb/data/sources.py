@@ -13,7 +13,7 @@ from typing import Any
 from jaxemb.data import passages, tfds
 from jaxemb.data.passages import Layout, Passage, Seams, with_seams
 from jaxemb.data.prepared import PreparedCorpus
-from jaxemb.errors import JaxembError, check_not_table, excerpt
+from jaxemb.errors import JaxembError, check_not_table, excerpt, plural
 from jaxemb.io import buckets, gcs, paths
 from jaxemb.io.fields import Fields
 from jaxemb.io.paths import STDIN, Name, PathLike, local_path
@@ -186,7 +186,10 @@ def _distinct(files: list[Path]) -> list[Path]:
     for file in files:
         firsts.setdefault(Path(os.path.realpath(file)), file)
     if repeats := len(files) - len(firsts):
-        log.warning("%d file(s) are reached more than once, and are read once.", repeats)
+        log.warning(
+            "Skipped %s: a file that is reached more than once is read once.",
+            plural(repeats, "repeat"),
+        )
     return list(firsts.values())
 
 
@@ -197,7 +200,9 @@ def _without(files: list[Path], held_out: Sequence[Path]) -> list[Path]:
     if not kept:
         log.warning("The held-out text is the training text, so its loss cannot show overfitting.")
     elif len(kept) < len(files):
-        log.warning("Left out of training as held-out text: %d file(s).", len(files) - len(kept))
+        log.warning(
+            "Left out of training as held-out text: %s.", plural(len(files) - len(kept), "file")
+        )
     return kept or files
 
 

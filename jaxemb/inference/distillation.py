@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxemb.data.passages import DOCUMENT_END, chunks, spooled
 from jaxemb.data.sources import CorpusLike, Source, open_source
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, plural
 from jaxemb.inference.alignment import Segmented, Use
 from jaxemb.inference.embedding import CONTEXT_PREFIX, Embedder, embed_batches, embed_uses
 from jaxemb.inference.words import Lexicon
@@ -119,6 +119,6 @@ def _of_known(
     if not (kept := np.array(known, bool)).any():
         raise JaxembError("The model knows none of the words. Check that it suits their language.")
     if not kept.all():
-        log.warning(f"{(~kept).sum():,} words that the model cannot spell are left out.")
+        log.warning("Left out %s that the model cannot spell.", plural((~kept).sum(), "word"))
     rows, counts = np.array(vectors, np.float32)[kept], None if counts is None else counts[kept]
     return VectorTable(list(itertools.compress(words, kept)), rows, _WORDS, counts)

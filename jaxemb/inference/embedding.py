@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxemb.batching import batches_by_size, ranges_by_size
 from jaxemb.data.passages import Layout, given_texts
-from jaxemb.errors import JaxembError, check_choice
+from jaxemb.errors import JaxembError, check_choice, plural
 from jaxemb.inference.alignment import Segmented, Text, Use
 from jaxemb.io.reading import Decoding
 from jaxemb.io.writing import atomic_file
@@ -171,5 +171,5 @@ def _word_array(words: list[str]) -> np.ndarray:
     """NumPy pads every string to the longest, so one long one would swell them all."""
     most = _LONGEST_STORED_WORD
     if long := sum(len(word) > most for word in words):
-        log.warning("%d words are stored by their first %d characters.", long, most)
+        log.warning("Stored only the first %d characters of %s.", most, plural(long, "word"))
     return np.array(words, f"U{most}" if long else str)

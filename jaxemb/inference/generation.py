@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxemb.batching import map_ahead, power_of_two
 from jaxemb.distributed.parallel import Spread, full_precision
-from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt, plural
 from jaxemb.inference.options import GenerationOptions
 from jaxemb.tokenizers.vocabulary import LINE_END_WORD, UNKNOWN_WORD, Vocabulary
 from jaxemb.trained import Params
@@ -122,7 +122,9 @@ def generate(
         check_string(prompt, "A prompt")
     ids = list(map(codec.encode, prompts))
     if too_long := sum(len(prompt) > decoder.window for prompt in ids):
-        log.warning("Of %d prompt(s), only the last %d tokens are read.", too_long, decoder.window)
+        log.warning(
+            "Of %s, only the last %d tokens are read.", plural(too_long, "prompt"), decoder.window
+        )
     seeds, placed = _seeds(ids, options.seed or 0), params.apart(len(ids))
     stepwise, texts = bool(stream) and options.beams == 1, [""] * len(ids)
     precision = jax.config.values["jax_default_matmul_precision"]  # Each thread has its own.

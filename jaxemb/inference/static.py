@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxemb.data.passages import between_tokens
 from jaxemb.data.phrases import join_words
-from jaxemb.errors import JaxembError, check_string
+from jaxemb.errors import JaxembError, check_string, plural
 from jaxemb.inference.alignment import Segmented, Text, given_words
 from jaxemb.inference.embedding import Embedded, Embedder, Layer, check_pool, layer_index
 from jaxemb.tokenizers.cached import CachedIds, Ragged, ragged
@@ -171,7 +171,9 @@ class FolderEmbedder:
         subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))
         if cut:
             limit = self._model.max_tokens
-            log.warning(f"{cut:,} texts were cut to the model's limit of about {limit} tokens.")
+            log.warning(
+                "Truncated %s to the model's limit of about %d tokens.", plural(cut, "text"), limit
+            )
 
     def _by_engine(self, texts: list[str]) -> Embedded:
         some, cut = texts[:: 1 + len(texts) // _SAMPLED_TEXTS], 0

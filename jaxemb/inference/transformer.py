@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxemb.batching import one_behind
 from jaxemb.distributed import parallel
-from jaxemb.errors import JaxembError, check_string
+from jaxemb.errors import JaxembError, check_string, plural
 from jaxemb.inference.alignment import Text, locate_words, tokens_of_words, windows
 from jaxemb.inference.embedding import CONTEXT_PREFIX, Embedded, Layer, check_pool, layer_index
 from jaxemb.inference.packing import Batch, pack
@@ -113,7 +113,9 @@ class TransformerEmbedder:
         self._subwords.warn_if_much_is_unknown(int((~known).sum()), len(known))
         if cut and self._pooling:
             limit = self._pooling.max_tokens
-            log.warning(f"{cut:,} texts were cut to the model's limit of {limit} tokens.")
+            log.warning(
+                "Truncated %s to the model's limit of %d tokens.", plural(cut, "text"), limit
+            )
 
     def _known(self, ids: np.ndarray, ranges: np.ndarray) -> Bool[np.ndarray, " W"]:
         unknown_before = np.append(0, np.cumsum(ids == self._subwords.unknown_id))

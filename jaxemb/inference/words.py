@@ -11,7 +11,7 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float
 
-from jaxemb.errors import JaxembError, check_string, excerpt
+from jaxemb.errors import JaxembError, check_string, excerpt, plural
 from jaxemb.inference.embedding import Embedder, embed_batches
 from jaxemb.inference.static import StaticEmbedder, engine_for
 from jaxemb.io.records import token_of
@@ -103,7 +103,9 @@ class Lexicon:
         for word in unknown[:_MOST_SUGGESTED]:
             log.warning("%s", self.table.about_unknown(word))
         if more := unknown[_MOST_SUGGESTED:]:
-            log.warning(f"{len(more):,} more words are out of vocabulary, and have no answers.")
+            log.warning(
+                "There is no answer for %s out of vocabulary.", plural(len(more), "more word")
+            )
         return unknown
 
     def whole_words(self) -> list[str]:

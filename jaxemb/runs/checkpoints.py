@@ -12,15 +12,18 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from jaxemb.distributed import hosts
 from jaxemb.errors import JaxembError, TransientError, gist
 from jaxemb.io.gcs import SECONDS_OF_PATIENCE
 from jaxemb.io.reading import read_json_object
 from jaxemb.io.writing import PARTIAL_SUFFIX, check_room, write_json
+from jaxemb.progress import root_logger_spared
 from jaxemb.runs.directory import START, Run, checksums_of, first_damaged
 from jaxemb.trained import Params
+
+with root_logger_spared():
+    import orbax.checkpoint as ocp
 
 _KEEP = 2
 # On a disk, Orbax moves an old checkpoint here whole, so neither a kill nor a reader can harm it.
@@ -297,8 +300,8 @@ def _checkpointer(handler: Any = None) -> Iterator[Any]:
     options = ocp.options.MultiprocessingOptions()
     if hosts.count() > 1:
         options = ocp.options.MultiprocessingOptions(hosts.index(), {hosts.index()})
-    made = handler() if handler else ocp.CompositeCheckpointHandler()
-    with _quietly(), ocp.Checkpointer(made, multiprocessing_options=options) as checkpointer:
+    make = handler or ocp.CompositeCheckpointHandler
+    with _quietly(), ocp.Checkpointer(make(), multiprocessing_options=options) as checkpointer:
         yield checkpointer
 
 
@@ -308,7 +311,8 @@ def _quietly() -> Iterator[None]:
     logger = logging.getLogger("absl")
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        yield
+        with root_logger_spared():
+            yield
     finally:
         logger.disabled = was_disabled
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.io.reading import BLOCK_SIZE, FASTTEXT_MAGIC, Decoding
 from jaxemb.vectors.table import LONGEST_NGRAM, Ngrams, VectorTable
 from jaxemb.vectors.text_format import MAX_DIM, check_dim, check_row_count
@@ -150,7 +150,9 @@ def _decoded(keys: list[bytes], name: str, decoding: Decoding) -> list[str]:
         place = f"{name}, word {invalid[0] + 1}"
         if len(invalid) > _USUAL_INVALID_SHARE * len(words) and not decoding.lenient:
             raise decoding.refusal(f"{place}: {keys[invalid[0]][:60]!r}")
-        log.warning("%s and %d more have invalid bytes, kept as escapes.", place, len(invalid) - 1)
+        log.warning(
+            "Kept invalid bytes as escapes in %s, first at %s.", plural(len(invalid), "word"), place
+        )
     return words
 
 

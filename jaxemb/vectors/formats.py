@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxemb.errors import JaxembError, check_choice, excerpt
+from jaxemb.errors import JaxembError, check_choice, excerpt, plural
 from jaxemb.io.reading import FASTTEXT, Decoding, Entry, is_npz, only_entry
 from jaxemb.io.tables import table_lines
 from jaxemb.io.writing import atomic_file, atomic_folder
@@ -94,8 +94,8 @@ def checked_table(table: VectorTable, name: str) -> VectorTable:
     first_rows: dict[str, int] = {}
     keep = np.array([first_rows.setdefault(word, row) == row for row, word in enumerate(words)])
     log.warning(
-        "%s: %d rows repeat an earlier word, such as %s. The first vector of each is used.",
-        *(name, (~keep).sum(), excerpt(words[keep.argmin()])),
+        "%s repeats an earlier word, such as %s, in %s. The first vector of each is used.",
+        *(name, excerpt(words[keep.argmin()]), plural((~keep).sum(), "row")),
     )
     counts = None if counts is None else counts[keep]
     return replace(table, words=list(first_rows), vectors=vectors[keep], counts=counts)
@@ -138,8 +138,8 @@ def _escaped(words: list[str], unfit: re.Pattern[str], by: str | Callable[..., s
         escaped[row] = next(key for key in itertools.chain([base], numbered) if key not in taken)
         taken.add(escaped[row])
     log.warning(
-        "%d words hold white space that this format cannot, and are escaped: %s becomes %s. "
+        "This format cannot hold the white space in %s, so it is escaped: %s becomes %s. "
         "The npz and safetensors formats keep words as they are.",
-        *(len(rows), excerpt(words[rows[0]]), excerpt(escaped[rows[0]])),
+        *(plural(len(rows), "word"), excerpt(words[rows[0]]), excerpt(escaped[rows[0]])),
     )
     return escaped

@@ -265,7 +265,7 @@ def test_records_and_missing_values_from_python(tmp_path, caplog):
     for missing, dtype in ((np.nan, object), (None, object), (None, "string")):
         column = pd.Series([TEXTS[0], missing, TEXTS[1]], dtype=dtype)
         caplog.clear()
-        assert lines(tmp_path, column) == TEXTS and "1 texts are missing" in caplog.text
+        assert lines(tmp_path, column) == TEXTS and "has 1 missing text," in caplog.text
         assert table.embed(column).tolist() == [[1, 2], [0, 0], [3, 4]]
         assert jaxemb.Vectorizer(table).transform(column.to_frame())[1].tolist() == [0, 0]
 

@@ -89,7 +89,7 @@ def test_an_error_in_the_users_iterable_stays_theirs(tmp_path):
 def test_lenient_skips_records_without_text_and_counts_them(tmp_path, caplog):
     path = write(tmp_path / "a.jsonl", '{"text": null}\n{}\n{"text": ["A", "b"]}')
     assert lines_of(tmp_path, path, decoding=Decoding(lenient=True))[-2:] == ["A b", ""]
-    assert "1 bad records were skipped" in caplog.text and "1 texts are missing" in caplog.text
+    assert "Skipped 1 bad record of" in caplog.text and "1 missing text," in caplog.text
 
 
 def test_a_generator_is_read_once_and_a_spent_one_is_an_error(tmp_path):

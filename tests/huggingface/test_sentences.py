@@ -32,7 +32,7 @@ def test_a_model_keeps_its_pooling_and_limit(peers, library, bert_folder, tmp_pa
     expected = save(library, bert_folder, tmp_path / "in", mode).encode(texts)
     ours = jaxemb.load(tmp_path / "in")
     np.testing.assert_allclose(ours.embed(texts), expected, atol=1e-5)
-    assert "3 texts were cut to the model's limit of 12" in caplog.text
+    assert "Truncated 3 texts to the model's limit of 12" in caplog.text
     assert ours.embed(texts, pool="word")[0].shape == (9, 24)
 
     out = ours.export(tmp_path / "out", "hf")

@@ -43,7 +43,7 @@ def test_gensim_reads_equal_values_and_keys_with_spaces_stay_distinct(tmp_path, 
     peer = KeyedVectors.load_word2vec_format(str(path), **options)
     assert peer.index_to_key == [*WORDS, "new_york_2", "__2", "new_york", "_", "a_b_", "__3"]
     np.testing.assert_array_equal(peer.vectors, table.vectors)
-    assert "4 words hold white space" in caplog.text
+    assert "the white space in 4 words" in caplog.text
 
 
 @pytest.mark.parametrize("format", ["npz", "safetensors"])

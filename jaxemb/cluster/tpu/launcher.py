@@ -21,7 +21,7 @@ from jaxemb.cluster.tpu.workers import (
     startup_script,
 )
 from jaxemb.cluster.upload import FOLDER, WHEEL
-from jaxemb.errors import USER_ERROR, JaxembError
+from jaxemb.errors import USER_ERROR, JaxembError, plural
 from jaxemb.io.paths import local_path
 
 _WITHOUT_WORKERS = {Phase.ABSENT: "absent", Phase.CHANGING: "queued"}
@@ -49,7 +49,7 @@ def run(launch: Launch) -> Report:
     assumed = [
         "These are the commands for a new slice. One that exists is reused.",
         f"`{FOLDER}` holds {WHEEL}, made of the code that is running now, and "
-        f"{len(launch.upload.files):,} input file(s) of {size / 1e6:,.1f} MB.",
+        f"{plural(len(launch.upload.files), 'input file')} of {size / 1e6:,.1f} MB.",
         *["--watch then repeats the lists and the first ssh each minute."] * options.watch,
     ]
     files = {} if options.keep else {slices.STARTUP_SCRIPT: startup_script(launch)}
@@ -219,8 +219,8 @@ class _Launcher:
             if self._launch.is_on_bucket:  # Else the slice has the checkpoint, and stops itself.
                 self._release(found)
             raise JaxembError(
-                f"The run crashed, after {self._crashes} restart(s). --action logs shows why. "
-                "Launching again resumes from the last checkpoint."
+                f"The run crashed, after {plural(self._crashes, 'restart')}. --action logs shows "
+                "why. Launching again resumes from the last checkpoint."
             )
         log.warning("A worker crashed. All start again from the last checkpoint.")
         self._crashes += 1

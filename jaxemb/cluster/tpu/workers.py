@@ -19,7 +19,7 @@ from jaxemb.cluster.launch import SECONDS_TO_SAVE, UNREAD, Launch, ToolError, di
 from jaxemb.cluster.tpu.slices import SECONDS_FOR_AN_ANSWER, Slice
 from jaxemb.cluster.upload import FOLDER, HOME, PYTHON, TOKEN, installing
 from jaxemb.distributed import hosts
-from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError
+from jaxemb.errors import TRANSIENT, USER_ERROR, JaxembError, plural
 from jaxemb.io.paths import local_path
 from jaxemb.io.writing import reporting_write_errors
 
@@ -152,7 +152,7 @@ class Workers:
 
     def install(self) -> None:
         launch, files = self._launch, len(self._launch.upload.files)
-        launch.announce(f"Copying jaxemb and {files:,} input file(s) to the workers.")
+        launch.announce(f"Copying jaxemb and {plural(files, 'input file')} to the workers.")
         self._slice.on_workers(f"{_ENTER}\n{_LOCK}\nrm -rf {FOLDER} run pid status stopped")
         with launch.upload.laid_out(with_token=True) as folder:
             self._slice.copy_to_workers(folder, FOLDER, f"{HOME}/")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.finetuning.files import names
 from jaxemb.finetuning.files.examples import Wanted, is_list, meaning, number_in
 from jaxemb.finetuning.files.tables import Table
@@ -259,7 +259,7 @@ def _refusal(table: Table, wanted: Wanted) -> JaxembError:
         has = f"the columns {excerpt(', '.join(table.header), 200)}"
     else:
         first = ", ".join(excerpt(str(cell), 20) for cell in table.rows[0].cells[:8])
-        has = f"{table.width} column{'s' * (table.width != 1)} ({table.rows[0].place}: {first})"
+        has = f"{plural(table.width, 'column')} ({table.rows[0].place}: {first})"
     flags = "--text-columns" + " and --label-column" * wanted.labelled
     if wanted.task == "classify" and wanted.labelled and one_hot_columns(table, wanted):
         flags += ". A column for each label needs --task multilabel"

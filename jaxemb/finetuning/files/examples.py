@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.io.records import is_missing
 from jaxemb.task import Task, plain_tag
 from jaxemb.tokenizers.words import fold, get_tokenizer
@@ -118,7 +118,7 @@ class BadRow(Exception):
 
     @classmethod
     def of_width(cls, found: int, usual: int, place: str | None = None) -> "BadRow":
-        return cls(f"has {found} column{'s' * (found != 1)} where the others have {usual}", place)
+        return cls(f"has {plural(found, 'column')} where the others have {usual}", place)
 
 
 def collect(

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.finetuning.files.examples import WITH_LABELS, Examples, Wanted, meaning
 from jaxemb.task import Task, marks_spans, scheme_of
 from jaxemb.tokenizers.words import fold
@@ -101,9 +101,9 @@ def check_labels(task: Task, examples: Examples) -> None:
         _check_answers(examples)
         if not task.may_abstain and (empty := sum(not one.target for one in examples.items)):
             log.warning(
-                "%s questions in %s have no answer, and count as wrong, since this model always "
-                "gives one. If it was published for SQuAD 2, add %s to its config.json.",
-                *(f"{empty:,}", examples.name, '"jaxemb_may_abstain": true'),
+                "%s has %s with no answer, counted as wrong, since this model always gives one. "
+                "If it was published for SQuAD 2, add %s to its config.json.",
+                *(examples.name, plural(empty, "question"), '"jaxemb_may_abstain": true'),
             )
     if task.name not in WITH_LABELS:
         return

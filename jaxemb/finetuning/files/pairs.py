@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxemb.data.beir import check_known, read_judged
 from jaxemb.data.documents import read_documents
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.finetuning.files import names
 from jaxemb.finetuning.files.columns import (
     is_id,
@@ -156,9 +156,10 @@ def _columns(table: Table, wanted: Wanted) -> tuple[list[int], int | None]:
     in_doubt = is_guessed and bool(header) and len(texts) > 2
     if in_doubt or ((len(texts) < 2) if label is None else (len(texts) not in (1, 2))):
         needs, flags = names.NEEDS["embed"], "--text-columns and --label-column"
-        has = f"the columns {excerpt(', '.join(header), 200)}"
+        listed = f"the columns {excerpt(', '.join(header), 200)}"
+        has = listed if header else plural(table.width, "column")
         raise JaxembError(
-            f"{table.name} has {has if header else f'{table.width} column(s)'}, and --task embed "
+            f"{table.name} has {has}, and --task embed "
             f"needs {needs.texts} and {needs.label}. Choose the columns with {flags}. For text "
             "without labels, see `jaxemb train retriever`."
         )

@@ -13,7 +13,7 @@ from jaxemb.batching import batches_by_size
 from jaxemb.data import tfds
 from jaxemb.data.beir import has_split, is_beir
 from jaxemb.data.sources import files_named
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, plural
 from jaxemb.finetuning.config import TASKS, FinetuneConfig
 from jaxemb.finetuning.files.conll import read_conll
 from jaxemb.finetuning.files.examples import Examples, Wanted, is_list
@@ -166,7 +166,9 @@ def _data_set_table(name: str, split: str, wanted: Wanted) -> Table:
     # TFDS makes an empty record of the blank line that ends a CoNLL file.
     kept = [record for record in records if any(value != [] for value in record.values())]
     if len(kept) < len(records):
-        log.warning("Skipped %d empty records of %s.", len(records) - len(kept), found.name)
+        log.warning(
+            "Skipped %s of %s.", plural(len(records) - len(kept), "empty record"), found.name
+        )
     return table_of_records(found.name, numbered(kept, "record"))
 
 

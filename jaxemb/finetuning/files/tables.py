@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.parsers import expat
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.finetuning.files import names
 from jaxemb.finetuning.files.examples import Wanted, is_list, number_in
 from jaxemb.io import tables
@@ -242,7 +242,7 @@ def _with_header(table: Table, wanted: Wanted, is_table: bool) -> Table:
     above = [row for row in rows[:titles] if _is_like(row, below, len(head))]
     pass_over(table.name, [row for row in rows[:titles] if row not in above])
     if repeats := len(rows) - titles - 1 - len(below):
-        log.warning("%s repeats its header, so %d more lines are skipped.", table.name, repeats)
+        log.warning("%s repeats its header. Skipped %s.", table.name, plural(repeats, "more line"))
     return table._replace(rows=above + below, header=head)
 
 

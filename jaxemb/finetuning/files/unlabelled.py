@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxemb.batching import batches_by_size
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, plural
 from jaxemb.finetuning.files.columns import Columns, choose_columns
 from jaxemb.finetuning.files.examples import BadRow, Example, Examples, Wanted
 from jaxemb.finetuning.files.reading import ExamplesLike, read_parts
@@ -89,7 +89,7 @@ def _of_table(table: Table, wanted: Wanted) -> Iterator[Batch]:
         warn_if_swapped(examples := Examples(table.name, items), wanted)
         yield Batch(examples, records, by_word, table.types)
     if faults:
-        log.warning("%s bad rows have no prediction. %s.", f"{len(faults):,}", faults[0])
+        log.warning("There is no prediction for %s. %s.", plural(len(faults), "bad row"), faults[0])
 
 
 def _filled_out(row: Row, table: Table) -> Row:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxemb.data.batches import NOTHING
 from jaxemb.data.corpus import ID_BITS, ID_MASK, Corpus
 from jaxemb.data.passages import DOCUMENT_END, Passage, chunk_batches
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, plural
 from jaxemb.models.bert.config import BERTConfig
 from jaxemb.tokenizers.subwords import Pieces, Subwords
 from jaxemb.tokenizers.words import split_han
@@ -202,7 +202,7 @@ def check_pairs(cells: Cells, documents: Documents) -> None:
             advice,
         )
     if single := int((documents.lengths < 2).sum()):
-        log.warning("%s documents of one token make no pair, and are left out.", f"{single:,}")
+        log.warning("Left out %s of one token, too short for a pair.", plural(single, "document"))
 
 
 def encode(

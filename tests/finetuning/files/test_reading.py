@@ -447,7 +447,7 @@ def test_a_column_of_ids_never_stands_in_for_a_missing_one(read):
 def test_questions_without_answers_are_pointed_out_if_the_model_always_gives_one(caplog):
     asked = [{"question": "Who?", "context": "Ada left.", "answers": a} for a in (["Ada"], [])]
     check_labels(Task("qa"), read_examples(asked, Wanted("qa")))
-    assert "1 questions in the given data have no answer" in caplog.text
+    assert "the given data has 1 question with no answer" in caplog.text
 
 
 @pytest.mark.parametrize(
