@@ -6,7 +6,7 @@ OLDEST := $(VENV)-oldest
 # The test tools are large, so only the modules that get imported are compiled to bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-slow test-all test-accelerators test-oldest gpu-compiler skypilot lint format
+.PHONY: demo docs test test-all test-accelerators test-oldest gpu-compiler skypilot lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxemb demo
@@ -18,9 +18,6 @@ docs: $(VENV)/.installed-docs
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
-
-test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

@@ -14,6 +14,7 @@ def test_it_has_sizes_for_every_model():
     assert steps.SMALL.keys() == steps.LARGE.keys() == {*models.names()}
 
 
+@pytest.mark.thorough
 def test_it_passes_devices_that_agree_and_fails_those_that_lose_updates(monkeypatch, emulating):
     monkeypatch.setitem(steps.SMALL, "word2vec", steps.SMALL["word2vec"] | {"dim": 4})
     assert [one.passed for one in steps.against_the_cpu("word2vec", jax.devices()[:2])] == [

@@ -96,6 +96,7 @@ def test_every_model_and_fine_tuning_equal_one_process_with_as_many_devices(tmp_
     assert second["predicted"][0]["label"] == tuned.predict(["cat1 cat2"])[0]["label"]
 
 
+@pytest.mark.thorough
 def test_a_run_on_a_bucket_survives_a_warning_and_a_kill_and_resumes_anywhere(
     corpus_file, bucket, tmp_path
 ):

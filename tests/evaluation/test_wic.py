@@ -160,6 +160,7 @@ def test_the_published_sets_are_read_whole(data, finished_run, ask):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_small_bert_beats_chance_on_the_real_pairs(data, peers):
     [row] = jaxemb.load(f"hf:{peers.MINILM}").evaluate(wic=data / "eval/wic/dev.data.txt")
     assert row["score"] > 0.55 and len(row["sections"]) == 7

@@ -17,9 +17,16 @@ PREDICTED = dict.fromkeys(("classify", "entail"), "label score probabilities") |
 }
 
 
+def cases(*models):
+    """CI leaves out entailment, which is classifying with the pairs of `similarity`."""
+    return [
+        pytest.param(model, task, marks=[pytest.mark.thorough] * (task == "entail"))
+        for model, task in itertools.product(models, made_up.MAKERS)
+    ]
+
+
 # ELMo and a table share their encoder and heads, so ELMo takes one task of texts and one of tokens.
-LEARNT = [*itertools.product(("gpt", "bert", "word2vec"), made_up.MAKERS)]
-LEARNT += [("elmo", task) for task in ("classify", "tag")]
+LEARNT = [*cases("gpt", "bert", "word2vec"), ("elmo", "classify"), ("elmo", "tag")]
 
 
 @pytest.mark.parametrize(("model", "task"), LEARNT)
@@ -43,8 +50,7 @@ def _softmax(logits):
     return logits.softmax(-1).numpy()
 
 
-@pytest.mark.parametrize("task", made_up.MAKERS)
-@pytest.mark.parametrize("name", ["bert", "gpt"])
+@pytest.mark.parametrize(("name", "task"), cases("bert", "gpt"))
 @pytest.mark.slow
 def test_a_tuned_model_predicts_alike_in_transformers_and_back_again(
     tuned_run, peers, tmp_path, name, task

@@ -76,6 +76,7 @@ def test_a_broken_entry_point_is_named_and_harms_no_other_model(site, target, me
 
 @pytest.mark.parametrize("name", make.SETTINGS)
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_built_in_model_needs_nothing_that_another_package_lacks(name, site, tmp_path):
     (copy := site / f"outside_{name}").mkdir()
     for file in (ROOT / "jaxemb/models" / name).glob("*.py"):

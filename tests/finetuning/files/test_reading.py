@@ -391,6 +391,7 @@ def test_another_spelling_is_the_same_label_and_a_stray_is_pointed_out(caplog, s
     ],
 )
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_real_files_have_their_published_counts(data, caplog, task, file, count, words):
     found = read_examples(data / "tasks" / file, Wanted(task))
     assert len(found.items) == count and not caplog.text

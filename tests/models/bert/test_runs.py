@@ -29,6 +29,7 @@ def run(made_once):
     )
 
 
+@pytest.mark.thorough
 def test_both_tasks_are_learnt_and_logged(run):
     model = jaxemb.load(run)
     rows = {row["metric"]: row["score"] for row in model.evaluate(masked=documents(200, 1))}

@@ -162,6 +162,7 @@ def test_a_huge_rate_ends_in_an_error(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_penn_treebank_is_scored_as_published(data, optimised):
     folder = data / "corpora/ptb"
     model = train(folder / "ptb.train.txt.gz", tokenizer="whitespace", steps=300, dim=16)

@@ -46,6 +46,7 @@ def test_it_needs_two_documents(lines):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_on_real_abstracts_training_beats_the_random_rows(data, optimised):
     folder, settings = data / "retrieval/scifact", {"dim": 128, "devices": 1}
     before, after = (

@@ -38,6 +38,7 @@ def test_every_variant_learns_the_topics(corpus_file, tmp_path, mode, hierarchic
     ],
 )
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_twenty_word_types_stay_stable_at_any_batch_size(tmp_path, batch_size, settings):
     """Thousands of stale updates land on each row in every step."""
     lines = topic_lines(10_000, words_per_topic=5)
