@@ -59,6 +59,7 @@ def old_libtpu(tmp_path, monkeypatch):
     return pinned
 
 
+@pytest.mark.thorough
 def test_it_installs_trains_on_every_device_and_exports(run, old_libtpu, monkeypatch, capsys):
     monkeypatch.setattr(upload, "__version__", "99")  # pip passes over the version that it has.
     Path(WHEEL).write_bytes(upload.build_wheel())

@@ -150,6 +150,7 @@ def test_the_demo_learns_and_draws_a_bar_on_a_terminal(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_compiled_programs_are_kept_and_a_bad_cache_changes_nothing(gpt_folder, tmp_path):
     def generate(cache):
         env = environment(XDG_CACHE_HOME=str(cache), JAX_LOG_COMPILES="1")

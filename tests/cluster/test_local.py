@@ -21,6 +21,7 @@ TWO = ("c.toml", "--on", "local", "--processes", 2)
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_killed_process_changes_nothing_in_what_is_learnt(corpus_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"preset": "tiny", "steps": 300, "checkpoint_every": 20, "devices": 2}

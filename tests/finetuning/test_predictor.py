@@ -57,6 +57,7 @@ def test_one_long_line_holds_no_vector_for_each_word(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_encoded_examples_are_kept_as_arrays(tuned_run):
     model = jaxemb.load(tuned_run("bert", "classify"))._predictor._task_model()
     rows = [(line[:45], "CAT") for line in topic_lines(30_000)]

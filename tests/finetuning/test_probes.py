@@ -35,6 +35,7 @@ def test_the_probe_is_scikit_learns_logistic_regression(several):
 
 @pytest.mark.parametrize("model", ["word2vec", "elmo", "gpt", "bert"])
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_classifier_starts_as_good_as_a_linear_model_on_its_vectors(source, model, tmp_path):
     arguments, frozen = (
         made_up.arguments("classify", epochs=None) | made_up.STILL,

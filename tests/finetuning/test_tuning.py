@@ -85,6 +85,7 @@ def test_four_devices_give_the_result_of_one_though_the_examples_do_not_divide(s
 
 @pytest.mark.parametrize(("model", "task"), [("bert", "qa"), ("gpt", "choice")])
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_training_in_buckets_gives_the_same_result(source, monkeypatch, model, task):
     arguments = made_up.arguments(task, epochs=1, dropout=0, devices=1, accumulate=2)
     plain = jaxemb.finetune(source(model), **arguments)

@@ -298,6 +298,7 @@ def test_a_scorer_counts_each_window_once(stride, batch_size):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_first_script_gives_the_same_on_one_device_and_four_in_a_process(corpus_file, tmp_path):
     script = manual_blocks("adding-a-model.md", "python")[0].replace("2000", "100")
     script += "jnp.save('vectors', model.vectors); print(state.summary['devices'])"

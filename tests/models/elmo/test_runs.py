@@ -90,6 +90,7 @@ def test_a_word_outside_the_vocabulary_has_a_vector(model, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_text_in_a_script_that_was_never_learnt_is_reported(model, caplog):
     model.embed(["cat00 苹果"])
     assert "1 of 2 words have characters that the model was not trained on" in caplog.text
