@@ -38,7 +38,7 @@ _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def program() -> NoReturn:
-    if sys.argv[1:2] in (["train"], ["finetune"]):
+    if sys.argv[1:2] in (["train"], ["finetune"]) and not {"-h", "--help"} & {*sys.argv}:
         _restart_with_huge_pages()
     statuses: list[int] = []
     atexit.register(_skip_teardown, statuses)  # The first to be registered is the last to run.

@@ -35,8 +35,15 @@ def test_help_and_mistakes_load_neither_jax_nor_numpy(words, status):
     assert not modules & {"jax", "numpy"}
 
 
-@pytest.mark.parametrize(("mode", "starts"), [("[madvise]", 2), ("[always]", 1)])
-def test_training_starts_again_just_once_to_have_huge_pages(mode, starts, tmp_path):
+@pytest.mark.parametrize(
+    ("mode", "word", "starts"),
+    [
+        ("always [madvise] never", "no-model", 2),
+        ("always [madvise] never", "--help", 1),
+        ("[always] madvise never", "no-model", 1),
+    ],
+)
+def test_training_starts_again_just_once_to_have_huge_pages(mode, word, starts, tmp_path):
     (tmp_path / "mode").write_text(mode)
     program = (
         "import os, pathlib; from jaxemb.cli import main\n"
@@ -44,10 +51,11 @@ def test_training_starts_again_just_once_to_have_huge_pages(mode, starts, tmp_pa
         "main._HUGE_PAGES = pathlib.Path('mode'); main.program()"
     )
     env = {name: value for name, value in environment().items() if name != "GLIBC_TUNABLES"}
-    words = [sys.executable, "-c", program, "train", "--help"]
-    out = subprocess.check_output(words, cwd=tmp_path, env=env, text=True)
+    words = [sys.executable, "-c", program, "train", word]
+    done = subprocess.run(words, cwd=tmp_path, env=env, text=True, capture_output=True)
+    out = done.stdout + done.stderr
     assert re.findall("tunables: (.*)", out) == ["None", "glibc.malloc.hugetlb=1"][:starts]
-    assert out.count("usage:") == 1
+    assert out.count("usage:" if word == "--help" else "Unknown model") == 1
 
 
 def test_queries_load_neither_jax_nor_scipy(finished_run, corpus_file, tmp_path):
