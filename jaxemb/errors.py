@@ -99,6 +99,11 @@ def check_choice(what: str, value: object, valid: Iterable[str]) -> None:
         raise JaxembError(f"Unknown {what} {value!r}. {suggest(str(value), names)}")
 
 
+def check_top(top: int) -> None:
+    if top < 1:
+        raise JaxembError(f"--top must be at least 1, not {top}.")
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """XLA has one type of error for everything."""
     said = re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))

@@ -23,7 +23,7 @@ from jaxemb.api.model import Model
 from jaxemb.api.weights import Weights, check_dtype
 from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
-from jaxemb.errors import JaxembError, check_choice, check_string, excerpt
+from jaxemb.errors import JaxembError, check_choice, check_string, check_top, excerpt
 from jaxemb.inference.words import Lexicon
 from jaxemb.io.fields import Fields
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
@@ -41,7 +41,6 @@ from jaxemb.retrieval.word_sets import Reader
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.vectors.formats import read_vectors, write_vectors
 from jaxemb.vectors.options import HF, MODEL2VEC, SENTENCES
-from jaxemb.vectors.queries import check_top
 
 FORMAT = 1
 

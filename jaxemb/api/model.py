@@ -14,7 +14,7 @@ from jaxemb.api.saving import Stored, save_model
 from jaxemb.api.weights import Weights, ability, table_embedder
 from jaxemb.data.passages import file_texts
 from jaxemb.data.sources import CorpusLike
-from jaxemb.errors import JaxembError, check_not_table, check_string
+from jaxemb.errors import JaxembError, check_not_table, check_string, check_top
 from jaxemb.evaluation.benchmarks import Files, ModelView, each_task_file, read_benchmarks
 from jaxemb.evaluation.perplexity import LanguageModel, Reading
 from jaxemb.evaluation.report.mistakes import ErrorAnalysis
@@ -39,7 +39,7 @@ from jaxemb.retrieval.dense import Encoder
 from jaxemb.tokenizers.vocabulary import Vocabulary
 from jaxemb.trained import Params, count_parameters
 from jaxemb.vectors.formats import checked_table
-from jaxemb.vectors.queries import aligned, check_top, shared_words
+from jaxemb.vectors.queries import aligned, shared_words
 from jaxemb.vectors.table import VectorTable, unit
 
 if TYPE_CHECKING:
@@ -581,7 +581,7 @@ class Model(Words, Described):
         """
         checked = GenerationOptions.from_options(options)
         check_not_table(prompt, "The prompts")
-        several = isinstance(prompt, Iterable) and not isinstance(prompt, str | bytes)
+        several = _is_list(prompt)
         if several and stream:
             raise JaxembError("Only one prompt can be streamed.")
         decoder, weights = ability(self._weights, "decoder", "generate")

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxemb import terminal
 from jaxemb.evaluation.report.table import comparison as comparison
+from jaxemb.evaluation.report.table import score as score
 from jaxemb.evaluation.report.table import scores as scores
 from jaxemb.terminal import harmless, padded
 
@@ -38,10 +39,6 @@ def _write(text: str) -> None:
         print(text, end="", flush=True)
     except BrokenPipeError:
         raise ReaderLeft from None
-
-
-def score(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4f}"
 
 
 def ranking(neighbors: Iterable[tuple[str, float]]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 import jaxemb
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number
+from jaxemb.cli.calls import records
 from jaxemb.config import DATA_DIR_HELP, LENIENT_HELP
 from jaxemb.io.paths import Name
 from jaxemb.retrieval.options import MODES, THRESHOLD
@@ -59,7 +60,7 @@ def index(source: str, corpus: list[str], **options: Any) -> Result:
 )
 def search(index: str, query: list[str], **options: Any) -> Result:
     found = jaxemb.load_index(index).search(" ".join(query), **options)
-    return [hit._asdict() for hit in found], display.hits(found)
+    return records(found), display.hits(found)
 
 
 @command(

@@ -7,7 +7,7 @@ import jaxemb
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number, switch
 from jaxemb.cli.calls import load_source
-from jaxemb.errors import JaxembError
+from jaxemb.errors import check_top
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.io.paths import Name
 
@@ -106,8 +106,7 @@ def predict(source: str, source_encoding: str, file: str, dtype: str, **options:
 def errors(
     source: str, source_encoding: str, file: str, dtype: str, top: int, **options: Any
 ) -> Result:
-    if top < 1:
-        raise JaxembError(f"--top must be at least 1, not {top}.")
+    check_top(top)
     found = load_source(source, source_encoding, options, dtype).errors(Name(file), **options)
     wrote = ["", f"Wrote the page to {options['html']}"] if options["html"] else []
     return found, found.lines(top) + wrote

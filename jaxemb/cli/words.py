@@ -7,7 +7,7 @@ import jaxemb
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number, repeated, switch
 from jaxemb.cli.calls import ranked, records
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, check_top
 
 
 @command(
@@ -114,8 +114,8 @@ def tokenize(text: list[str], **source: Any) -> Result:
     examples=("jaxemb vocab runs/w2v --top 20",),
 )
 def vocab(phrases: bool, top: int | None, **source: Any) -> Result:
-    if top is not None and top < 1:
-        raise JaxembError(f"--top must be at least 1, not {top}.")
+    if top is not None:
+        check_top(top)
     model = jaxemb.load(**source)
     words = model.phrases if phrases else model.words
     if not words:

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, check_top
 from jaxemb.finetuning.files.unlabelled import Batch
 from jaxemb.io.table_writer import Rows, write_table
 from jaxemb.task import Task
-from jaxemb.vectors.queries import check_top
 
 Record = dict[str, Any]
 

@@ -46,11 +46,8 @@ from jaxemb.vectors.table import Ngrams
 
 _PROBED = ("classify", "multilabel")
 _MAX_LENGTH = 512
-_TUNED_ROWS, _NGRAMS, _TRAINED_ON = (
-    "tuned_rows",
-    "ngrams",
-    "trained_on",
-)  # Among the frozen parameters.
+# Among the frozen parameters.
+_TUNED_ROWS, _NGRAMS, _TRAINED_ON = "tuned_rows", "ngrams", "trained_on"
 _OF_A_TASK = (HEAD, "reader", "word_pooler", BAG)
 
 log = logging.getLogger(__name__)

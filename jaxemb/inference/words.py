@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import regex
@@ -29,6 +29,9 @@ from jaxemb.vectors.queries import (
     shared_words,
 )
 from jaxemb.vectors.table import VectorTable, folded_rows
+
+if TYPE_CHECKING:
+    from jaxemb.tokenizers.subwords import Subwords
 
 _WHOLE_WORD = regex.compile(r"\w[\w'.-]*")
 _PHRASE = regex.compile(rf"[\p{{L}}\p{{N}}.+#][{PHRASE_JOINT} ][\p{{L}}\p{{N}}]")
@@ -87,8 +90,13 @@ class Lexicon:
     def has_subwords(self) -> bool:
         return bool(self.listed.tokenizer and self.listed.tokenizer.subwords)
 
+    @property
+    def subwords(self) -> "Subwords | None":
+        """The subword tokenizer that reads raw text, if one does."""
+        return self.static.subwords if self.static else self.listed.text_tokenizer.subwords
+
     def tokenize(self, text: str) -> list[str]:
-        subwords = self.static.subwords if self.static else self.listed.text_tokenizer.subwords
+        subwords = self.subwords
         if subwords and (self.static or subwords.labels == self.listed.words):
             return [subwords.labels[id_] for id_ in subwords.ids([text])[0]]
         return StaticEmbedder(self.listed).split(text)  # Which needs no vectors.

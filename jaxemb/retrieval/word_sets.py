@@ -27,7 +27,7 @@ class Reader(NamedTuple):
     @classmethod
     def of(cls, lexicon: Lexicon) -> "Reader":
         table, tokenizer = lexicon.listed, lexicon.listed.text_tokenizer
-        if subwords := lexicon.static.subwords if lexicon.static else tokenizer.subwords:
+        if subwords := lexicon.subwords:
             return cls(
                 get_tokenizer("words").split,
                 lambda words: (subwords.unknown_id not in ids for ids in subwords.ids(words)),

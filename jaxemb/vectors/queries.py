@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxemb.batching import batches_by_size
-from jaxemb.errors import JaxembError, check_choice
+from jaxemb.errors import JaxembError, check_choice, check_top
 from jaxemb.results import Listing
 from jaxemb.vectors.options import METHODS
 from jaxemb.vectors.table import VectorTable, unit
@@ -48,11 +48,6 @@ class Move(TypedDict):
     score: float
     before: list[str]
     after: list[str]
-
-
-def check_top(top: int) -> None:
-    if top < 1:
-        raise JaxembError(f"--top must be at least 1, not {top}.")
 
 
 def check_restrict(restrict: int) -> None:

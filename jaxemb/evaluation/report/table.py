@@ -41,12 +41,15 @@ def notes(rows: Rows) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def score(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
+
+
 def score_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """A heading, and then each score followed by those of its sections."""
 
     def cells(metric: str, row: Mapping[str, Any], name: str) -> list[str]:
-        score = "undefined" if row["score"] is None else f"{row['score']:.4f}"
-        return [metric, score, f"{row['covered']:,}/{row['total']:,}", name]
+        return [metric, score(row["score"]), f"{row['covered']:,}/{row['total']:,}", name]
 
     found = [["metric", "score", "covered", "file"]]
     for row in rows:
@@ -58,8 +61,8 @@ def score_cells(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
 def scores(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     width = max(10, *(len(row["metric"]) for row in rows))
     return [
-        f"{metric:<{width}} {score:>9} {covered:>15}  {name}"
-        for metric, score, covered, name in score_cells(rows)
+        f"{metric:<{width}} {shown:>9} {covered:>15}  {name}"
+        for metric, shown, covered, name in score_cells(rows)
     ]
 
 
