@@ -134,21 +134,6 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
             logger.setLevel(level)
 
 
-@contextlib.contextmanager
-def root_logger_spared() -> Iterator[None]:
-    """Stops Orbax from giving a bare root logger a handler, by lending it Python's fallback.
-
-    A handler that stayed would make the program's own `logging.basicConfig` do nothing.
-    """
-    if lent := not logging.root.handlers and logging.lastResort:
-        logging.root.addHandler(lent)
-    try:
-        yield
-    finally:
-        if lent:
-            logging.root.removeHandler(lent)
-
-
 def with_notices(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Shows what is logged at INFO along with a function's progress, as its command does.
 

@@ -8,13 +8,14 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxemb.batching import batches_by_size
 from jaxemb.data.passages import Passage, Seams, SeveralFields, record_passages
 from jaxemb.errors import JaxembError, gist, suggest
 from jaxemb.io.buckets import is_url, readable_path, release
@@ -22,12 +23,14 @@ from jaxemb.io.fields import names_in
 from jaxemb.io.gcs import as_path
 from jaxemb.io.paths import PathLike, local_path
 from jaxemb.io.records import numbered
+from jaxemb.root_logger import root_logger_spared
 
 PREFIX = "tfds:"
 TRAINING, HELD_OUT = "train", "validation"
 
 _NAME = re.compile(r"tfds:(?P<name>[^:]+(:[\d*]+\.[\d*]+\.[\d*]+)?)(:(?P<split>.+))?")
 _RECORDS_AT_ONCE = 1024
+_BYTES_AT_ONCE = 1 << 24
 _PACKAGES = {"apache_beam": "apache-beam", "bs4": "beautifulsoup4"}
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ def is_name(name: PathLike) -> bool:
     return os.fspath(name).startswith(PREFIX)
 
 
+@root_logger_spared()
 def find(name: str, data_dir: str | None, split: str) -> "DataSet":
     """A data set that is not in `data_dir` yet is downloaded and prepared there."""
     if not (parts := _NAME.fullmatch(name)):
@@ -108,8 +112,9 @@ class DataSet:
         for file in self._files:
             stop = None if file.take < 0 else file.skip + file.take
             path, found = readable_path(file.filename), 0
+            payloads = self._payloads(path, file)
             try:
-                for payload in itertools.islice(self._payloads(path), file.skip, stop):
+                for payload in itertools.islice(payloads, file.skip, stop):
                     found += 1
                     yield plain(features.deserialize_example_np(payload), features)
             except JaxembError:
@@ -120,14 +125,22 @@ class DataSet:
             if found < file.take:
                 raise JaxembError(f"{file.filename} is cut off. Prepare {self.name} again.")
 
-    def _payloads(self, path: Path) -> Iterator[bytes]:
+    def _payloads(self, path: Path, file: Any) -> Iterator[bytes]:
         format = getattr(self._info.file_format, "value", "tfrecord")
         if format == "tfrecord":
             yield from read_records(path)
         elif format == "parquet":
             import pyarrow.parquet
 
-            for batch in pyarrow.parquet.ParquetFile(path).iter_batches(_RECORDS_AT_ONCE):
+            shard = pyarrow.parquet.ParquetFile(path)
+            # The gaps would be within the shard, where a slice would take the wrong records.
+            if (rows := shard.metadata.num_rows) < file.examples_in_shard:
+                raise JaxembError(
+                    f"{file.filename} has only {rows:,} of its {file.examples_in_shard:,} records, "
+                    "as happens when TFDS itself writes Parquet. Delete its folder and let jaxemb "
+                    "prepare it, or prepare it as array_record."
+                )
+            for batch in shard.iter_batches(_RECORDS_AT_ONCE):
                 yield from batch.column(0).to_pylist()
         elif format == "array_record":
             from array_record.python.array_record_module import ArrayRecordReader
@@ -137,7 +150,23 @@ class DataSet:
             for first in range(0, total := reader.num_records(), _RECORDS_AT_ONCE):
                 yield from reader.read(first, min(first + _RECORDS_AT_ONCE, total))
         else:
-            raise JaxembError(f"{self.name} is stored as {format}. Prepare it as parquet.")
+            raise JaxembError(f"{self.name} is stored as {format}. Prepare it as array_record.")
+
+
+class _ParquetWriter:
+    """An ExampleWriter. That of TFDS 4.9.10 drops most of a shard's records after the first 100."""
+
+    def __init__(self) -> None:
+        self.file_format = _tfds().core.FileFormat.PARQUET
+
+    def write(self, path: PathLike, examples: Iterable[tuple[Any, bytes]]) -> None:
+        import pyarrow.parquet
+
+        schema = pyarrow.schema({"data": pyarrow.binary()})
+        payloads = (payload for _, payload in examples)
+        with pyarrow.parquet.ParquetWriter(os.fspath(path), schema) as shard:
+            for batch in batches_by_size(payloads, len, _BYTES_AT_ONCE):
+                shard.write_table(pyarrow.table([batch], schema=schema))
 
 
 def read_records(path: Path) -> Iterator[bytes]:
@@ -181,6 +210,7 @@ def _prepared(name: str, data_dir: str | None) -> Any:
         if isinstance(builder, tfds.core.BeamBasedBuilder):  # Before hours of downloading.
             importlib.import_module("apache_beam")
         log.info("%s%s is not in %s, so it is downloaded and prepared there.", PREFIX, name, where)
+        builder._example_writer = _ParquetWriter  # The hook that TFDS documents for builders.
         with contextlib.redirect_stdout(sys.stderr):
             # The one format that needs no TensorFlow to write, on every system.
             builder.download_and_prepare(file_format="parquet")

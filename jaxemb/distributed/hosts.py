@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jaxemb.errors import JaxembError, TransientError
+from jaxemb.root_logger import root_logger_spared
 
 COORDINATOR, PROCESSES, PROCESS = "JAXEMB_COORDINATOR", "JAXEMB_PROCESSES", "JAXEMB_PROCESS"
 DETECT = "auto"
@@ -87,7 +88,8 @@ def _client() -> Any:
     """JAX's store of keys, once connected. A collective would time out on a long wait."""
     if not ((jax := sys.modules.get("jax")) and jax.distributed.is_initialized()):
         return None
-    import orbax.checkpoint as ocp
+    with root_logger_spared():
+        import orbax.checkpoint as ocp
 
     return ocp.multihost.get_jax_distributed_client()
 

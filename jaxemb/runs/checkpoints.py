@@ -18,7 +18,7 @@ from jaxemb.errors import JaxembError, TransientError, gist
 from jaxemb.io.gcs import SECONDS_OF_PATIENCE
 from jaxemb.io.reading import read_json_object
 from jaxemb.io.writing import PARTIAL_SUFFIX, check_room, write_json
-from jaxemb.progress import root_logger_spared
+from jaxemb.root_logger import root_logger_spared
 from jaxemb.runs.directory import START, Run, checksums_of, first_damaged
 from jaxemb.trained import Params
 

@@ -1,6 +1,7 @@
 """Real builders, prepared here without TensorFlow. Nothing is downloaded."""
 
 import json
+import logging
 import re
 import shutil
 import socket
@@ -83,6 +84,32 @@ def test_each_format_gives_every_text_once_and_slices_as_tfds_does(prepared, for
     assert passages("tfds:topics:1.2.0:train[25%:65%]", prepared[format]) == whole[50:130]
     assert len(passages("tfds:topics:validation+test", prepared[format])) == 23
     assert "tensorflow" not in sys.modules
+
+
+@pytest.mark.parametrize("size", [1, 3000, 1 << 24])
+def test_preparing_keeps_every_record_of_a_long_shard(prepared, size, tmp_path, monkeypatch):
+    monkeypatch.setattr(our_tfds, "_BYTES_AT_ONCE", size)
+    wanted = passages("tfds:topics", prepared["array_record"])
+    assert passages("tfds:topics", str(tmp_path)) == wanted
+    assert len(list(tmp_path.rglob("*train.parquet*"))) == 1
+    theirs = tfds.data_source("topics", split="train", data_dir=tmp_path, download=False)
+    assert [record["text"].decode() for record in theirs] == wanted
+
+
+def test_a_slice_of_a_shard_that_lacks_records_is_refused(prepared, tmp_path):
+    folder = shutil.copytree(prepared["parquet"], tmp_path / "copy")
+    [shard] = folder.rglob("*train*00000-of*")
+    pyarrow.parquet.write_table(pyarrow.parquet.read_table(shard).slice(10), shard)
+    with pytest.raises(JaxembError, match=r"has only 57 of its 67 records.* Delete its folder"):
+        passages("tfds:topics:train[:20]", str(folder))
+
+
+def test_preparing_and_reading_leave_the_root_logger_bare(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(logging.root, "handlers", [])
+        for _ in ("prepared", "found"):
+            assert len(passages("tfds:topics", str(tmp_path))) == len(LINES)
+            assert logging.root.handlers == []
 
 
 @pytest.mark.parametrize("format", ["parquet", "array_record", "tfrecord"])

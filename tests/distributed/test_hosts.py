@@ -206,7 +206,7 @@ def test_any_error_of_one_process_reaches_the_others(monkeypatch, error, told):
 
 
 KIT = """
-import sys, jax.numpy as jnp, numpy as np, optax, jaxemb
+import logging, sys, jax.numpy as jnp, numpy as np, optax, jaxemb
 learner = jaxemb.training.dense(
     lambda key: {"mean": jnp.zeros(())},
     lambda params, batch, key: (jnp.sum((params["mean"] - batch) ** 2), len(batch)),
@@ -214,11 +214,11 @@ learner = jaxemb.training.dense(
 )
 for steps in (1, 2):
     state = jaxemb.training.fit(learner, lambda step: np.arange(4.0), steps=steps, out=sys.argv[1])
-print(state.params["mean"], state.summary["devices"])
+print(state.params["mean"], state.summary["devices"], logging.root.handlers)
 """
 
 
 def test_a_script_of_the_kit_shares_its_batches_and_resumes(tmp_path):
     with two([sys.executable, "-c", KIT, tmp_path]) as processes:
         for status, out, err in ends(processes):
-            assert (status, out.splitlines()[-1:]) == (0, ["1.125 2"]), err
+            assert (status, out.splitlines()[-1:]) == (0, ["1.125 2 []"]), err
