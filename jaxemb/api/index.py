@@ -23,7 +23,7 @@ from jaxemb.api.model import Model
 from jaxemb.api.weights import Weights, check_dtype
 from jaxemb.data.documents import read_documents
 from jaxemb.data.sources import CorpusLike
-from jaxemb.errors import JaxembError, check_choice, check_string, check_top, excerpt
+from jaxemb.errors import JaxembError, check_choice, check_string, check_top, excerpt, plural
 from jaxemb.inference.words import Lexicon
 from jaxemb.io.fields import Fields
 from jaxemb.io.paths import INDEX, PathLike, check_inside, is_clutter, local_path
@@ -91,7 +91,7 @@ class Index(Described):
         return len(self._collection)
 
     def __repr__(self) -> str:
-        return f"<jaxemb.Index: {len(self):,} documents x {self.dim}>"
+        return f"<jaxemb.Index: {plural(len(self), 'document')} x {self.dim}>"
 
     @property
     def dim(self) -> int:

@@ -21,7 +21,7 @@ from jaxemb.data.reading import Reader, given_subwords
 from jaxemb.data.sources import CorpusLike, Source
 from jaxemb.data.tfds import HELD_OUT
 from jaxemb.distributed import hosts
-from jaxemb.errors import JaxembError
+from jaxemb.errors import JaxembError, plural
 from jaxemb.evaluation.halves import Halves
 from jaxemb.io.paths import PathLike
 from jaxemb.progress import with_notices
@@ -425,7 +425,7 @@ def _check_learnt(job: "Job", summary: dict[str, Any], *, from_scratch: bool) ->
         )
     if from_scratch and job.steps < _FEW_STEPS:
         log.warning(
-            "Training took only %d steps, so the vectors may be little better than random. "
+            "Training took only %s, so the vectors may be little better than random. "
             "Train for longer, or lower --batch-size.",
-            summary["steps"],
+            plural(summary["steps"], "step"),
         )

@@ -7,6 +7,7 @@ from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number
 from jaxemb.cli.calls import records
 from jaxemb.config import DATA_DIR_HELP, LENIENT_HELP
+from jaxemb.errors import plural
 from jaxemb.io.paths import Name
 from jaxemb.retrieval.options import MODES, THRESHOLD
 
@@ -39,9 +40,8 @@ _READING = (
 )
 def index(source: str, corpus: list[str], **options: Any) -> Result:
     about = {"out": options["out"]} | jaxemb.index(source, _named(corpus), **options).info()
-    return about, [
-        "{out}: {documents:,} documents, {passages:,} passages x {dim}".format_map(about)
-    ]
+    counts = f"{plural(about['documents'], 'document')}, {plural(about['passages'], 'passage')}"
+    return about, [f"{about['out']}: {counts} x {about['dim']}"]
 
 
 @command(

@@ -7,7 +7,7 @@ import jaxemb
 from jaxemb.cli import arguments, display
 from jaxemb.cli.arguments import Result, argument, command, number, switch
 from jaxemb.cli.calls import load_source
-from jaxemb.errors import check_top
+from jaxemb.errors import check_top, plural
 from jaxemb.finetuning.config import ColumnOptions, FinetuneConfig
 from jaxemb.io.paths import Name
 
@@ -76,10 +76,10 @@ def predict(source: str, source_encoding: str, file: str, dtype: str, **options:
     found = load_source(source, source_encoding, options, dtype).predict(Name(file), **options)
     if options["out"] is None:
         return found, display.predictions(found)
-    empty = (
-        " {empty:,} of them are empty or damaged, and have no prediction." if found["empty"] else ""
-    )
-    return found, [f"Wrote {{rows:,}} rows to {{out}}.{empty}".format_map(found)]
+    said = f"Wrote {plural(found['rows'], 'row')} to {found['out']}."
+    if found["empty"]:
+        said += f" There is no prediction for {plural(found['empty'], 'empty or damaged row')}."
+    return found, [said]
 
 
 @command(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxemb.batching import batches_by_size
-from jaxemb.errors import JaxembError, check_choice, check_top
+from jaxemb.errors import JaxembError, check_choice, check_top, plural
 from jaxemb.results import Listing
 from jaxemb.vectors.options import METHODS
 from jaxemb.vectors.table import VectorTable, unit
@@ -93,7 +93,8 @@ def shared_words(first: VectorTable, second: VectorTable, restrict: int) -> list
     shared = [word for word in first.words if word in second.rows]
     shared.sort(key=lambda word: max(first.rows[word], second.rows[word]))
     if len(shared := shared[: restrict or None]) < 2:
-        raise JaxembError(f"The two have {len(shared)} words in common, too few to align them.")
+        common = plural(len(shared), "word")
+        raise JaxembError(f"The two have {common} in common, too few to align them.")
     if len(shared) < 2 * max(first.dim, second.dim):
         log.warning("The alignment uses only %d words, so it may hide real shifts.", len(shared))
     return shared

@@ -121,7 +121,7 @@ def test_a_run_that_ends_worse_than_it_began_is_not_called_finished(
 
 def test_too_few_steps_draw_a_warning(corpus_file, caplog):
     train(corpus_file, None, epochs=1, batch_size=100_000)
-    assert "only 1 steps" in caplog.text
+    assert "only 1 step," in caplog.text
 
 
 def test_the_same_command_resumes_even_with_overwrite(

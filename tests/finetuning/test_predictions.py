@@ -60,6 +60,22 @@ def test_the_table_has_every_row_and_column_and_then_the_answers(tuned_run, ask,
     assert (found[0]["predicted_2"], float(found[0]["score_2"])) == second
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ("1,cat2\n", "Wrote 1 row to {0}.csv."),
+        (
+            "1,cat2\n2,\n",
+            "Wrote 2 rows to {0}.csv. There is no prediction for 1 empty or damaged row.",
+        ),
+    ],
+)
+def test_the_command_counts_what_it_wrote(tuned_run, cli, tmp_path, rows, said):
+    (tmp_path / "in.csv").write_text("id,text\n" + rows)
+    out = cli("predict", tuned_run("word2vec", "classify"), "in.csv", "--out", "{0}.csv")[1]
+    assert out == said + "\n"
+
+
 def test_nothing_is_written_or_replaced_by_mistake(tuned_run, cli, tmp_path):
     (tmp_path / "in.csv").write_text("id,text\n1,cat2\n2,tea2,more\n3,car2\n")
     command = "predict", tuned_run("word2vec", "classify"), "in.csv", "--out"

@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxemb.errors import JaxembError, excerpt
+from jaxemb.errors import JaxembError, excerpt, plural
 from jaxemb.finetuning.files import names
 from jaxemb.finetuning.files.columns import Columns, choose_columns, mark_in, one_hot_columns
 from jaxemb.finetuning.files.examples import (
@@ -248,7 +248,7 @@ def _sentence(columns: Columns, wanted: Wanted, cells: list[Any]) -> Example:
         return Example(listed(words, "words"))
     words, tags = listed(words, "words"), listed(_list_or_text(cells[columns.label]), "tags")
     if len(words) != len(tags) or not words:
-        raise BadRow(f"has {len(words)} words and {len(tags)} tags")
+        raise BadRow(f"has {plural(len(words), 'word')} and {plural(len(tags), 'tag')}")
     return Example(words, tags_as_learnt(tags, wanted))
 
 
