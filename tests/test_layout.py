@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"version", "errors", "batching", "lazy", "task", "terminal"},
+    {"version", "errors", "batching", "lazy", "root_logger", "task", "terminal"},
     {"io", "distributed", "results"},
     {"config", "progress"},
     {"tokenizers"},
