@@ -6,6 +6,7 @@ obvious thing, and import no JAX.
 
 import collections
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -88,10 +89,15 @@ def _client() -> Any:
     """JAX's store of keys, once connected. A collective would time out on a long wait."""
     if not ((jax := sys.modules.get("jax")) and jax.distributed.is_initialized()):
         return None
+    return _multihost().get_jax_distributed_client()
+
+
+@functools.cache
+def _multihost() -> Any:
     with root_logger_spared():
         import orbax.checkpoint as ocp
 
-    return ocp.multihost.get_jax_distributed_client()
+    return ocp.multihost
 
 
 def count() -> int:
